@@ -1,0 +1,18 @@
+# Sources made at build time: protobuf-c's messages, and the CUDA kernel text as C arrays.
+set(generated ${CMAKE_BINARY_DIR}/generated)
+file(MAKE_DIRECTORY ${generated})
+
+file(GLOB_RECURSE protos CONFIGURE_DEPENDS src/*.proto)
+foreach(proto ${protos})
+  get_filename_component(name ${proto} NAME_WE)
+  get_filename_component(folder ${proto} DIRECTORY)
+  add_custom_command(OUTPUT ${generated}/${name}.pb-c.c ${generated}/${name}.pb-c.h
+    COMMAND protoc-c --c_out=${generated} -I${folder} ${proto} DEPENDS ${proto} VERBATIM)
+  list(APPEND generated_sources ${generated}/${name}.pb-c.c)
+endforeach()
+
+file(GLOB kernels CONFIGURE_DEPENDS src/cuda/kernels/*)
+add_custom_command(OUTPUT ${generated}/kernel_files.c
+  COMMAND ${CMAKE_COMMAND} "-DFILES=${kernels}" -DOUT=${generated}/kernel_files.c -P ${CMAKE_CURRENT_LIST_DIR}/embed.cmake
+  DEPENDS ${kernels} ${CMAKE_CURRENT_LIST_DIR}/embed.cmake VERBATIM)
+list(APPEND generated_sources ${generated}/kernel_files.c)

@@ -1,0 +1,159 @@
+#include "base/arena.h"
+
+#include <assert.h>
+#include <limits.h>
+#include <setjmp.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef __SANITIZE_ADDRESS__
+enum { CHUNK_BYTES = 0 }; /* a block an allocation, so that the sanitizer sees each one's bounds */
+#else
+enum { CHUNK_BYTES = 64 << 10 };
+#endif
+enum { WIDE_ALIGNMENT = 64, WIDE_FROM = 256 };
+
+struct bz_chunk {
+    struct bz_chunk *next;
+    size_t used, capacity;
+    char data[];
+};
+
+struct bz_cleanup {
+    struct bz_cleanup *next;
+    void (*release)(void *);
+    void *object;
+};
+
+static _Thread_local jmp_buf *rescue;
+
+bz_status bz_protect(bz_status (*work)(void *), void *argument) {
+    jmp_buf here, *const outer = rescue;
+    volatile bz_status status = BZ_OUT_OF_MEMORY;
+    rescue = &here;
+    if (!setjmp(here)) status = work(argument);
+    rescue = outer;
+    return status;
+}
+
+typedef struct {
+    bz_arena arena;
+    bz_status (*work)(bz_arena *, void *);
+    void *argument;
+} arena_call;
+
+static bz_status call_with_arena(void *argument) {
+    arena_call *call = argument;
+    return call->work(&call->arena, call->argument);
+}
+
+bz_status bz_with_arena(bz_status (*work)(bz_arena *, void *), void *argument) {
+    arena_call call = {.work = work, .argument = argument};
+    const bz_status status = bz_protect(call_with_arena, &call);
+    bz_arena_release(&call.arena);
+    return status;
+}
+
+static _Noreturn void out_of_memory(size_t count, size_t size) {
+    assert(rescue && "arenas are used under bz_protect()");
+    bz_error(BZ_OUT_OF_MEMORY, "out of host memory: cannot allocate %.0f bytes", (double)count * (double)size);
+    longjmp(*rescue, 1);
+}
+
+static void *carve(struct bz_chunk *chunk, size_t bytes, size_t alignment) {
+    const size_t start = chunk->used + (-(uintptr_t)(chunk->data + chunk->used) & (alignment - 1));
+    if (start + bytes > chunk->capacity) return NULL;
+    chunk->used = start + bytes;
+    return chunk->data + start;
+}
+
+static void *try_alloc(bz_arena *a, size_t bytes) {
+    const size_t alignment = bytes < WIDE_FROM ? 16 : WIDE_ALIGNMENT;
+    void *memory = a->chunks ? carve(a->chunks, bytes, alignment) : NULL;
+    if (memory) return memory;
+    const size_t capacity = BZ_MAX(bytes + alignment, (size_t)CHUNK_BYTES);
+    struct bz_chunk *chunk = calloc(1, sizeof *chunk + capacity);
+    if (!chunk) return NULL;
+    /* A block with a chunk to itself goes second, so that the first chunk keeps filling. */
+    struct bz_chunk **link = a->chunks && capacity > CHUNK_BYTES ? &a->chunks->next : &a->chunks;
+    *chunk = (struct bz_chunk){.next = *link, .capacity = capacity};
+    *link = chunk;
+    return carve(chunk, bytes, alignment);
+}
+
+void *bz_arena_alloc(bz_arena *a, size_t count, size_t size) {
+    void *memory = size && count > SIZE_MAX / 4 / size ? NULL : try_alloc(a, count * size);
+    if (!memory) out_of_memory(count, size);
+    return memory;
+}
+
+void *bz_arena_copy(bz_arena *a, const void *data, size_t size) {
+    void *copy = bz_arena_alloc(a, size, 1);
+    return size ? memcpy(copy, data, size) : copy;
+}
+
+void bz_arena_defer(bz_arena *a, void (*release)(void *), void *object) {
+    struct bz_cleanup *cleanup = try_alloc(a, sizeof *cleanup);
+    if (!cleanup) {
+        release(object);
+        out_of_memory(1, sizeof *cleanup);
+    }
+    *cleanup = (struct bz_cleanup){a->cleanups, release, object};
+    a->cleanups = cleanup;
+}
+
+void bz_arena_release(bz_arena *a) {
+    const bz_arena old = *a; /* `a` may itself lie in one of the chunks */
+    for (struct bz_cleanup *c = old.cleanups; c; c = c->next) c->release(c->object);
+    *a = (bz_arena){0};
+    for (struct bz_chunk *c = old.chunks, *next; c; c = next) {
+        next = c->next;
+        free(c);
+    }
+}
+
+void *bz_arena_grow(bz_arena *a, void *items, int count, int *capacity, size_t size) {
+    if (items && count < *capacity) return items;
+    if (count > INT_MAX / 4) out_of_memory((size_t)count * 2, size);
+    const int larger = count * 2 + 4;
+    void *moved = bz_arena_alloc(a, (size_t)larger, size);
+    *capacity = larger;
+    return items ? memcpy(moved, items, (size_t)count * size) : moved;
+}
+
+static void append(bz_text *text, const char *format, va_list arguments) {
+    va_list again;
+    va_copy(again, arguments);
+    const size_t size = text->size + (size_t)vsnprintf(NULL, 0, format, again);
+    va_end(again);
+    if (size >= text->capacity || !text->chars) {
+        const size_t capacity = size + text->size + 1;
+        char *chars = bz_arena_alloc(text->arena, capacity, 1);
+        text->chars = text->chars ? memcpy(chars, text->chars, text->size) : chars;
+        text->capacity = capacity;
+    }
+    vsnprintf(text->chars + text->size, text->capacity - text->size, format, arguments);
+    text->size = size;
+}
+
+void bz_append(bz_text *text, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    append(text, format, arguments);
+    va_end(arguments);
+}
+
+char *bz_vformat(bz_arena *a, const char *format, va_list arguments) {
+    bz_text text = {.arena = a};
+    append(&text, format, arguments);
+    return text.chars;
+}
+
+char *bz_format(bz_arena *a, const char *format, ...) {
+    va_list arguments;
+    va_start(arguments, format);
+    char *text = bz_vformat(a, format, arguments);
+    va_end(arguments);
+    return text;
+}

@@ -1,0 +1,15 @@
+/* Small arithmetic helpers. The macros evaluate their arguments more than once. */
+#ifndef BZ_BASE_UTIL_H
+#define BZ_BASE_UTIL_H
+
+#include <stdint.h>
+
+#define BZ_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
+#define BZ_MIN(a, b) ((a) < (b) ? (a) : (b))
+#define BZ_MAX(a, b) ((a) > (b) ? (a) : (b))
+
+/* For a >= 0 and b > 0. */
+static inline int64_t bz_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
+static inline int64_t bz_round_up(int64_t a, int64_t b) { return bz_ceil_div(a, b) * b; }
+
+#endif

@@ -1,0 +1,8 @@
+#ifndef BZ_CUDA_BACKEND_H
+#define BZ_CUDA_BACKEND_H
+
+#include "plan/backend.h"
+
+extern const bz_backend bz_cuda_backend;
+
+#endif

@@ -1,0 +1,17 @@
+/* Kernel text to machine code, through NVRTC and the cache. */
+#ifndef BZ_CUDA_COMPILE_H
+#define BZ_CUDA_COMPILE_H
+
+#include "base/file.h"
+
+/* The files of cuda/kernels/, which kernel text may #include by name. The table ends with zeros. */
+typedef struct {
+    const char *name, *text;
+} bz_cuda_file;
+extern const bz_cuda_file bz_cuda_files[];
+
+/* Compiles the NUL-terminated sources in parallel for `target` ("sm_90"), into cubins that live in `arena`. */
+bz_status bz_cuda_compile(bz_arena *arena, const char *target, const bz_bytes *sources, int count,
+                          const bz_monitor *monitor, bz_bytes *cubins);
+
+#endif

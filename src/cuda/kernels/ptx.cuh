@@ -1,0 +1,232 @@
+// Every special instruction that kernels use, a thin function each. No other kernel file holds `asm`, so the tests'
+// emulator replaces just this one. Shared memory goes by 32-bit address, from shared_address().
+#define INLINE static __device__ __forceinline__
+#define DYNAMIC_SHARED(name) extern __shared__ __align__(1024) char name[]
+
+INLINE u32 shared_address(const void *p) { return (u32)__cvta_generic_to_shared(p); }
+
+// ---- Numbers.
+INLINE float f16_to_float(u16 bits) {
+    float f;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(f) : "h"(bits));
+    return f;
+}
+INLINE u32 pack_f16(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+INLINE u32 pack_bf16(float low, float high) {
+    u32 pair;
+    asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
+    return pair;
+}
+// The maxima and minima keep NaN.
+INLINE float max_nan(float a, float b) {
+    asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+INLINE float min_nan(float a, float b) {
+    asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+    return a;
+}
+INLINE u32 max_f16x2(u32 a, u32 b) {
+    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
+    return a;
+}
+INLINE u32 fma_f16x2(u32 a, u32 b, u32 c) {
+    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
+    return c;
+}
+INLINE float fast_tanh(float x) {
+    asm("tanh.approx.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+INLINE float fast_exp2(float x) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+INLINE float fast_reciprocal(float x) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(x));
+    return x;
+}
+
+// ---- Order between kernels, and between the threads of a block.
+INLINE void release_next_kernel(void) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+INLINE void wait_for_inputs(void) {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+// Named barriers 1 to 15, each for `threads` threads.
+INLINE void sync_named(int name, int threads) { asm volatile("bar.sync %0, %1;" ::"r"(name), "r"(threads) : "memory"); }
+INLINE void arrive_named(int name, int threads) {
+    asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
+}
+INLINE void prefetch_l2(const void *p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
+// Keeps the compiler from moving the work that makes or uses `x` across this point.
+INLINE void pin(float *x) { asm volatile("" : "+f"(*x)::"memory"); }
+
+// ---- sm_80: asynchronous copies and warp-wide products.
+// Copies 16 bytes, or writes zeros if not `valid`.
+INLINE void copy_async(u32 to, const void *from, bool valid) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+}
+INLINE void copy_commit(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
+#define copy_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
+
+INLINE void load_matrices(u32 *r, u32 row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(row)
+                 : "memory");
+}
+INLINE void load_matrices_transposed(u32 *r, u32 row) {
+    asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0,%1,%2,%3}, [%4];"
+                 : "=r"(r[0]), "=r"(r[1]), "=r"(r[2]), "=r"(r[3])
+                 : "r"(row)
+                 : "memory");
+}
+#define WARP_MMA(name, shape_and_types)                                                                  \
+    INLINE void name(float *d, const u32 *a, const u32 *b) {                                             \
+        asm("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
+            : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                             \
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                         \
+    }
+WARP_MMA(mma_f16, "m16n8k16.row.col.f32.f16.f16.f32")
+WARP_MMA(mma_bf16, "m16n8k16.row.col.f32.bf16.bf16.f32")
+WARP_MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
+
+#if __CUDA_ARCH__ == 900 // ---- Hopper: barriers in memory, clusters, TMA and warpgroup-wide products.
+INLINE void barrier_init(u32 barrier, int count) {
+    asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count));
+}
+INLINE void publish_barriers(void) { asm volatile("fence.mbarrier_init.release.cluster;" ::: "memory"); }
+INLINE void barrier_arrive(u32 barrier) {
+    asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+// `barrier` comes from in_block().
+INLINE void barrier_arrive_remote(u32 barrier) {
+    asm volatile("mbarrier.arrive.shared::cluster.b64 _, [%0];" ::"r"(barrier) : "memory");
+}
+// Arrives, and makes the phase wait for `bytes` more.
+INLINE void barrier_expect(u32 barrier, int bytes) {
+    asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
+}
+// Whether the phase of this parity has ended; may sleep a while first.
+INLINE bool barrier_passed(u32 barrier, int parity) {
+    u32 passed;
+    asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"
+                 : "=r"(passed)
+                 : "r"(barrier), "r"(parity)
+                 : "memory");
+    return passed;
+}
+
+INLINE int cluster_rank(void) {
+    int rank;
+    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
+    return rank;
+}
+INLINE void cluster_arrive(void) { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
+INLINE void cluster_wait(void) { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
+// The same shared address in another block of the cluster.
+INLINE u32 in_block(u32 address, int rank) {
+    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
+    return address;
+}
+// Stores 8 bytes and counts them into `barrier`; both addresses come from in_block().
+INLINE void store_remote(u32 to, float a, float b, u32 barrier) {
+    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1,%2}, [%3];" ::"r"(to),
+                 "f"(a), "f"(b), "r"(barrier)
+                 : "memory");
+}
+
+#define TMA_LOAD(rank, mode) \
+    "cp.async.bulk.tensor." #rank "d.shared::cluster.global" mode ".mbarrier::complete_tx::bytes"
+INLINE void prefetch_map(const TensorMap *map) { asm volatile("prefetch.tensormap [%0];" ::"l"(map)); }
+INLINE void tma_load_2d(u32 to, const TensorMap *map, u32 barrier, int x, int y) {
+    asm volatile(TMA_LOAD(2, "") " [%0], [%1, {%3,%4}], [%2];" ::"r"(to), "l"(map), "r"(barrier), "r"(x), "r"(y)
+                 : "memory");
+}
+INLINE void tma_load_4d(u32 to, const TensorMap *map, u32 barrier, int x, int y, int z, int w) {
+    asm volatile(TMA_LOAD(4, "") " [%0], [%1, {%3,%4,%5,%6}], [%2];" ::"r"(to), "l"(map), "r"(barrier), "r"(x), "r"(y),
+                 "r"(z), "r"(w)
+                 : "memory");
+}
+INLINE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n, int dx, int dy) {
+    asm volatile(TMA_LOAD(4, ".im2col") " [%0], [%1, {%3,%4,%5,%6}], [%2], {%7,%8};" ::"r"(to), "l"(map), "r"(barrier),
+                 "r"(c), "r"(x), "r"(y), "r"(n), "h"((u16)dx), "h"((u16)dy)
+                 : "memory");
+}
+// Plain bytes, a multiple of 16.
+INLINE void bulk_load(u32 to, const void *from, int bytes, u32 barrier) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier)
+                 : "memory");
+}
+// The same, to this address and barrier in each block of the cluster whose bit is set.
+INLINE void bulk_multicast(u32 to, const void *from, int bytes, u32 barrier, int blocks) {
+    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, "
+                 "[%3], %4;" ::"r"(to),
+                 "l"(from), "r"(bytes), "r"(barrier), "h"((u16)blocks)
+                 : "memory");
+}
+INLINE void bulk_prefetch(const void *from, int bytes) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
+}
+INLINE void tma_store_2d(const TensorMap *map, u32 from, int x, int y) {
+    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2,%3}], [%1];" ::"l"(map), "r"(from),
+                 "r"(x), "r"(y)
+                 : "memory");
+}
+INLINE void tma_store_4d(const TensorMap *map, u32 from, int x, int y, int z, int w) {
+    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2,%3,%4,%5}], [%1];" ::"l"(map),
+                 "r"(from), "r"(x), "r"(y), "r"(z), "r"(w)
+                 : "memory");
+}
+INLINE void tma_store_commit(void) { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
+// Waits until at most `pending` groups of stores still read shared memory.
+#define tma_store_wait(pending) asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory")
+// Makes this thread's stores to shared memory visible to TMA and wgmma.
+INLINE void publish_shared(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
+INLINE void store_matrices(u32 row, const u32 *r) {
+    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row), "r"(r[0]), "r"(r[1]),
+                 "r"(r[2]), "r"(r[3])
+                 : "memory");
+}
+
+#define raise_registers(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count))
+#define lower_registers(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))
+INLINE void wgmma_fence(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "memory"); }
+INLINE void wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
+#define wgmma_wait(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
+
+// These define `name(d, a, b, accumulate)`: d[n / 2] (+)= a * b over 64 rows, n columns and 32 bytes of depth. `type`
+// is f16, bf16 or tf32; b is a descriptor, of a tile whose columns are contiguous if `transposed` is 1; a is a
+// descriptor, or four registers. The host spells out the operand numbers, and "+f"(d[0]), "+f"(d[1]) and so on.
+#define WGMMA_f16(n) "m64n" #n "k16.f32.f16.f16"
+#define WGMMA_bf16(n) "m64n" #n "k16.f32.bf16.bf16"
+#define WGMMA_tf32(n) "m64n" #n "k8.f32.tf32.tf32"
+#define TRANSPOSES_f16(flags) flags
+#define TRANSPOSES_bf16(flags) flags
+#define TRANSPOSES_tf32(flags)
+#define DEFINE_WGMMA(name, n, type, transposed, sums, a_at, b_at, flag_at, ...)                                     \
+    INLINE void name(float *d, u64 a, u64 b, bool accumulate) {                                                     \
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag_at ", 0; wgmma.mma_async.sync.aligned." WGMMA_##type(   \
+                         n) " {" sums "}, " a_at ", " b_at ", p, 1, 1" TRANSPOSES_##type(", 0, " #transposed) "; }" \
+                     : __VA_ARGS__                                                                                  \
+                     : "l"(a), "l"(b), "r"((int)accumulate));                                                       \
+    }
+#define DEFINE_WGMMA_FROM_REGISTERS(name, n, type, transposed, sums, a_at, b_at, flag_at, ...)                     \
+    INLINE void name(float *d, const u32 *a, u64 b, bool accumulate) {                                             \
+        asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag_at ", 0; wgmma.mma_async.sync.aligned." WGMMA_##type(  \
+                         n) " {" sums "}, {" a_at "}, " b_at ", p, 1, 1" TRANSPOSES_##type(", " #transposed) "; }" \
+                     : __VA_ARGS__                                                                                 \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));                  \
+    }
+#endif

@@ -1,0 +1,23 @@
+/* Network to Graph. */
+#ifndef BZ_LOWER_LOWER_H
+#define BZ_LOWER_LOWER_H
+
+#include "graph/graph.h"
+#include "network/network.h"
+
+/* What is known of one input. */
+typedef struct {
+    /* Its sizes range from `low` to `high` (INT64_MAX if unbounded), and are tuned for `hint`. With low.rank -1 the
+     * Network's declaration holds, and `hint` may still be given. */
+    bz_shape low, hint, high;
+    const void *data; /* its elements, in the shape `hint`; or NULL */
+    bool needs_data;  /* set by bz_lower(): the graph is valid only for these elements, or failed for lack of them */
+} bz_input_request;
+
+/* Builds the graph, which borrows the network's weights. `requests` has an entry for each input, and each size of an
+ * input in the graph is a number or a bare symbol. `outputs`, if not empty, names the tensors that replace the
+ * network's outputs. Call under bz_protect(). */
+bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
+                   bz_graph **out);
+
+#endif
