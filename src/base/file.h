@@ -13,9 +13,13 @@ typedef struct {
 bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out);
 /* Writes the parts beside `path` and renames the result, so `path` is always the old file or the new one. */
 bz_status bz_file_write(const char *path, const bz_bytes *parts, int count);
+/* These two leave the cause of a failure in errno. A `durable` file is on the disk before it gets its name. */
+bool bz_file_replace(const char *path, const bz_bytes *parts, int count, bool durable);
+bool bz_folder_create(const char *path); /* with its parents */
 
 /* The cache lies in $BRAZE_CACHE_DIR, else $XDG_CACHE_HOME/braze, else ~/.cache/braze. It is optional: a missing or
- * damaged entry is a miss, and a failed write is ignored. Safe between threads and processes. */
+ * damaged entry is a miss, and a failed write is ignored. Safe between threads and processes. Past
+ * $BRAZE_CACHE_MIB (4096; 0 turns it off) the least recently used entries go. */
 bool bz_cache_get(bz_arena *owner, const char *kind, bz_hash key, bz_bytes *out);
 void bz_cache_put(const char *kind, bz_hash key, bz_bytes value);
 

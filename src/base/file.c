@@ -1,0 +1,128 @@
+#include "base/file.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAPPED_FROM = 64 << 10 }; /* smaller files are read, because a process may have only so many mappings */
+
+static bz_status io_error(const char *action, const char *path) {
+    return bz_error(errno == ENOMEM ? BZ_OUT_OF_MEMORY : BZ_IO_ERROR, "cannot %s '%s': %s", action, path,
+                    strerror(errno));
+}
+
+static void unmap(void *object) {
+    const bz_bytes *mapping = object;
+    if (mapping->data) munmap((void *)mapping->data, mapping->size);
+}
+
+static bool read_all(int fd, char *to, size_t size) {
+    while (size) {
+        const ssize_t got = read(fd, to, size);
+        if (got == 0) errno = ENODATA;
+        if (got <= 0 && errno != EINTR) return false;
+        if (got > 0) to += got, size -= (size_t)got;
+    }
+    return true;
+}
+
+bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out) {
+    struct stat info;
+    if (stat(path, &info)) return io_error("open", path);
+    if (!S_ISREG(info.st_mode))
+        return bz_error(BZ_IO_ERROR, "cannot read '%s': it is %s", path,
+                        S_ISDIR(info.st_mode) ? "a directory" : "not a regular file");
+    /* Allocate before opening: running out of memory unwinds past this function. */
+    const size_t room = info.st_size < MAPPED_FROM ? (size_t)info.st_size : 0;
+    char *copy = bz_arena_alloc(owner, room, 1);
+    bz_bytes *mapping = BZ_NEW(owner, bz_bytes, 1);
+    bz_arena_defer(owner, unmap, mapping);
+
+    const int fd = open(path, O_RDONLY | O_CLOEXEC);
+    if (fd < 0) return io_error("open", path);
+    bool ok = !fstat(fd, &info); /* another file may have taken the name meanwhile */
+    const size_t size = (size_t)info.st_size;
+    if (ok && size <= room) {
+        ok = read_all(fd, copy, size);
+        *out = (bz_bytes){copy, size};
+    } else if (ok) {
+        const void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
+        if ((ok = data != MAP_FAILED)) *out = *mapping = (bz_bytes){data, size};
+    }
+    const bz_status status = ok ? BZ_OK : io_error("read", path);
+    close(fd);
+    return status;
+}
+
+static bool write_all(int fd, bz_bytes part) {
+    for (size_t done = 0; done < part.size;) {
+        const ssize_t put = write(fd, (const char *)part.data + done, part.size - done);
+        if (put < 0 && errno != EINTR) return false;
+        if (put > 0) done += (size_t)put;
+    }
+    return true;
+}
+
+static bool write_and_close(int fd, const bz_bytes *parts, int count, bool durable) {
+    if (fd < 0) return false;
+    bool ok = true;
+    for (int i = 0; ok && i < count; i++) ok = write_all(fd, parts[i]);
+    ok = ok && (!durable || !fsync(fd));
+    const int cause = errno;
+    if (ok) return !close(fd);
+    close(fd);
+    errno = cause;
+    return false;
+}
+
+/* Creates a file with a fresh name in the folder of `path`. */
+static int create_beside(const char *path, char name[PATH_MAX]) {
+    static atomic_uint serial;
+    const char *slash = strrchr(path, '/');
+    const int folder = slash ? (int)(slash + 1 - path) : 0;
+    int fd;
+    do {
+        snprintf(name, PATH_MAX, "%.*s.braze-%d-%u.tmp", folder, path, (int)getpid(), serial++);
+        fd = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+    } while (fd < 0 && errno == EEXIST);
+    return fd;
+}
+
+bool bz_file_replace(const char *path, const bz_bytes *parts, int count, bool durable) {
+    char temporary[PATH_MAX];
+    const int fd = create_beside(path, temporary);
+    if (fd < 0) return false;
+    if (write_and_close(fd, parts, count, durable) && !rename(temporary, path)) return true;
+    const int cause = errno;
+    unlink(temporary);
+    errno = cause;
+    return false;
+}
+
+bz_status bz_file_write(const char *path, const bz_bytes *parts, int count) {
+    struct stat info;
+    char resolved[PATH_MAX];
+    /* A device or a pipe is written to, not replaced; a symbolic link stays a link. */
+    const bool ok = !stat(path, &info) && !S_ISREG(info.st_mode)
+                        ? write_and_close(open(path, O_WRONLY | O_CLOEXEC), parts, count, false)
+                        : bz_file_replace(realpath(path, resolved) ? resolved : path, parts, count, true);
+    return ok ? BZ_OK : io_error("write", path);
+}
+
+bool bz_folder_create(const char *path) {
+    char prefix[PATH_MAX];
+    const size_t length = strlen(path);
+    for (size_t i = 1; i < length && i < sizeof prefix; i++) {
+        if (path[i] != '/') continue;
+        snprintf(prefix, sizeof prefix, "%.*s", (int)i, path);
+        mkdir(prefix, 0777);
+    }
+    return !mkdir(path, 0777) || errno == EEXIST;
+}

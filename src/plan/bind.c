@@ -1,0 +1,36 @@
+/* A plan's numbers, once its symbols have values. */
+#include "plan/plan.h"
+
+#define TOO_LARGE (INT64_C(1) << 60) /* sizes stop here, so that the allocation fails and no sum wraps */
+
+static int64_t extent(const bz_buffer *buffer, const int64_t *values) {
+    const int64_t bytes = bz_dim_value(values, buffer->bytes);
+    return bz_round_up(BZ_MIN(BZ_MAX(bytes, 0), TOO_LARGE), BZ_BUFFER_ALIGNMENT);
+}
+
+int64_t bz_plan_offsets(const bz_plan *plan, const int64_t *values, int64_t *offsets) {
+    int64_t size = 0;
+    for (int i = 0; i < plan->arena_order.count; i++) {
+        const int number = plan->arena_order.at[i];
+        const bz_buffer *buffer = &plan->buffers.at[number];
+        int64_t start = 0;
+        for (int j = 0; j < buffer->below.count; j++) {
+            const int below = buffer->below.at[j];
+            start = BZ_MAX(start, offsets[below] + extent(&plan->buffers.at[below], values));
+        }
+        offsets[number] = BZ_MIN(start, TOO_LARGE);
+        size = BZ_MAX(size, offsets[number] + extent(buffer, values));
+    }
+    return size;
+}
+
+int64_t bz_word_value(bz_word word, int step, const int64_t *values, void *const *addresses) {
+    switch ((bz_word_kind)word.kind) {
+    case BZ_WORD_DIM: return bz_dim_value(values, word.value);
+    case BZ_WORD_READ:
+    case BZ_WORD_WRITE: return (int64_t)(intptr_t)addresses[word.buffer] + bz_dim_value(values, word.value);
+    case BZ_WORD_STEP: return BZ_FAULT(step, 0);
+    case BZ_WORD_BITS: break;
+    }
+    return word.value;
+}
