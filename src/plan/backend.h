@@ -62,6 +62,7 @@ struct bz_backend {
     /* Planning; all under bz_protect(). */
     int row_alignment; /* in bytes; see BZ_OPERAND_ROWS */
     bool concurrent;   /* independent steps may run at once */
+    bool views_inline; /* an expression may hold views of what it computes, and be written with any strides */
     /* Rewrites the graph for the target, and sets the planner's narrow type. */
     bz_status (*prepare)(bz_planner *p);
     /* Whether the node can be part of an expression: computed an element at a time inside whatever group reads it.

@@ -24,7 +24,7 @@ typedef struct {
     /* For each operand of the anchor that is not INLINE and not constant, a place in the form asked for. A tactic lays
      * constants out as it likes, by building views of them and asking for their place. */
     bz_place *operands;
-    int readers; /* how many groups read `to`, plus one if it is part of a concat or an output */
+    int readers; /* how many operand slots and graph outputs read `result` */
     bz_origin origin;
 } bz_group;
 

@@ -1,0 +1,103 @@
+/* Copies what the chosen steps use out of the planner, into a Plan that stands alone. */
+#include "plan/phases.h"
+
+#include <string.h>
+
+typedef struct {
+    bz_planner *p;
+    bz_arena *arena;
+    bz_plan *plan;
+    int *buffers, *kernels; /* the plan's number plus one, by the planner's; 0 until used */
+    bz_ints constants;      /* the planner's numbers of the constant buffers in use */
+} copier;
+
+static bz_dim dim_of(copier *c, bz_dim d) { return bz_dim_compile(c->p->g->dims, d, c->arena, &c->plan->program); }
+
+static const char *text_of(copier *c, const char *text) { return text ? bz_format(c->arena, "%s", text) : NULL; }
+
+static bz_plan_port port_of(copier *c, bz_value v) {
+    bz_plan_port port = {v->type, {v->shape.rank}};
+    for (int i = 0; i < v->shape.rank; i++) port.shape.dims[i] = dim_of(c, v->shape.dims[i]);
+    return port;
+}
+
+static int buffer_of(copier *c, int number) {
+    if (c->buffers[number]) return c->buffers[number] - 1;
+    const bz_buffer *from = &c->p->buffers.at[number];
+    bz_buffer buffer = {.kind = from->kind, .index = from->index, .bytes = dim_of(c, from->bytes)};
+    if (buffer.kind == BZ_BUFFER_PART) buffer.index = buffer_of(c, (int)from->index);
+    if (buffer.kind == BZ_BUFFER_CONSTANT) {
+        buffer.index = (int64_t)c->plan->constants.size;
+        c->plan->constants.size += (size_t)bz_round_up(BZ_MIN(buffer.bytes, INT64_C(1) << 44), BZ_BUFFER_ALIGNMENT);
+        BZ_PUSH(c->p->arena, c->constants, number);
+    }
+    BZ_PUSH(c->arena, c->plan->buffers, buffer);
+    c->buffers[number] = c->plan->buffers.count;
+    return c->buffers[number] - 1;
+}
+
+static bz_launch launch_of(copier *c, const bz_launch *from) {
+    if (!c->kernels[from->kernel]) {
+        const bz_bytes kernel = c->p->kernels.at[from->kernel];
+        BZ_PUSH(c->arena, c->plan->kernels, (bz_bytes){bz_arena_copy(c->arena, kernel.data, kernel.size), kernel.size});
+        c->kernels[from->kernel] = c->plan->kernels.count;
+    }
+    bz_launch launch = {.kernel = c->kernels[from->kernel] - 1};
+    for (int i = 0; i < from->words.count; i++) {
+        bz_word word = from->words.at[i];
+        if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE) word.buffer = buffer_of(c, word.buffer);
+        if (word.kind != BZ_WORD_BITS) word.value = dim_of(c, word.value);
+        BZ_PUSH(c->arena, launch.words, word);
+    }
+    return launch;
+}
+
+static bz_step step_of(copier *c, const bz_step *from) {
+    bz_step step = {
+        .tactic = text_of(c, from->tactic), .precision = text_of(c, from->precision), .origin = from->origin};
+    step.flops = dim_of(c, from->flops);
+    step.bytes = dim_of(c, from->bytes);
+    step.origin.layers = bz_arena_copy(c->arena, from->origin.layers, (size_t)from->origin.count * sizeof(int));
+    for (int i = 0; i < from->after.count; i++) BZ_PUSH(c->arena, step.after, from->after.at[i]);
+    for (int i = 0; i < from->launches.count; i++)
+        BZ_PUSH(c->arena, step.launches, launch_of(c, &from->launches.at[i]));
+    return step;
+}
+
+static bz_status fill_constant(const copier *c, int i, char *data) {
+    const int number = c->constants.at[i];
+    return bz_fill_constant(c->p, number, data + c->plan->buffers.at[c->buffers[number] - 1].index);
+}
+
+static bz_status fill_constants(copier *c) {
+    char *block = BZ_NEW(c->arena, char, c->plan->constants.size + BZ_BUFFER_ALIGNMENT);
+    char *data = block + (-(uintptr_t)block & (BZ_BUFFER_ALIGNMENT - 1));
+    c->plan->constants.data = data;
+    bool *failed = BZ_NEW(c->p->arena, bool, c->constants.count);
+    /* Few threads, as each holds a weight in several forms while it folds. */
+#pragma omp parallel for schedule(dynamic) num_threads(2) if (c->plan->constants.size > 1 << 20)
+    for (int i = 0; i < c->constants.count; i++) failed[i] = fill_constant(c, i, data) != BZ_OK;
+    for (int i = 0; i < c->constants.count; i++)
+        if (failed[i]) BZ_TRY(fill_constant(c, i, data)); /* again on this thread, for the error's text */
+    return BZ_OK;
+}
+
+bz_status bz_plan_finish(bz_planner *p, bz_ints arena_order, bz_arena *arena, bz_plan *out) {
+    copier c = {p, arena, out, BZ_NEW(p->arena, int, p->buffers.count), BZ_NEW(p->arena, int, p->kernels.count)};
+    out->target = text_of(&c, p->device->target);
+    for (int i = 0; i < p->g->inputs.count; i++) BZ_PUSH(arena, out->inputs, port_of(&c, p->g->inputs.at[i]));
+    for (int i = 0; i < p->g->outputs.count; i++) BZ_PUSH(arena, out->outputs, port_of(&c, p->g->outputs.at[i]));
+    for (int i = 0; i < p->g->guards.count; i++) {
+        bz_guard guard = p->g->guards.at[i];
+        guard.value = dim_of(&c, guard.value), guard.failure = text_of(&c, guard.failure);
+        BZ_PUSH(arena, out->guards, guard);
+    }
+    for (int i = 0; i < p->steps.count; i++) BZ_PUSH(arena, out->steps, step_of(&c, &p->steps.at[i]));
+    for (int i = 0; i < arena_order.count; i++) {
+        const int number = c.buffers[arena_order.at[i]] - 1;
+        const bz_ints below = p->buffers.at[arena_order.at[i]].below;
+        BZ_PUSH(arena, out->arena_order, number);
+        for (int k = 0; k < below.count; k++) BZ_PUSH(arena, out->buffers.at[number].below, c.buffers[below.at[k]] - 1);
+    }
+    return fill_constants(&c);
+}

@@ -1,0 +1,152 @@
+/* Orders steps by the buffers that they touch, and packs the arena so that steps that may overlap share no bytes. */
+#include "plan/phases.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+/* Beyond this, steps run one after another: their ancestry would take quadratic room. */
+enum { MOST_CONCURRENT_STEPS = 2048, SET_WORDS = MOST_CONCURRENT_STEPS / 64 };
+
+typedef struct {
+    uint64_t bits[SET_WORDS];
+} step_set;
+
+static bool is_concurrent(const bz_planner *p) {
+    return p->private_state->backend->concurrent && p->steps.count <= MOST_CONCURRENT_STEPS;
+}
+
+static bz_words addresses_of(bz_arena *arena, const bz_step *step) {
+    bz_words addresses = {0};
+    for (int i = 0; i < step->launches.count; i++)
+        for (int k = 0; k < step->launches.at[i].words.count; k++) {
+            const bz_word word = step->launches.at[i].words.at[k];
+            if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE) BZ_PUSH(arena, addresses, word);
+        }
+    return addresses;
+}
+
+static void add_once(bz_arena *arena, bz_ints *list, int step) {
+    if (!list->count || list->at[list->count - 1] != step) BZ_PUSH(arena, *list, step);
+}
+
+static int parent_of(const bz_planner *p, int buffer) {
+    return p->buffers.at[buffer].kind == BZ_BUFFER_PART ? (int)p->buffers.at[buffer].index : -1;
+}
+
+typedef struct {
+    bz_ints readers, writers, part_writers;
+} history;
+
+static void mark_all(step_set *set, bz_ints steps) {
+    for (int i = 0; i < steps.count; i++) set->bits[steps.at[i] / 64] |= UINT64_C(1) << steps.at[i] % 64;
+}
+
+static bool holds(const step_set *set, int step) { return set->bits[step / 64] >> step % 64 & 1; }
+
+void bz_plan_order(bz_planner *p) {
+    history *histories = BZ_NEW(p->arena, history, p->buffers.count);
+    for (int s = 0; s < p->steps.count; s++) {
+        bz_step *step = &p->steps.at[s];
+        step->after = (bz_ints){0};
+        if (!is_concurrent(p)) {
+            if (s) BZ_PUSH(p->arena, step->after, s - 1);
+            continue;
+        }
+        const bz_words addresses = addresses_of(p->arena, step);
+        step_set needed = {0};
+        for (int i = 0; i < addresses.count; i++) {
+            history *own = &histories[addresses.at[i].buffer];
+            const bool writes = addresses.at[i].kind == BZ_WORD_WRITE;
+            mark_all(&needed, own->part_writers);
+            for (int b = addresses.at[i].buffer; b >= 0; b = parent_of(p, b)) {
+                mark_all(&needed, histories[b].writers);
+                if (writes) mark_all(&needed, histories[b].readers), add_once(p->arena, &histories[b].part_writers, s);
+            }
+            add_once(p->arena, writes ? &own->writers : &own->readers, s);
+        }
+        for (int earlier = 0; earlier < s; earlier++)
+            if (holds(&needed, earlier)) BZ_PUSH(p->arena, step->after, earlier);
+    }
+}
+
+typedef struct {
+    int buffer;
+    bz_ints users;
+    step_set *ended; /* the steps that end before any user starts; NULL if steps run in order */
+    int64_t bytes, offset;
+} tenant;
+
+static step_set *ancestry(bz_planner *p) {
+    step_set *sets = BZ_NEW(p->arena, step_set, p->steps.count);
+    for (int s = 0; s < p->steps.count; s++) {
+        const bz_ints after = p->steps.at[s].after;
+        mark_all(&sets[s], after);
+        for (int i = 0; i < after.count; i++)
+            for (int w = 0; w < SET_WORDS; w++) sets[s].bits[w] |= sets[after.at[i]].bits[w];
+    }
+    return sets;
+}
+
+static int find_tenants(bz_planner *p, tenant *tenants) {
+    for (int s = 0; s < p->steps.count; s++) {
+        const bz_words addresses = addresses_of(p->arena, &p->steps.at[s]);
+        for (int i = 0; i < addresses.count; i++)
+            add_once(p->arena, &tenants[bz_whole_buffer(p, addresses.at[i].buffer)].users, s);
+    }
+    const step_set *ancestors = is_concurrent(p) ? ancestry(p) : NULL;
+    int count = 0;
+    for (int b = 0; b < p->buffers.count; b++) {
+        tenant t = {.buffer = b, .users = tenants[b].users};
+        if (p->buffers.at[b].kind != BZ_BUFFER_ARENA || !t.users.count) continue;
+        t.bytes = bz_dim_hint(p->g->dims, p->buffers.at[b].bytes);
+        t.bytes = bz_round_up(BZ_MIN(BZ_MAX(t.bytes, 1), INT64_C(1) << 44), BZ_BUFFER_ALIGNMENT);
+        if (ancestors) t.ended = bz_arena_copy(p->arena, &ancestors[t.users.at[0]], sizeof *ancestors);
+        for (int i = 1; ancestors && i < t.users.count; i++)
+            for (int w = 0; w < SET_WORDS; w++) t.ended->bits[w] &= ancestors[t.users.at[i]].bits[w];
+        tenants[count++] = t;
+    }
+    return count;
+}
+
+static bool ends_before(const tenant *a, const tenant *b) {
+    if (a->users.at[a->users.count - 1] >= b->users.at[0]) return false;
+    for (int i = 0; b->ended && i < a->users.count; i++)
+        if (!holds(b->ended, a->users.at[i])) return false;
+    return true;
+}
+
+static int largest_first(const void *left, const void *right) {
+    const tenant *a = left, *b = right;
+    return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->buffer - b->buffer;
+}
+
+static int lowest_first(const void *left, const void *right) {
+    const tenant *a = left, *b = right;
+    return a->offset != b->offset ? (a->offset > b->offset) - (a->offset < b->offset) : a->buffer - b->buffer;
+}
+
+/* Packs at the tuning sizes, largest first into the lowest gap. Only who lies below whom is kept, which stays right at
+ * any size. */
+bz_ints bz_plan_allocate(bz_planner *p) {
+    tenant *tenants = BZ_NEW(p->arena, tenant, p->buffers.count), *rivals = BZ_NEW(p->arena, tenant, p->buffers.count);
+    const int count = find_tenants(p, tenants);
+    qsort(tenants, (size_t)count, sizeof *tenants, largest_first);
+    for (int i = 0; i < count; i++) {
+        tenant *t = &tenants[i];
+        int rival_count = 0;
+        for (int j = 0; j < i; j++)
+            if (!ends_before(t, &tenants[j]) && !ends_before(&tenants[j], t)) rivals[rival_count++] = tenants[j];
+        qsort(rivals, (size_t)rival_count, sizeof *rivals, lowest_first);
+        for (int j = 0; j < rival_count && rivals[j].offset < t->offset + t->bytes; j++)
+            t->offset = BZ_MAX(t->offset, rivals[j].offset + rivals[j].bytes);
+        for (int j = 0; j < rival_count; j++) {
+            const bool under = rivals[j].offset < t->offset;
+            BZ_PUSH(p->arena, p->buffers.at[under ? t->buffer : rivals[j].buffer].below,
+                    under ? rivals[j].buffer : t->buffer);
+        }
+    }
+    qsort(tenants, (size_t)count, sizeof *tenants, lowest_first);
+    bz_ints order = {0};
+    for (int i = 0; i < count; i++) BZ_PUSH(p->arena, order, tenants[i].buffer);
+    return order;
+}

@@ -1,0 +1,130 @@
+/* Decides which stored f32 values are kept in the narrow type.
+ *
+ * Operands that a tactic wants narrow are. So is what follows from narrow values by moves, pools and maps that keep
+ * their magnitude: a bias, an activation, a residual sum. A square, an exponential, or a sum with a huge mask or with a
+ * wide value stays wide. Magnitudes are judged by intervals, taking a narrow value to lie within USUAL. */
+#include "graph/fold.h"
+#include "plan/phases.h"
+
+#include <math.h>
+
+#define USUAL 1000.0
+#define LARGEST_F16 65504.0
+enum { MOST_CONSTANT_ELEMENTS = 1 << 22 };
+
+typedef struct {
+    double low, high;
+    bool from_narrow;
+} interval;
+
+typedef struct {
+    bool narrow_reader, wide_reader, output; /* directly, or through moves */
+    interval range;
+} usage;
+
+static const interval UNKNOWN = {-INFINITY, INFINITY, false};
+
+static bool moves(bz_value user, int operand) {
+    if (bz_op_is_view(user->op) || user->op == BZ_OP_CONCAT) return true;
+    return operand == 0 && (user->op == BZ_OP_PAD || user->op == BZ_OP_GATHER ||
+                            (user->op == BZ_OP_POOL && user->is.fn == BZ_FN_MAXIMUM));
+}
+
+static void note_readers(const bz_planner *p, bz_value user, usage *usages) {
+    usage *own = &usages[user->id];
+    own->output |= bz_note_of(p, user)->outputs > 0;
+    for (int k = 0; k < user->in_count && !user->constant; k++) {
+        usage *u = &usages[user->in[k]->id];
+        if (bz_operand_need_of(p, user, k).narrow) u->narrow_reader = true;
+        else if (!moves(user, k)) u->wide_reader = true;
+        else u->narrow_reader |= own->narrow_reader, u->wide_reader |= own->wide_reader, u->output |= own->output;
+    }
+}
+
+static interval constant_range(bz_planner *p, bz_value v) {
+    while (v->op == BZ_OP_BROADCAST || v->op == BZ_OP_RESHAPE || v->op == BZ_OP_PERMUTE) v = v->in[0];
+    const int64_t count = bz_shape_count(&v->shape);
+    const bz_array *data = count <= MOST_CONSTANT_ELEMENTS ? bz_fold(p->g, v) : NULL;
+    if (!data) return UNKNOWN;
+    interval range = {INFINITY, -INFINITY, false};
+    for (int64_t i = 0; i < count; i++) {
+        const double x = bz_array_real(data, i);
+        range.low = fmin(range.low, x), range.high = fmax(range.high, x);
+    }
+    return range;
+}
+
+static interval operand_range(bz_planner *p, bz_value v, const usage *usages) {
+    return v->constant ? constant_range(p, v) : usages[v->id].range;
+}
+
+static interval join(interval a, interval b) {
+    return (interval){fmin(a.low, b.low), fmax(a.high, b.high), a.from_narrow || b.from_narrow};
+}
+
+static double magnitude(interval x) { return fmax(fabs(x.low), fabs(x.high)); }
+
+static interval map_range(bz_planner *p, bz_value v, const usage *usages) {
+    const int first = v->is.fn == BZ_FN_WHERE;
+    const interval a = operand_range(p, v->in[first], usages);
+    const interval b = v->in_count > 1 ? operand_range(p, v->in[first + 1], usages) : a;
+    const bool narrow = a.from_narrow || b.from_narrow;
+    switch (v->is.fn) {
+    case BZ_FN_ADD: return (interval){a.low + b.low, a.high + b.high, narrow};
+    case BZ_FN_SUB: return (interval){a.low - b.high, a.high - b.low, narrow};
+    case BZ_FN_MUL: return (interval){-magnitude(a) * magnitude(b), magnitude(a) * magnitude(b), narrow};
+    case BZ_FN_DIV: return b.low > 0 ? (interval){-magnitude(a) / b.low, magnitude(a) / b.low, narrow} : UNKNOWN;
+    case BZ_FN_MINIMUM: return (interval){fmin(a.low, b.low), fmin(a.high, b.high), narrow};
+    case BZ_FN_MAXIMUM: return (interval){fmax(a.low, b.low), fmax(a.high, b.high), narrow};
+    case BZ_FN_WHERE: return join(a, b);
+    case BZ_FN_NEG:
+    case BZ_FN_ABS:
+    case BZ_FN_GELU: return (interval){-magnitude(a), magnitude(a), narrow};
+    case BZ_FN_SIGMOID:
+    case BZ_FN_TANH:
+    case BZ_FN_ERF: return (interval){-1, 1, narrow};
+    default: return UNKNOWN;
+    }
+}
+
+static bool takes_narrow(const bz_planner *p, bz_value v) {
+    return bz_note_of(p, v)->is_anchor && v->in_count > 0 && bz_operand_need_of(p, v, 0).narrow;
+}
+
+static interval range_of(bz_planner *p, bz_value v, const usage *usages) {
+    if (v->type != BZ_F32 || v->in_count == 0) return UNKNOWN;
+    if (takes_narrow(p, v)) return (interval){-USUAL, USUAL, true};
+    if (v->op == BZ_OP_MAP) return map_range(p, v, usages);
+    if (!moves(v, 0)) return UNKNOWN;
+    interval range = operand_range(p, v->in[0], usages);
+    for (int k = 1; k < v->in_count && v->op != BZ_OP_GATHER; k++)
+        range = join(range, operand_range(p, v->in[k], usages));
+    return range;
+}
+
+static bool should_narrow(const bz_planner *p, bz_value v, const usage *u) {
+    bz_value anchor = bz_note_of(p, v)->anchor;
+    if (anchor && p->private_state->backend->result(p, anchor) == BZ_RESULT_DENSE) return false;
+    if (u->narrow_reader && !u->wide_reader && !u->output) return true;
+    if (u->narrow_reader && anchor && (anchor->op == BZ_OP_NORM || anchor->op == BZ_OP_POOL || takes_narrow(p, anchor)))
+        return true;
+    /* Much smaller values would lose their digits among the subnormals. */
+    const bool fits = magnitude(u->range) <= LARGEST_F16 && magnitude(u->range) >= 1;
+    return u->range.from_narrow && fits && (u->narrow_reader || !u->output);
+}
+
+void bz_plan_narrow(bz_planner *p) {
+    const struct bz_planner_private *s = p->private_state;
+    if (!p->narrow) return;
+    usage *usages = BZ_NEW(p->arena, usage, s->note_count);
+    for (int i = s->order.count - 1; i >= 0; i--) note_readers(p, s->order.at[i], usages);
+    for (int i = 0; i < s->order.count; i++) {
+        bz_value v = s->order.at[i];
+        bz_note *note = bz_note_of(p, v);
+        usage *u = &usages[v->id];
+        if (v->constant) continue;
+        u->range = range_of(p, v, usages);
+        note->narrow = note->stored && v->type == BZ_F32 && !bz_is_source(v) && should_narrow(p, v, u);
+        if (note->narrow) u->range = (interval){fmax(u->range.low, -USUAL), fmin(u->range.high, USUAL), true};
+    }
+}
