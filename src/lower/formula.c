@@ -1,0 +1,180 @@
+#include "lower/formula.h"
+
+bool bz_expect(bz_graph *g, bool holds, const char *format, ...) {
+    if (!holds && !g->status) {
+        va_list arguments;
+        va_start(arguments, format);
+        const char *text = bz_vformat(g->arena, format, arguments);
+        va_end(arguments);
+        bz_fail(g, BZ_INVALID_MODEL, "%s", text);
+    }
+    return !g->status;
+}
+
+bool bz_expect_rank(bz_graph *g, bz_value x, int least, int most, const char *what) {
+    int rank = x->shape.rank;
+    const char *bound = least == most ? "" : rank < least ? "at least " : "at most ";
+    return bz_expect(g, rank >= least && rank <= most, "%s must have rank %s%d, not %d", what, bound,
+                     rank < least ? least : most, rank);
+}
+
+bool bz_expect_float(bz_graph *g, bz_value x, const char *what) {
+    return !g->status &&
+           bz_expect(g, bz_type_is_float(x->type), "%s must hold floats, not %s", what, bz_type_of(x->type)->name);
+}
+
+bool bz_expect_count(bz_graph *g, bz_numbers list, int count, const char *what) {
+    return bz_expect(g, list.count == count, "%s must have %d entries, not %d", what, count, list.count);
+}
+
+bool bz_rank_fits(bz_graph *g, int64_t rank) {
+    if (rank > BZ_MAX_RANK) bz_fail(g, BZ_UNSUPPORTED, "rank %lld is over the limit of %d", (long long)rank, BZ_MAX_RANK);
+    return !g->status;
+}
+
+bz_numbers bz_given_ints(bz_graph *g, bz_lowering *n, int input, const char *attribute) {
+    return n->in[input] ? bz_need_ints(g, n, n->in[input]) : bz_attribute_ints(g, n, attribute);
+}
+
+bz_numbers bz_given_dims(bz_graph *g, bz_lowering *n, int input, const char *attribute) {
+    return n->in[input] ? bz_need_dims(g, n, n->in[input]) : bz_attribute_ints(g, n, attribute);
+}
+
+static bz_dim only_entry(bz_graph *g, bz_numbers list) {
+    return bz_expect(g, list.count == 1, "expected a single number, not %d", list.count) ? list.at[0] : 0;
+}
+
+int64_t bz_need_int(bz_graph *g, bz_lowering *n, bz_value v) { return only_entry(g, bz_need_ints(g, n, v)); }
+
+bz_dim bz_need_dim(bz_graph *g, bz_lowering *n, bz_value v) { return only_entry(g, bz_need_dims(g, n, v)); }
+
+int64_t bz_need_size(bz_graph *g, bz_lowering *n, bz_dim size) {
+    return bz_dim_is_fixed(size) ? size : bz_need_int(g, n, bz_dim_scalar(g, size));
+}
+
+bz_shape bz_shape_from(bz_graph *g, bz_numbers sizes) {
+    bz_shape shape = {0};
+    if (!bz_rank_fits(g, sizes.count)) return shape;
+    for (int i = 0; i < sizes.count; i++) {
+        bz_require_at_most(g, 0, sizes.at[i], "size %d of the shape is negative", i);
+        shape.dims[shape.rank++] = g->status ? 0 : sizes.at[i];
+    }
+    return shape;
+}
+
+bz_numbers bz_axes_from(bz_graph *g, bz_numbers axes, int rank) {
+    int count = axes.at ? axes.count : rank, seen = 0;
+    bz_dim *at = BZ_NEW(g->arena, bz_dim, BZ_MAX_RANK);
+    for (int i = 0; i < count; i++) {
+        int axis = bz_axis(g, axes.at ? axes.at[i] : i, rank);
+        if (!bz_expect(g, !(seen >> axis & 1), "axis %d is named twice", axis)) return (bz_numbers){0, at};
+        seen |= 1 << axis;
+        at[i] = axis;
+    }
+    return (bz_numbers){count, at};
+}
+
+int64_t bz_axes_mask(bz_numbers axes) {
+    int64_t mask = 0;
+    for (int i = 0; i < axes.count; i++) mask |= 1 << axes.at[i];
+    return mask;
+}
+
+bz_type bz_attribute_type(bz_graph *g, const bz_lowering *n, const char *name, bz_type otherwise) {
+    enum { ONNX_STRING = 8 };
+    int64_t number = bz_attribute_int(g, n, name, BZ_NO_TYPE);
+    if (number == BZ_NO_TYPE) number = otherwise;
+    if (number > 0 && number <= UINT8_MAX && bz_type_of((bz_type)number)) return (bz_type)number;
+    if (number == ONNX_STRING) bz_fail(g, BZ_UNSUPPORTED, "string tensors are not supported");
+    else if (number) bz_fail(g, BZ_UNSUPPORTED, "element type %lld is not supported", (long long)number);
+    else bz_fail(g, BZ_INVALID_MODEL, "attribute '%s' is missing", name);
+    return BZ_F32;
+}
+
+bz_value bz_widen(bz_graph *g, bz_value x) { return g->status ? x : bz_cast(g, x, bz_type_of(x->type)->compute); }
+
+bz_value bz_is_inside(bz_graph *g, bz_value position, bz_dim size) {
+    bz_value last = bz_dim_as(g, bz_dim_sub(g->dims, size, 1), position->type);
+    return bz_both(g, bz_binary(g, BZ_FN_LESS_EQUAL, bz_scalar_like(g, position, 0), position),
+                   bz_binary(g, BZ_FN_LESS_EQUAL, position, last));
+}
+
+bz_value bz_clamp_inside(bz_graph *g, bz_value position, bz_dim size) {
+    bz_value last = bz_dim_as(g, bz_dim_sub(g->dims, size, 1), position->type);
+    return bz_binary(g, BZ_FN_MINIMUM, bz_with(g, BZ_FN_MAXIMUM, position, 0), last);
+}
+
+bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b) {
+    bz_value rest = bz_binary(g, BZ_FN_REM, a, b);
+    bz_value wrong_sign = bz_where(g, bz_above(g, b, 0), bz_with(g, BZ_FN_LESS, rest, 0), bz_above(g, rest, 0));
+    return bz_where(g, wrong_sign, bz_add(g, rest, b), rest);
+}
+
+bz_value bz_mean(bz_graph *g, bz_value x, int64_t axes) {
+    bz_dim count = 1;
+    for (int i = 0; i < x->shape.rank; i++)
+        if (axes >> i & 1) count = bz_dim_mul(g->dims, count, x->shape.dims[i]);
+    return bz_div(g, bz_reduce(g, BZ_FN_ADD, x, axes), bz_dim_as(g, count, x->type));
+}
+
+bz_value bz_flatten(bz_graph *g, bz_value x) { return bz_along(g, x, 1, 0); }
+
+bz_value bz_along(bz_graph *g, bz_value x, int rank, int axis) {
+    bz_shape shape = {rank};
+    for (int i = 0; i < rank; i++) shape.dims[i] = i == axis ? bz_element_count(g, x) : 1;
+    return bz_reshape(g, x, &shape);
+}
+
+bz_value bz_drop_axes(bz_graph *g, bz_value x, int64_t axes) {
+    bz_shape shape = {0};
+    for (int i = 0; i < x->shape.rank; i++)
+        if (!(axes >> i & 1)) shape.dims[shape.rank++] = x->shape.dims[i];
+    return bz_reshape(g, x, &shape);
+}
+
+bz_value bz_pick(bz_graph *g, bz_value x, int64_t axis, bz_dim position) {
+    return bz_squeeze(g, bz_slice_axis(g, x, axis, position, 1, 1), axis);
+}
+
+bz_value bz_reverse(bz_graph *g, bz_value x, int axis) {
+    bz_dim size = x->shape.dims[axis];
+    return bz_slice_axis(g, x, axis, bz_dim_sub(g->dims, size, 1), size, -1);
+}
+
+bz_value bz_split_axis(bz_graph *g, bz_value x, int axis, bz_dim outer, bz_dim inner) {
+    bz_shape shape = bz_unsqueeze(g, x, axis)->shape;
+    if (g->status) return x;
+    shape.dims[axis] = outer;
+    shape.dims[axis + 1] = inner;
+    return bz_reshape(g, x, &shape);
+}
+
+bz_value bz_merge_axes(bz_graph *g, bz_value x, int axis) {
+    bz_shape shape = {0};
+    for (int i = 0; i < x->shape.rank; i++)
+        if (i == axis + 1) shape.dims[axis] = bz_dim_mul(g->dims, shape.dims[axis], x->shape.dims[i]);
+        else shape.dims[shape.rank++] = x->shape.dims[i];
+    return bz_reshape(g, x, &shape);
+}
+
+bz_value bz_repeat(bz_graph *g, bz_value x, int axis, bz_dim times) {
+    if (times == 1) return x;
+    x = bz_unsqueeze(g, x, axis + 1);
+    if (g->status) return x;
+    bz_shape shape = x->shape;
+    shape.dims[axis + 1] = times;
+    return bz_merge_axes(g, bz_broadcast(g, x, &shape), axis);
+}
+
+bz_value bz_put_along(bz_graph *g, bz_fn fn, bz_value x, bz_value updates, bz_value indices, int axis) {
+    bz_indexing indexing = {0};
+    for (int i = 0; i < x->shape.rank; i++) indexing.from[i] = i == axis ? -1 : i;
+    return bz_scatter(g, fn, x, updates, &indexing, &indices);
+}
+
+bz_value bz_cubic_weight(bz_graph *g, bz_value distance, double a) {
+    bz_value d = distance, past_one = bz_plus(g, d, -1), past_two = bz_plus(g, d, -2);
+    bz_value near = bz_plus(g, bz_mul(g, bz_plus(g, bz_times(g, d, a + 2), -(a + 3)), bz_mul(g, d, d)), 1);
+    bz_value far = bz_times(g, bz_mul(g, past_one, bz_mul(g, past_two, past_two)), a);
+    return bz_where(g, bz_with(g, BZ_FN_LESS, d, 1), near, bz_keep(g, bz_with(g, BZ_FN_LESS, d, 2), far, 0));
+}
