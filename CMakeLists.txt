@@ -12,6 +12,7 @@ include_directories(include src ${CMAKE_BINARY_DIR}/generated)
 find_package(OpenMP REQUIRED)
 
 include(cmake/generated.cmake)
+include(cmake/cpu.cmake)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/*.c)
 list(FILTER sources EXCLUDE REGEX "/src/cli/")
 add_library(braze_static STATIC ${sources} ${generated_sources})

@@ -1,0 +1,18 @@
+# The CPU kernels are one source, compiled once as it is and once more for each instruction set below.
+set(cpu_kernel_flags -ffp-contract=fast -Wno-psabi)
+set(cpu_flags_avx2 -mavx2 -mfma)
+set(cpu_flags_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
+
+file(GLOB cpu_kernels CONFIGURE_DEPENDS src/cpu/kernels/*.c)
+set_source_files_properties(${cpu_kernels} PROPERTIES COMPILE_OPTIONS "${cpu_kernel_flags}")
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  foreach(isa avx2 avx512)
+    foreach(kernel ${cpu_kernels})
+      get_filename_component(name ${kernel} NAME)
+      set(source ${CMAKE_BINARY_DIR}/generated/cpu_${isa}_${name})
+      file(CONFIGURE OUTPUT ${source} CONTENT "#define BZ_ISA_${isa}\n#include \"cpu/kernels/${name}\"\n")
+      set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${cpu_kernel_flags};${cpu_flags_${isa}}")
+      list(APPEND generated_sources ${source})
+    endforeach()
+  endforeach()
+endif()

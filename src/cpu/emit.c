@@ -1,0 +1,100 @@
+/* Which tactic runs each group. Maps are light; any other node is an anchor. */
+#include "cpu/emit.h"
+
+#include "cpu/device.h"
+
+typedef struct {
+    bz_op op;
+    bool (*accepts)(bz_value node); /* NULL for every node */
+    bz_operand_form first, others;
+    bz_result_form result;
+    const char *name;
+    void (*emit)(bz_cpu_emitter *e);
+} tactic;
+
+static void emit_evaluate(bz_cpu_emitter *e) {
+    bz_value v = e->anchor;
+    bz_cpu_evaluate a = {v->op, v->in_count + 1, v->is, bz_cpu_fault_of(e)};
+    bz_cpu_launch(e, "evaluate", &a, sizeof a);
+    for (int i = -1; i < v->in_count; i++) {
+        bz_place place = i < 0 ? e->group->to : bz_cpu_operand_place(e, i);
+        bz_cpu_array array = {i < 0 ? bz_cpu_writes(e, &place) : bz_cpu_reads(e, &place), place.type,
+                              bz_cpu_shape_of(&place.shape)};
+        bz_cpu_append(e, &array, sizeof array);
+    }
+}
+
+static const tactic plain = {.first = BZ_OPERAND_DENSE, BZ_OPERAND_DENSE, BZ_RESULT_DENSE, "plain", emit_evaluate};
+static const tactic tactics[] = {
+    {BZ_OP_GATHER, NULL, BZ_OPERAND_STRIDED, BZ_OPERAND_STRIDED, BZ_RESULT_DENSE, "strided", bz_cpu_emit_gather},
+    {BZ_OP_PAD, NULL, BZ_OPERAND_STRIDED, BZ_OPERAND_STRIDED, BZ_RESULT_DENSE, "copies", bz_cpu_emit_pad},
+};
+
+static const tactic *tactic_for(bz_value anchor) {
+    for (const tactic *t = tactics; t < tactics + BZ_COUNT(tactics); t++)
+        if (t->op == anchor->op && (!t->accepts || t->accepts(anchor))) return t;
+    return &plain;
+}
+
+bz_status bz_cpu_prepare(bz_planner *p) {
+    p->narrow = BZ_NO_TYPE;
+    return BZ_OK;
+}
+
+bool bz_cpu_is_light(const bz_planner *p, bz_value node) {
+    (void)p;
+    return node->op == BZ_OP_MAP;
+}
+
+bz_operand_need bz_cpu_operand(const bz_planner *p, bz_value node, int operand) {
+    if (bz_cpu_is_light(p, node))
+        return (bz_operand_need){bz_op_is_view(node->in[operand]->op) ? BZ_OPERAND_STRIDED : BZ_OPERAND_INLINE};
+    return (bz_operand_need){operand ? tactic_for(node)->others : tactic_for(node)->first};
+}
+
+bz_result_form bz_cpu_result(const bz_planner *p, bz_value anchor) {
+    (void)p;
+    return tactic_for(anchor)->result;
+}
+
+bz_place bz_cpu_operand_place(bz_cpu_emitter *e, int operand) {
+    bz_value v = e->anchor->in[operand];
+    if (!v->constant) return e->group->operands[operand];
+    bz_place place;
+    bool strided = bz_cpu_operand(e->p, e->anchor, operand).form == BZ_OPERAND_STRIDED;
+    return strided && bz_find_place(e->p, e->group, v, &place) ? place : bz_constant_place(e->p, v);
+}
+
+static void emit_group(bz_cpu_emitter *e) {
+    if (e->anchor) {
+        const tactic *t = tactic_for(e->anchor);
+        e->step.tactic = t->name;
+        t->emit(e);
+        e->step.tactic = bz_format(e->p->arena, "%s/%s", bz_op_name(e->anchor->op), e->step.tactic);
+        return;
+    }
+    bz_place from;
+    if (bz_cpu_find_place(e, e->group->result, &from)) {
+        e->step.tactic = "copy";
+        bz_cpu_launch_copy(e, &e->group->to, &from);
+    } else {
+        bz_cpu_launch(e, "map", NULL, 0);
+        bz_cpu_append_map(e, NULL, NULL);
+    }
+}
+
+static const char *precision_of(bz_type type) {
+    bz_type compute = bz_type_of(type)->compute;
+    return compute == BZ_F32 ? "fp32" : compute == BZ_F64 ? "fp64" : bz_type_of(type)->name;
+}
+
+bz_status bz_cpu_emit(bz_planner *p) {
+    for (int i = 0; i < p->groups.count && !p->g->status; i++) {
+        const bz_group *group = &p->groups.at[i];
+        bz_cpu_emitter e = {p, p->g->dims, ((bz_cpu_device *)p->device)->isa, group, group->anchor};
+        e.step = bz_step_for(p, group, "map", precision_of((e.anchor ? e.anchor : group->result)->type));
+        emit_group(&e);
+        BZ_PUSH(p->arena, p->steps, e.step);
+    }
+    return p->g->status;
+}

@@ -1,0 +1,95 @@
+/* Compiling a group's maps into the program of a bz_cpu_map. */
+#include "cpu/emit.h"
+
+/* A node of the expression: a tensor, or the result of an instruction. */
+typedef struct {
+    bz_value node;
+    int tensor; /* or 0 */
+    int visited, readers;
+    int64_t reg;
+} term;
+typedef BZ_LIST(term *) terms;
+
+typedef struct {
+    bz_cpu_emitter *e;
+    bz_arena *arena;
+    bz_value known;
+    const bz_place *known_place;
+    bz_table seen;
+    BZ_LIST(bz_cpu_tensor) tensors;
+    terms computed; /* operands first */
+} compiler;
+
+bool bz_cpu_find_place(bz_cpu_emitter *e, bz_value v, bz_place *out) {
+    if (v == e->anchor || (v->op == BZ_OP_MAP && !bz_is_stored(e->p, e->group, v))) return false;
+    return bz_find_place(e->p, e->group, v, out);
+}
+
+static term *term_of(compiler *c, bz_value v) {
+    term *t = bz_table_find(&c->seen, &v->id, sizeof v->id);
+    if (t) return t;
+    t = BZ_NEW(c->arena, term, 1);
+    t->node = v;
+    bz_table_put(c->arena, &c->seen, &v->id, sizeof v->id, t);
+    bz_place place;
+    if (v == c->known) place = *c->known_place;
+    else if (!bz_cpu_find_place(c->e, v, &place)) return t;
+    t->reg = t->tensor = c->tensors.count;
+    BZ_PUSH(c->arena, c->tensors, bz_cpu_tensor_at(bz_cpu_reads(c->e, &place), &place));
+    return t;
+}
+
+static void collect(compiler *c, bz_value result) {
+    terms path = {0};
+    term *root = term_of(c, result);
+    if (!root->tensor) BZ_PUSH(c->arena, path, root);
+    while (path.count) {
+        term *t = path.at[path.count - 1];
+        if (t->visited == t->node->in_count) {
+            BZ_PUSH(c->arena, c->computed, t);
+            path.count--;
+            continue;
+        }
+        term *operand = term_of(c, t->node->in[t->visited++]);
+        if (!operand->readers++ && !operand->tensor) BZ_PUSH(c->arena, path, operand);
+    }
+}
+
+/* A temporary is free again after its last reader. That reader does not get it, as its type may be wider. */
+static bz_cpu_instruction *assign_registers(compiler *c, int64_t *registers) {
+    bz_cpu_instruction *program = BZ_NEW(c->arena, bz_cpu_instruction, c->computed.count);
+    bz_ints spare = {0};
+    for (int i = 0; i < c->computed.count; i++) {
+        term *t = c->computed.at[i];
+        bz_value v = t->node;
+        if (i + 1 < c->computed.count) t->reg = spare.count ? spare.at[--spare.count] : (*registers)++;
+        program[i] = (bz_cpu_instruction){v->is.fn, v->type, v->in[v->in_count - 1]->type, t->reg};
+        for (int k = 0; k < BZ_COUNT(program->in); k++) {
+            term *operand = term_of(c, v->in[k < v->in_count ? k : 0]);
+            program[i].in[k] = operand->reg;
+            if (k < v->in_count && !--operand->readers && !operand->tensor) BZ_PUSH(c->arena, spare, (int)operand->reg);
+        }
+    }
+    return program;
+}
+
+void bz_cpu_append_map(bz_cpu_emitter *e, bz_value known, const bz_place *place) {
+    const bz_place *to = &e->group->to;
+    compiler c = {e, e->p->arena, known, place};
+    BZ_PUSH(c.arena, c.tensors, bz_cpu_tensor_at(bz_cpu_writes(e, to), to));
+    collect(&c, e->group->result);
+    bz_cpu_map map = {c.tensors.count, c.computed.count, c.tensors.count, bz_cpu_shape_of(&to->shape)};
+    const bz_cpu_instruction *program = assign_registers(&c, &map.registers);
+    bz_cpu_append(e, &map, sizeof map);
+    bz_cpu_append(e, c.tensors.at, (size_t)c.tensors.count * sizeof *c.tensors.at);
+    bz_cpu_append(e, program, (size_t)c.computed.count * sizeof *program);
+}
+
+void bz_cpu_launch_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *from) {
+    bz_cpu_map map = {.tensors = 2, .registers = 2, .shape = bz_cpu_shape_of(&to->shape)};
+    bz_cpu_tensor tensors[2];
+    tensors[0] = bz_cpu_tensor_at(bz_cpu_writes(e, to), to);
+    tensors[1] = bz_cpu_tensor_at(bz_cpu_reads(e, from), from);
+    bz_cpu_launch(e, "map", &map, sizeof map);
+    bz_cpu_append(e, tensors, sizeof tensors);
+}

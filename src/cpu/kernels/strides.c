@@ -1,0 +1,119 @@
+/* Strided tensors: simplifying their axes, and copying blocks of them. */
+#include "cpu/kernels/kernels.h"
+
+#include <stdlib.h>
+
+static void move_axis(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, int64_t from, int64_t to) {
+    for (int64_t t = -1; t < count && from != to; t++) {
+        int64_t *values = t < 0 ? shape->dims : tensors[t].strides, moved = values[from], step = to > from ? 1 : -1;
+        for (int64_t i = from; i != to; i += step) values[i] = values[i + step];
+        values[to] = moved;
+    }
+}
+
+static bool merges_with_next(const bz_cpu_shape *shape, const bz_cpu_tensor *tensors, int64_t count, int64_t axis) {
+    for (int64_t t = 0; t < count; t++)
+        if (tensors[t].strides[axis] != tensors[t].strides[axis + 1] * shape->dims[axis + 1]) return false;
+    return true;
+}
+
+static void drop_axis(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, int64_t axis) {
+    move_axis(shape, tensors, count, axis, --shape->rank);
+}
+
+void bz_simplify_axes(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, bool keep_rows) {
+    const int64_t *order = tensors[0].strides;
+    for (int64_t i = shape->rank - 1 - keep_rows; i >= 0; i--)
+        if (shape->dims[i] == 1) drop_axis(shape, tensors, count, i);
+    for (int64_t i = 1; i < shape->rank && !keep_rows; i++) {
+        int64_t to = i;
+        while (to && llabs(order[to - 1]) < llabs(order[i])) to--;
+        move_axis(shape, tensors, count, i, to);
+    }
+    for (int64_t i = shape->rank - 2 - keep_rows; i >= 0; i--) {
+        if (!merges_with_next(shape, tensors, count, i)) continue;
+        shape->dims[i + 1] *= shape->dims[i];
+        drop_axis(shape, tensors, count, i);
+    }
+    while (shape->rank < 2) {
+        shape->dims[shape->rank] = 1;
+        for (int64_t t = 0; t < count; t++) tensors[t].strides[shape->rank] = 0;
+        move_axis(shape, tensors, count, shape->rank++, 0);
+    }
+    if (keep_rows) return;
+    /* Blocks span the last two axes. The second is best the one that a transposed operand is contiguous along, or else
+     * long enough to make a block worth starting. */
+    int64_t last = shape->rank - 1, best = last - 1;
+    for (int64_t i = 0; i < last; i++)
+        if (shape->dims[best] * shape->dims[last] < 256 && shape->dims[i] > shape->dims[best]) best = i;
+    for (int64_t t = 1; t < count; t++)
+        for (int64_t i = 0; i < last && llabs(tensors[t].strides[last]) > 1; i++)
+            if (tensors[t].strides[i] == 1 && shape->dims[i] >= LANES) best = i;
+    move_axis(shape, tensors, count, best, last - 1);
+}
+
+INLINE void copy_elements(block to, block from, int64_t rows, int64_t columns, int64_t size) {
+    for (int64_t row = 0; row < rows; row++) {
+        char *out = (char *)to.at + row * to.down * size;
+        const char *in = (const char *)from.at + row * from.down * size;
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < columns; i++)
+            memcpy(out + i * to.across * size, in + i * from.across * size, (size_t)size);
+    }
+}
+
+/* Rows of floats that are contiguous, or with `repeat` are one value each. */
+INLINE void copy_rows(block to, block from, int64_t rows, int64_t columns, bool repeat) {
+    for (int64_t row = 0; row < rows; row++) {
+        float *out = (float *)to.at + row * to.down;
+        const float *in = (const float *)from.at + row * from.down;
+        int32_t bits; /* the elements may be integers, which arithmetic on floats could alter */
+        memcpy(&bits, in, sizeof bits);
+        vec same = (vec)((ivec){0} + bits);
+        if (columns < LANES) {
+            store_part(out, repeat ? same : load_part(in, (int)columns), (int)columns);
+            continue;
+        }
+        for (int64_t i = 0; i < columns - LANES; i += LANES) store(out + i, repeat ? same : load(in + i));
+        store(out + columns - LANES, repeat ? same : load(in + columns - LANES));
+    }
+}
+
+/* The last square of each direction overlaps the one before it. */
+static void copy_transposed(block to, block from, int64_t rows, int64_t columns) {
+    for (int64_t i = 0; i < rows; i += LANES)
+        for (int64_t j = 0; j < columns; j += LANES) {
+            int64_t row = BZ_MIN(i, rows - LANES), column = BZ_MIN(j, columns - LANES);
+            vec square[LANES];
+            UNROLL for (int k = 0; k < LANES; k++) square[k] =
+                load((float *)from.at + row + (column + k) * from.across);
+            transpose(square);
+            UNROLL for (int k = 0; k < LANES; k++) store((float *)to.at + (row + k) * to.down + column, square[k]);
+        }
+}
+
+static block transposed(block b) { return (block){b.at, b.across, b.down}; }
+
+void bz_copy_block(block to, block from, int64_t rows, int64_t columns, int64_t size) {
+    if (rows <= 0 || columns <= 0) return;
+    if (to.across == 1 && from.across == 1 && columns * size >= (size == 4 ? 1024 : 16)) {
+        for (int64_t row = 0; row < rows; row++)
+            memcpy((char *)to.at + row * to.down * size, (char *)from.at + row * from.down * size,
+                   (size_t)(columns * size));
+        return;
+    }
+    if (size == 4 && to.across == 1 && columns >= 4) {
+        if (from.across == 1) return copy_rows(to, from, rows, columns, false);
+        if (from.across == 0) return copy_rows(to, from, rows, columns, true);
+        if (from.down == 1 && rows >= LANES && columns >= LANES) return copy_transposed(to, from, rows, columns);
+    }
+    if (columns < 8 && rows > columns) {
+        int64_t shorter = columns;
+        to = transposed(to), from = transposed(from), columns = rows, rows = shorter;
+    }
+    switch (size) {
+    case 1: copy_elements(to, from, rows, columns, 1); break;
+    case 2: copy_elements(to, from, rows, columns, 2); break;
+    case 4: copy_elements(to, from, rows, columns, 4); break;
+    default: copy_elements(to, from, rows, columns, 8);
+    }
+}

@@ -1,0 +1,6 @@
+#include "cpu/kernels/kernels.h"
+
+#define ENTRY(name) &ISA(bz_cpu_kernel_##name),
+static const bz_cpu_kernel *const kernels[] = {KERNELS(ENTRY) NULL};
+
+const bz_cpu_isa ISA(bz_cpu_isa) = {ISA_NAME, LANES, (PANEL_VECTORS * LANES), kernels};

@@ -1,0 +1,149 @@
+/* The vector type that the kernels are written over, and all that differs between instruction sets. */
+#ifndef BZ_CPU_KERNELS_VECTOR_H
+#define BZ_CPU_KERNELS_VECTOR_H
+
+#include <stdbool.h>
+#include <stdint.h>
+#include <string.h>
+
+/* ISA() gives an external name its suffix. A product's tile is PANEL_VECTORS wide. */
+#if defined(BZ_ISA_avx512)
+#include <immintrin.h>
+#define ISA(name) name##_avx512
+#define ISA_NAME "avx512"
+#define INTRINSIC(name) _mm512_##name##_ps
+#define LANES 16
+#define PANEL_VECTORS 4
+#elif defined(BZ_ISA_avx2)
+#include <immintrin.h>
+#define ISA(name) name##_avx2
+#define ISA_NAME "avx2"
+#define INTRINSIC(name) _mm256_##name##_ps
+#define LANES 8
+#define PANEL_VECTORS 2
+#else
+#define ISA(name) name##_portable
+#define ISA_NAME "portable"
+#define LANES 4
+#ifdef __aarch64__
+#define PANEL_VECTORS 4
+#else
+#define PANEL_VECTORS 2
+#endif
+#endif
+
+/* For functions that are specialised by constant arguments, and the loops over those. */
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float vec __attribute__((vector_size(4 * LANES)));
+typedef int32_t ivec __attribute__((vector_size(4 * LANES))); /* also a comparison's mask */
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+
+INLINE vec splat(float x) { return x - (vec){0}; }
+INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
+INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
+INLINE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
+INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
+INLINE vec with_sign_of(vec sign, vec positive) { return (vec)((ivec)positive | ((ivec)sign & INT32_MIN)); }
+
+INLINE ivec lane_numbers(void) {
+    ivec numbers = {0};
+    UNROLL for (int i = 0; i < LANES; i++) numbers[i] = i;
+    return numbers;
+}
+
+/* A NaN in `x` stays; one in `bound` is ignored. */
+#ifdef INTRINSIC
+INLINE vec at_least(vec x, vec bound) { return INTRINSIC(max)(bound, x); }
+INLINE vec at_most(vec x, vec bound) { return INTRINSIC(min)(bound, x); }
+INLINE vec square_root(vec x) { return INTRINSIC(sqrt)(x); }
+#else
+INLINE vec at_least(vec x, vec bound) { return choose(bound > x, bound, x); }
+INLINE vec at_most(vec x, vec bound) { return choose(bound < x, bound, x); }
+INLINE vec square_root(vec x) {
+    UNROLL for (int i = 0; i < LANES; i++) x[i] = __builtin_sqrtf(x[i]);
+    return x;
+}
+#endif
+
+/* NaN if either is: a mask's bits spell one. */
+INLINE vec maximum(vec a, vec b) { return (vec)((ivec)at_least(a, b) | (b != b)); }
+INLINE vec minimum(vec a, vec b) { return (vec)((ivec)at_most(a, b) | (b != b)); }
+
+/* The first `count` lanes, for 0 < count < LANES; the others load as zero, and their memory is not touched. */
+INLINE vec load_part(const float *from, int count) {
+#if defined(BZ_ISA_avx512)
+    return _mm512_maskz_loadu_ps((__mmask16)((1 << count) - 1), from);
+#elif defined(BZ_ISA_avx2)
+    return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < count));
+#else
+    return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+#endif
+}
+
+INLINE void store_part(float *to, vec x, int count) {
+#if defined(BZ_ISA_avx512)
+    _mm512_mask_storeu_ps(to, (__mmask16)((1 << count) - 1), x);
+#else
+    const float *from = (const float *)&x; /* AMD's masked store is slower than these pieces */
+    UNROLL for (int piece = LANES / 2; piece; piece /= 2) {
+        if (!(count & piece)) continue;
+        memcpy(to, from, (size_t)piece * sizeof *to);
+        to += piece, from += piece;
+    }
+#endif
+}
+
+/* The same for any positive count, of which at most LANES move. */
+INLINE vec load_some(const float *from, int64_t count) {
+    return count >= LANES ? load(from) : load_part(from, (int)count);
+}
+
+INLINE void store_some(float *to, vec x, int64_t count) {
+    if (count >= LANES) store(to, x);
+    else store_part(to, x, (int)count);
+}
+
+/* Exchanges each lane with the one whose number differs in the bit `distance`; and the two halves of a step of
+ * transposition at that distance. */
+#if LANES == 4
+#define EACH_LANE(f, d) f(0, d), f(1, d), f(2, d), f(3, d)
+#define EACH_DISTANCE(f) f(1) f(2)
+#elif LANES == 8
+#define EACH_LANE(f, d) f(0, d), f(1, d), f(2, d), f(3, d), f(4, d), f(5, d), f(6, d), f(7, d)
+#define EACH_DISTANCE(f) f(1) f(2) f(4)
+#else
+#define EACH_LANE(f, d)                                                                                           \
+    f(0, d), f(1, d), f(2, d), f(3, d), f(4, d), f(5, d), f(6, d), f(7, d), f(8, d), f(9, d), f(10, d), f(11, d), \
+        f(12, d), f(13, d), f(14, d), f(15, d)
+#define EACH_DISTANCE(f) f(1) f(2) f(4) f(8)
+#endif
+#define PARTNER(lane, d) ((lane) ^ (d))
+#define LOW_HALF(lane, d) ((lane) & (d) ? (lane) - (d) + LANES : (lane))
+#define HIGH_HALF(lane, d) ((lane) & (d) ? (lane) + LANES : (lane) + (d))
+
+/* Combines all lanes; every lane gets the result. */
+INLINE vec fold_lanes(vec x, vec (*combine)(vec, vec)) {
+#define STEP(d) x = combine(x, __builtin_shufflevector(x, x, EACH_LANE(PARTNER, d)));
+    EACH_DISTANCE(STEP)
+#undef STEP
+    return x;
+}
+
+INLINE vec sum(vec a, vec b) { return a + b; }
+INLINE vec product(vec a, vec b) { return a * b; }
+
+INLINE void transpose(vec rows[LANES]) {
+#define STEP(d)                                                                 \
+    UNROLL for (int i = 0; i < LANES; i++) {                                    \
+        if (i & (d)) continue;                                                  \
+        vec a = rows[i], b = rows[i | (d)];                                     \
+        rows[i] = __builtin_shufflevector(a, b, EACH_LANE(LOW_HALF, d));        \
+        rows[i | (d)] = __builtin_shufflevector(a, b, EACH_LANE(HIGH_HALF, d)); \
+    }
+    EACH_DISTANCE(STEP)
+#undef STEP
+}
+
+#endif
