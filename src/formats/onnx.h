@@ -15,6 +15,8 @@ typedef BZ_LIST(bz_bytes) bz_parts;
 /* Serialises the network into `arena`. With `weights` given, large tensors are external data: the parts appended there,
  * joined, which borrow from the network and so cost no memory. */
 bz_status bz_onnx_write(const bz_network *network, bz_arena *arena, bz_bytes *model, bz_parts *weights);
+/* A network too large for one protobuf message gets its weights in `path`.data. */
+bz_status bz_onnx_write_file(const bz_network *network, const char *path);
 
 /* A serialised TensorProto, or a .npy file (which has no name: ""). Results live in `arena`. */
 bz_status bz_tensor_read(bz_arena *arena, bz_bytes file, const char **name, bz_array *out);

@@ -4,7 +4,10 @@
 
 #include "graph/type.h"
 
+enum { BZ_MAX_NESTING = 32 }; /* of bodies inside bodies, and of calls inside functions */
+
 typedef struct bz_body bz_body;
+typedef struct bz_port bz_port;
 typedef BZ_LIST(const char *) bz_names;
 
 typedef enum {
@@ -13,6 +16,7 @@ typedef enum {
     BZ_ATTRIBUTE_STRINGS,
     BZ_ATTRIBUTE_ARRAYS,
     BZ_ATTRIBUTE_BODIES,
+    BZ_ATTRIBUTE_TYPES,
 } bz_attribute_kind;
 
 typedef struct {
@@ -27,23 +31,27 @@ typedef struct {
         const char *const *strings;
         const bz_array *arrays;
         const bz_body *bodies;
+        const bz_port *types;
     };
 } bz_attribute;
+typedef BZ_LIST(bz_attribute) bz_attribute_list;
 
 typedef struct {
     const char *name, *type, *domain; /* never NULL; "" is ONNX's own domain */
     int index;                        /* position in bz_network.layers */
     bz_names inputs, outputs;         /* "" where an optional one is left out */
-    BZ_LIST(bz_attribute) attributes;
+    bz_attribute_list attributes;
 } bz_layer;
 
 /* A declared input or output. A rank or size that is not declared is -1; such a size may have a name. */
-typedef struct {
+struct bz_port {
     const char *name;
-    bz_type type;
+    bz_type type; /* BZ_NO_TYPE if not declared */
     bz_shape shape;
     const char *dim_names[BZ_MAX_RANK];
-} bz_port;
+    bool sequence, optional; /* a sequence of such tensors; one that may be absent */
+};
+typedef BZ_LIST(bz_port) bz_ports;
 
 typedef struct {
     const char *name;
@@ -52,7 +60,7 @@ typedef struct {
 
 /* The main graph, or the body of a function, If, Loop or Scan. Inputs exclude weights. */
 struct bz_body {
-    BZ_LIST(bz_port) inputs, outputs;
+    bz_ports inputs, outputs;
     BZ_LIST(bz_weight) weights;
     BZ_LIST(bz_layer *) layers;
 };
@@ -61,12 +69,37 @@ typedef struct {
     const char *domain;
     int64_t version;
 } bz_opset;
+typedef BZ_LIST(bz_opset) bz_opsets;
+
+/* An operator that the model defines by other operators. */
+typedef struct {
+    const char *name, *domain;
+    bz_body body;
+    bz_names parameters;        /* its attributes without a default */
+    bz_attribute_list defaults; /* the others */
+    bz_opsets opsets;
+} bz_function;
+
+typedef struct {
+    const char *key, *value;
+} bz_property;
 
 typedef struct bz_network {
     bz_arena arena; /* holds the network itself, its weights and its mappings */
     bz_body main;
-    BZ_LIST(bz_opset) opsets;
+    bz_opsets opsets;
     BZ_LIST(bz_layer *) layers; /* those of all bodies */
+    BZ_LIST(bz_function) functions;
+    BZ_LIST(bz_property) metadata;
 } bz_network;
+
+/* Makes an empty network and calls `fill`, if not NULL, under bz_protect(). On failure *out is NULL. */
+bz_status bz_network_make(bz_status (*fill)(bz_network *network, void *argument), void *argument, bz_network **out);
+/* Appends a layer without inputs, outputs or attributes. The strings are borrowed. Call under bz_protect(). */
+bz_layer *bz_body_add_layer(bz_network *network, bz_body *body, const char *name, const char *type, const char *domain);
+/* NULL if there is none of that name. */
+const bz_attribute *bz_attribute_named(const bz_attribute_list *attributes, const char *name);
+/* 0 if the domain is not imported. */
+int64_t bz_opset_version(const bz_opsets *opsets, const char *domain);
 
 #endif

@@ -1,0 +1,31 @@
+/* What the ONNX reader, the writer and tensor files share. Call these under bz_protect(). */
+#ifndef BZ_FORMATS_ONNX_TENSOR_H
+#define BZ_FORMATS_ONNX_TENSOR_H
+
+#include "formats/onnx.h"
+#include "onnx.pb-c.h"
+
+/* ONNX's numbers for an attribute of each bz_attribute_kind. */
+typedef struct {
+    int single, list;
+} bz_onnx_kind;
+extern const bz_onnx_kind bz_onnx_kinds[BZ_ATTRIBUTE_TYPES + 1];
+
+/* Where tensors' elements come from, and go. */
+typedef struct {
+    bz_arena *arena;
+    const char *folder; /* ends in a slash or is ""; NULL if the model did not come from a file */
+    bz_bytes weights;   /* if not empty, stands for every external file */
+    bz_table files;     /* those mapped so far */
+} bz_onnx_store;
+
+/* The message, in the arena; NULL if the bytes are malformed. */
+void *bz_onnx_unpack(bz_arena *arena, const ProtobufCMessageDescriptor *kind, bz_bytes bytes);
+bz_status bz_onnx_element_type(int number, bz_type *out);
+/* The array may borrow from the message. Errors name the tensor. */
+bz_status bz_onnx_tensor(bz_onnx_store *store, const BzOnnx__Tensor *tensor, bz_array *out);
+bz_status bz_onnx_sparse(bz_onnx_store *store, const BzOnnx__Sparse *sparse, bz_array *out);
+/* The elements as ONNX stores them. */
+bz_bytes bz_onnx_raw(bz_arena *arena, const bz_array *array);
+
+#endif
