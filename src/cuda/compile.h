@@ -10,6 +10,11 @@ typedef struct {
 } bz_cuda_file;
 extern const bz_cuda_file bz_cuda_files[];
 
+/* The text of the file of that name, which must exist. */
+const char *bz_cuda_file_text(const char *name);
+/* A hash of all the files, for cache keys. */
+bz_hash bz_cuda_files_hash(void);
+
 /* Compiles the NUL-terminated sources in parallel for `target` ("sm_90"), into cubins that live in `arena`. */
 bz_status bz_cuda_compile(bz_arena *arena, const char *target, const bz_bytes *sources, int count,
                           const bz_monitor *monitor, bz_bytes *cubins);

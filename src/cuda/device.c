@@ -1,0 +1,221 @@
+#include "cuda/device.h"
+
+#include "cuda/backend.h"
+#include "cuda/driver.h"
+
+#include <inttypes.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { OLDEST_SM = 80, PROGRAMMATIC_SM = 90 };
+
+/* What building for an absent GPU assumes: a common chip of each kind. */
+static const struct {
+    int sm, multiprocessors, shared_kib;
+} stand_ins[] = {{80, 108, 163},  {86, 84, 99},    {87, 16, 163},  {89, 128, 99},  {90, 132, 227},
+                 {100, 148, 227}, {103, 148, 227}, {110, 20, 227}, {120, 170, 99}, {121, 48, 99}};
+
+static void set_target(bz_cuda_device *d, int sm) {
+    d->sm = sm;
+    snprintf(d->target, sizeof d->target, "sm_%d", sm);
+}
+
+static bz_status stand_in(const char *arch, bz_cuda_device *d) {
+    char known[BZ_COUNT(stand_ins) * sizeof d->target] = "";
+    for (int i = 0, length = 0; i < BZ_COUNT(stand_ins); i++) {
+        set_target(d, stand_ins[i].sm);
+        d->multiprocessors = stand_ins[i].multiprocessors;
+        d->shared_bytes = stand_ins[i].shared_kib << 10;
+        snprintf(d->name, sizeof d->name, "%s (no such GPU here)", d->target);
+        if (!strcmp(arch, d->target)) return BZ_OK;
+        length += snprintf(known + length, sizeof known - (size_t)length, " %s", d->target);
+    }
+    return bz_error(BZ_INVALID_ARGUMENT, "unknown GPU architecture '%s'; the known ones are%s", arch, known);
+}
+
+static bz_status find_gpu(int index, bz_cuda_device *d) {
+    BZ_TRY(bz_cuda_load_driver());
+    int count = 0, major = 0, minor = 0;
+    const int code = bz_cu.cuInit(0);
+    if (code != BZ_CUDA_ERROR_NO_DEVICE) {
+        BZ_TRY_IN(bz_cuda_status(code, "cuInit"), "the NVIDIA driver does not start");
+        BZ_TRY(BZ_CU(cuDeviceGetCount, &count));
+    }
+    if (!count) return bz_error(BZ_DEVICE_ERROR, "the NVIDIA driver finds no GPU");
+    if (index < 0 || index >= count)
+        return bz_error(BZ_DEVICE_ERROR, "there is no GPU %d: the NVIDIA driver finds %d", index, count);
+    BZ_TRY(BZ_CU(cuDeviceGet, &d->handle, index));
+    BZ_TRY(BZ_CU(cuDeviceGetName, d->name, sizeof d->name - 1, d->handle));
+    const struct {
+        int *value, attribute;
+    } queries[] = {{&major, BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR},
+                   {&minor, BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR},
+                   {&d->multiprocessors, BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT},
+                   {&d->shared_bytes, BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN}};
+    for (int i = 0; i < BZ_COUNT(queries); i++)
+        BZ_TRY(BZ_CU(cuDeviceGetAttribute, queries[i].value, queries[i].attribute, d->handle));
+    set_target(d, major * 10 + minor);
+    if (d->sm < OLDEST_SM)
+        return bz_error(BZ_DEVICE_ERROR, "GPU %d (%s) is %s, and braze needs sm_%d or later", index, d->name, d->target,
+                        OLDEST_SM);
+    return BZ_OK;
+}
+
+static bz_status pick_context(bz_cuda_device *d) {
+    int current = -1;
+    BZ_TRY(BZ_CU(cuCtxGetCurrent, &d->context));
+    if (d->context && !bz_cu.cuCtxGetDevice(&current) && current == d->handle) return BZ_OK;
+    BZ_TRY(BZ_CU(cuDevicePrimaryCtxRetain, &d->context, d->handle));
+    d->primary = true;
+    return BZ_OK;
+}
+
+static bz_status describe(const bz_device_request *request, bz_cuda_device *d) {
+    const bz_status found = find_gpu(request->index, d);
+    d->base = (bz_device){.backend = &bz_cuda_backend, .name = d->name, .target = d->target};
+    if (request->arch && (found || strcmp(request->arch, d->target) != 0)) return stand_in(request->arch, d);
+    BZ_TRY(found);
+    const char *order = getenv("BRAZE_CUDA_ORDER");
+    d->chained = order && strstr(order, "chain");
+    d->programmatic = d->sm >= PROGRAMMATIC_SM && !(order && strstr(order, "plain"));
+    d->base.present = true;
+    return pick_context(d);
+}
+
+bz_status bz_cuda_open(const bz_device_request *request, bz_device **out) {
+    *out = NULL;
+    bz_cuda_device *d = calloc(1, sizeof *d);
+    if (!d) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory");
+    const bz_status status = describe(request, d);
+    if (status) free(d);
+    else *out = &d->base;
+    return status;
+}
+
+void bz_cuda_close(bz_device *device) {
+    bz_cuda_device *d = (bz_cuda_device *)device;
+    if (d && d->primary) bz_cu.cuDevicePrimaryCtxRelease(d->handle);
+    free(d);
+}
+
+bz_status bz_cuda_enter(const bz_device *device) {
+    if (!device->present) return bz_error(BZ_DEVICE_ERROR, "there is no %s GPU here to run on", device->target);
+    return BZ_CU(cuCtxPushCurrent, ((const bz_cuda_device *)device)->context);
+}
+
+bz_status bz_cuda_leave(bz_status status) {
+    void *context;
+    bz_cu.cuCtxPopCurrent(&context);
+    return status;
+}
+
+/* Leaves the error text alone, because it also cleans up after failures. */
+static void destroy_handle(const bz_device *device, int (*destroy)(void *), void *handle) {
+    if (!handle || bz_cu.cuCtxPushCurrent(((const bz_cuda_device *)device)->context)) return;
+    destroy(handle);
+    bz_cuda_leave(BZ_OK);
+}
+
+typedef struct {
+    const bz_device *device;
+    int (*destroy)(void *);
+    void *handle;
+} owned_handle;
+
+static void release_owned(void *object) {
+    const owned_handle *owned = object;
+    destroy_handle(owned->device, owned->destroy, owned->handle);
+}
+
+void **bz_cuda_owned(bz_arena *owner, const bz_device *device, int (*destroy)(void *)) {
+    owned_handle *owned = BZ_NEW(owner, owned_handle, 1);
+    *owned = (owned_handle){device, destroy};
+    bz_arena_defer(owner, release_owned, owned);
+    return &owned->handle;
+}
+
+bz_status bz_cuda_allocate(bz_device *device, int64_t bytes, void **out) {
+    const size_t size = (size_t)bz_round_up(BZ_MAX(bytes, 1), BZ_BUFFER_ALIGNMENT);
+    *out = NULL;
+    const bz_status status = BZ_CUDA_INSIDE(device, BZ_CU(cuMemAlloc, out, size));
+    if (status != BZ_OUT_OF_MEMORY) return status;
+    return bz_error(status, "out of memory on %s: cannot allocate %" PRId64 " bytes", device->name, bytes);
+}
+
+void bz_cuda_release(bz_device *device, void *memory) { destroy_handle(device, bz_cu.cuMemFree, memory); }
+
+/* Addresses are unified on every supported GPU, so kernels reach mapped host memory by the host's pointer. */
+bz_status bz_cuda_allocate_fault(bz_device *device, uint32_t **out) {
+    const unsigned flags = BZ_CU_MEMHOSTALLOC_PORTABLE | BZ_CU_MEMHOSTALLOC_DEVICEMAP;
+    void *word = NULL;
+    BZ_TRY(BZ_CUDA_INSIDE(device, BZ_CU(cuMemHostAlloc, &word, sizeof **out, flags)));
+    *out = word;
+    **out = 0;
+    return BZ_OK;
+}
+
+void bz_cuda_release_fault(bz_device *device, uint32_t *word) { destroy_handle(device, bz_cu.cuMemFreeHost, word); }
+
+bz_status bz_cuda_create_stream(bz_device *device, void **out) {
+    return BZ_CUDA_INSIDE(device, BZ_CU(cuStreamCreate, out, BZ_CU_STREAM_NON_BLOCKING));
+}
+
+void bz_cuda_destroy_stream(bz_device *device, void *stream) { destroy_handle(device, bz_cu.cuStreamDestroy, stream); }
+
+/* The driver stages pageable memory through pinned buffers of its own, and is done with it on return. */
+bz_status bz_cuda_copy(bz_device *device, void *stream, bz_copy_kind kind, void *to, const void *from, int64_t bytes) {
+    int (*const copies[])(void *, const void *, size_t, void *) = {[BZ_TO_DEVICE] = bz_cu.cuMemcpyHtoDAsync,
+                                                                   [BZ_TO_HOST] = bz_cu.cuMemcpyDtoHAsync,
+                                                                   [BZ_ON_DEVICE] = bz_cu.cuMemcpyDtoDAsync};
+    if (!bytes) return BZ_OK;
+    return BZ_CUDA_INSIDE(device, bz_cuda_status(copies[kind](to, from, (size_t)bytes, stream), "cuMemcpyAsync"));
+}
+
+bz_status bz_cuda_synchronise(bz_device *device, void *stream) {
+    return BZ_CUDA_INSIDE(device, BZ_CU(cuStreamSynchronize, stream));
+}
+
+static bz_status time_runs(void **marks, void *stream, bz_status (*run)(void *), void *argument, int count,
+                           double *us) {
+    for (int i = 0; i <= count; i++)
+        if (!marks[i]) BZ_TRY(BZ_CU(cuEventCreate, &marks[i], 0));
+    for (int i = 0; i <= count; i++) {
+        if (i) BZ_TRY(run(argument));
+        BZ_TRY(BZ_CU(cuEventRecord, marks[i], stream));
+    }
+    BZ_TRY(BZ_CU(cuStreamSynchronize, stream));
+    for (int i = 0; i < count; i++) {
+        float ms = 0;
+        BZ_TRY(BZ_CU(cuEventElapsedTime, &ms, marks[i], marks[i + 1]));
+        us[i] = ms * 1e3;
+    }
+    return BZ_OK;
+}
+
+bz_status bz_cuda_time(bz_device *device, void *stream, bz_status (*run)(void *), void *argument, int count,
+                       double *us) {
+    enum { ROUND = 1024 };
+    void *marks[ROUND + 1] = {0};
+    BZ_TRY(bz_cuda_enter(device));
+    bz_status status = BZ_OK;
+    for (int done = 0; done < count && !status; done += BZ_MIN(count - done, ROUND))
+        status = time_runs(marks, stream, run, argument, BZ_MIN(count - done, ROUND), us + done);
+    for (int i = 0; i <= ROUND && marks[i]; i++) bz_cu.cuEventDestroy(marks[i]);
+    return bz_cuda_leave(status);
+}
+
+static int ascending(const void *a, const void *b) {
+    const double x = *(const double *)a, y = *(const double *)b;
+    return (x > y) - (x < y);
+}
+
+bz_status bz_cuda_median(bz_device *device, void *stream, bz_status (*run)(void *), void *argument, int count,
+                         double *us) {
+    double times[BZ_CUDA_MAX_RUNS];
+    count = BZ_MAX(1, BZ_MIN(count, BZ_CUDA_MAX_RUNS));
+    BZ_TRY(bz_cuda_time(device, stream, run, argument, count, times));
+    qsort(times, (size_t)count, sizeof *times, ascending);
+    *us = times[(count - 1) / 2];
+    return BZ_OK;
+}
