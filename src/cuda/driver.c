@@ -24,6 +24,7 @@ typedef struct {
     const char *what, *variable, *needed;
     void *(*search)(void);
     const symbol *symbols;
+    void (*finish)(void); /* may be NULL */
     bool loaded;
 } library;
 
@@ -50,6 +51,18 @@ static void *search_nvrtc(void) {
     return handle;
 }
 
+/* NVRTC opens this library by its bare name, which fails outside the loader's path unless it is loaded already. */
+static void open_nvrtc_builtins(void) {
+    Dl_info nvrtc;
+    int major = 0, minor = 0;
+    if (bz_cu.nvrtcVersion(&major, &minor) || !dladdr((void *)bz_cu.nvrtcVersion, &nvrtc)) return;
+    const char *slash = strrchr(nvrtc.dli_fname, '/');
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%.*slibnvrtc-builtins.so.%d.%d", slash ? (int)(slash + 1 - nvrtc.dli_fname) : 0,
+             nvrtc.dli_fname, major, minor);
+    open_library(path);
+}
+
 static bz_status resolve(const library *lib) {
     const char *path = getenv(lib->variable);
     void *handle = path && *path ? open_library(path) : lib->search();
@@ -62,6 +75,7 @@ static bz_status resolve(const library *lib) {
             return bz_error(BZ_DEVICE_ERROR, "%s lacks %s; install %s or later", lib->what, s->name, lib->needed);
         memcpy(s->pointer, &address, sizeof address);
     }
+    if (lib->finish) lib->finish();
     return BZ_OK;
 }
 
@@ -80,7 +94,8 @@ bz_status bz_cuda_load_driver(void) {
 }
 
 bz_status bz_cuda_load_nvrtc(void) {
-    static library nvrtc = {"NVRTC, the CUDA compiler", "BRAZE_NVRTC", "CUDA 12.4", search_nvrtc, nvrtc_symbols};
+    static library nvrtc = {"NVRTC, the CUDA compiler", "BRAZE_NVRTC", "CUDA 12.4", search_nvrtc, nvrtc_symbols,
+                            open_nvrtc_builtins};
     return load(&nvrtc);
 }
 
