@@ -1,0 +1,112 @@
+// Stands in for src/cuda/kernels/ptx.cuh, function for function; that file says what each one does.
+#define INLINE static inline
+#define DYNAMIC_SHARED(name) char *const name = emu_here->shared
+
+INLINE u32 shared_address(const void *p) { return emu_shared_address(p); }
+
+// ---- Numbers.
+INLINE float f16_to_float(u16 bits) { return emu_bits<_Float16>(bits); }
+INLINE u32 emu_to_f16(float x) { return x != x ? 0x7fff : emu_bits<u16>((_Float16)x); }
+INLINE u32 emu_to_bf16(float x) {
+    const u32 bits = __float_as_uint(x);
+    return x != x ? 0x7fff : (bits + 0x7fff + (bits >> 16 & 1)) >> 16;
+}
+INLINE u32 pack_f16(float low, float high) { return emu_to_f16(low) | emu_to_f16(high) << 16; }
+INLINE u32 pack_bf16(float low, float high) { return emu_to_bf16(low) | emu_to_bf16(high) << 16; }
+INLINE float max_nan(float a, float b) { return a > b || a != a ? a : b; }
+INLINE float min_nan(float a, float b) { return a < b || a != a ? a : b; }
+INLINE u32 max_f16x2(u32 a, u32 b) {
+    return pack_f16(max_nan(f16_to_float(a), f16_to_float(b)), max_nan(f16_to_float(a >> 16), f16_to_float(b >> 16)));
+}
+INLINE u32 fma_f16x2(u32 a, u32 b, u32 c) {
+    return pack_f16(fmaf(f16_to_float(a), f16_to_float(b), f16_to_float(c)),
+                    fmaf(f16_to_float(a >> 16), f16_to_float(b >> 16), f16_to_float(c >> 16)));
+}
+INLINE float fast_tanh(float x) { return tanhf(x); }
+INLINE float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
+INLINE float fast_reciprocal(float x) { return 1 / x; }
+
+// ---- Order between kernels, and between the threads of a block.
+INLINE void release_next_kernel(void) {}
+INLINE void wait_for_inputs(void) { emu_inputs_awaited = true; }
+INLINE void sync_named(int name, int threads) { emu_named_barrier(name, threads, true); }
+INLINE void arrive_named(int name, int threads) { emu_named_barrier(name, threads, false); }
+INLINE void prefetch_l2(const void *) {}
+INLINE void pin(float *) {}
+
+// ---- sm_80: asynchronous copies and warp-wide products.
+INLINE void copy_async(u32 to, const void *from, bool valid) { emu_copy_async(to, from, 16, valid); }
+INLINE void copy_commit(void) { emu_commit(EMU_COPIES); }
+#define copy_wait(pending) emu_wait(EMU_COPIES, pending)
+
+INLINE void load_matrices(u32 *r, u32 row) { emu_load_matrices(r, row, 4, false); }
+INLINE void load_matrices_transposed(u32 *r, u32 row) { emu_load_matrices(r, row, 4, true); }
+INLINE void mma_f16(float *d, const u32 *a, const u32 *b) { emu_mma(EMU_f16, d, a, b); }
+INLINE void mma_bf16(float *d, const u32 *a, const u32 *b) { emu_mma(EMU_bf16, d, a, b); }
+INLINE void mma_tf32(float *d, const u32 *a, const u32 *b) { emu_mma(EMU_tf32, d, a, b); }
+
+#if __CUDA_ARCH__ == 900 // ---- Hopper: barriers in memory, clusters, TMA and warpgroup-wide products.
+INLINE void barrier_init(u32 barrier, int count) { emu_barrier_init(barrier, count); }
+INLINE void publish_barriers(void) {}
+INLINE void barrier_arrive(u32 barrier) { emu_barrier_update(barrier, 1, 0); }
+INLINE void barrier_arrive_remote(u32 barrier) { emu_barrier_update(barrier, 1, 0); }
+INLINE void barrier_expect(u32 barrier, int bytes) { emu_barrier_update(barrier, 1, bytes); }
+INLINE bool barrier_passed(u32 barrier, int parity) { return emu_barrier_passed(barrier, parity); }
+
+INLINE int cluster_rank(void) { return emu_here->rank; }
+INLINE void cluster_arrive(void) { emu_cluster_arrive(); }
+INLINE void cluster_wait(void) { emu_cluster_wait(); }
+INLINE u32 in_block(u32 address, int rank) { return emu_in_block(address, rank); }
+INLINE void store_remote(u32 to, float a, float b, u32 barrier) {
+    const float pair[] = {a, b};
+    emu_store_remote(to, pair, sizeof pair, barrier);
+}
+
+INLINE void prefetch_map(const TensorMap *) {}
+INLINE void tma_load_2d(u32 to, const TensorMap *map, u32 barrier, int x, int y) {
+    const int at[] = {x, y};
+    emu_tma_load(to, map, barrier, 0, 2, at, nullptr);
+}
+INLINE void tma_load_4d(u32 to, const TensorMap *map, u32 barrier, int x, int y, int z, int w) {
+    const int at[] = {x, y, z, w};
+    emu_tma_load(to, map, barrier, 0, 4, at, nullptr);
+}
+INLINE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int n, int dx, int dy) {
+    const int at[] = {c, x, y, n}, offsets[] = {dx, dy};
+    emu_tma_load(to, map, barrier, 0, 4, at, offsets);
+}
+INLINE void bulk_load(u32 to, const void *from, int bytes, u32 barrier) { emu_bulk_load(to, from, bytes, barrier, 0); }
+INLINE void bulk_multicast(u32 to, const void *from, int bytes, u32 barrier, int blocks) {
+    emu_bulk_load(to, from, bytes, barrier, blocks);
+}
+INLINE void bulk_prefetch(const void *from, int bytes) {
+    if (((u64)from | bytes) % 16) emu_fail("a bulk prefetch is not aligned to 16 bytes");
+}
+INLINE void tma_store_2d(const TensorMap *map, u32 from, int x, int y) {
+    const int at[] = {x, y};
+    emu_tma_store(map, from, 2, at);
+}
+INLINE void tma_store_4d(const TensorMap *map, u32 from, int x, int y, int z, int w) {
+    const int at[] = {x, y, z, w};
+    emu_tma_store(map, from, 4, at);
+}
+INLINE void tma_store_commit(void) { emu_commit(EMU_STORES); }
+#define tma_store_wait(pending) emu_wait(EMU_STORES, pending)
+INLINE void publish_shared(void) {}
+INLINE void store_matrices(u32 row, const u32 *r) { emu_store_matrices(r, row, 4, false); }
+
+#define raise_registers(count) emu_set_registers(count)
+#define lower_registers(count) emu_set_registers(count)
+INLINE void wgmma_fence(void) { __syncwarp(); }
+INLINE void wgmma_commit(void) { emu_commit(EMU_PRODUCTS); }
+#define wgmma_wait(pending) emu_wgmma_wait(pending)
+
+#define DEFINE_WGMMA(name, n, type, transposed, ...)                        \
+    INLINE void name(float *d, u64 a, u64 b, bool accumulate) {             \
+        emu_wgmma(EMU_##type, n, transposed, d, nullptr, a, b, accumulate); \
+    }
+#define DEFINE_WGMMA_FROM_REGISTERS(name, n, type, transposed, ...)    \
+    INLINE void name(float *d, const u32 *a, u64 b, bool accumulate) { \
+        emu_wgmma(EMU_##type, n, transposed, d, a, 0, b, accumulate);  \
+    }
+#endif
