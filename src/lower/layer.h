@@ -20,6 +20,7 @@ typedef struct {
      * starts as BZ_NO_TYPE, which means the value's own, or the first input's if that is held as bits. */
     bz_type *in_type, *out_type;
     struct bz_scope *scope;
+    const struct bz_item **in_items, **out_items; /* for rows with `containers`: see lower/scope.h */
 } bz_lowering;
 
 struct bz_layer_type {
@@ -31,6 +32,7 @@ struct bz_layer_type {
     int variant;        /* likewise */
     const char *domain; /* NULL is ONNX's own */
     const char *limits; /* for docs/operators.md: what is refused */
+    bool containers;    /* it takes sequences and optionals too */
 };
 
 /* The families' tables, each ending with a row of zeros; this list ends with NULL. */
@@ -43,7 +45,11 @@ float bz_attribute_float(bz_graph *g, const bz_lowering *n, const char *name, fl
 const char *bz_attribute_string(bz_graph *g, const bz_lowering *n, const char *name, const char *otherwise);
 /* The position of the attribute's string among `choices`, which end with NULL; 0 if it is absent. */
 int bz_attribute_choice(bz_graph *g, const bz_lowering *n, const char *name, const char *const *choices);
+/* NULL, with the graph failed, if it is absent. */
+const bz_body *bz_attribute_body(bz_graph *g, const bz_lowering *n, const char *name);
 
+/* A model's number as a dim. One so large that it would pass for an expression becomes the largest. */
+static inline bz_dim bz_number_dim(int64_t number) { return bz_dim_is_fixed(number) ? number : INT64_MAX; }
 /* A list of integers; `at` is NULL if it was not given or the graph failed. */
 typedef struct {
     int count;
