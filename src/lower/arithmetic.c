@@ -72,9 +72,7 @@ static void bit_shift(bz_graph *g, bz_lowering *n) {
 
 static void invert(bz_graph *g, bz_lowering *n) { n->out[0] = bz_not(g, n->in[0]); }
 
-static void reciprocal(bz_graph *g, bz_lowering *n) {
-    n->out[0] = bz_div(g, bz_scalar_like(g, n->in[0], 1), n->in[0]);
-}
+static void reciprocal(bz_graph *g, bz_lowering *n) { n->out[0] = bz_div(g, bz_scalar_like(g, n->in[0], 1), n->in[0]); }
 
 static void sign(bz_graph *g, bz_lowering *n) {
     bz_value x = n->in[0], one = bz_scalar_like(g, x, 1);

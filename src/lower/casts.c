@@ -42,7 +42,8 @@ static bz_value f32_bits(bz_graph *g, bz_value x) { return bz_bitcast(g, x, BZ_U
 static bz_value encode_float(bz_graph *g, bz_value x, const small_float *format, bool saturate) {
     int least = F32_BIAS + format->least_exponent;
     bz_value size = bz_with(g, BZ_FN_MINIMUM, bz_unary(g, BZ_FN_ABS, x), 0x1p20);
-    bz_value exponent = bz_with(g, BZ_FN_MAXIMUM, bz_with(g, BZ_FN_SHIFT_RIGHT, f32_bits(g, size), F32_MANTISSA), least);
+    bz_value exponent =
+        bz_with(g, BZ_FN_MAXIMUM, bz_with(g, BZ_FN_SHIFT_RIGHT, f32_bits(g, size), F32_MANTISSA), least);
     bz_value spacing = bz_with(g, BZ_FN_SHIFT_LEFT, bz_with(g, BZ_FN_SUB, exponent, format->mantissa), F32_MANTISSA);
     bz_value units = bz_unary(g, BZ_FN_ROUND, bz_div(g, size, bz_bitcast(g, spacing, BZ_F32)));
     bz_value binade = bz_with(g, BZ_FN_SHIFT_LEFT, bz_with(g, BZ_FN_SUB, exponent, least), format->mantissa);
@@ -59,7 +60,8 @@ static bz_value encode_exponent(bz_graph *g, const bz_lowering *n, bz_value x, b
     static const int carry[] = {(1 << F32_MANTISSA) - 1, 0, 1 << (F32_MANTISSA - 1)};
     int mode = bz_attribute_choice(g, n, "round_mode", BZ_CHOICES("up", "down", "nearest"));
     bz_value bits = bz_plus(g, f32_bits(g, bz_unary(g, BZ_FN_ABS, x)), carry[mode]);
-    bz_value code = bz_with(g, BZ_FN_MINIMUM, bz_with(g, BZ_FN_SHIFT_RIGHT, bits, F32_MANTISSA), saturate ? 0xfe : 0xff);
+    bz_value code =
+        bz_with(g, BZ_FN_MINIMUM, bz_with(g, BZ_FN_SHIFT_RIGHT, bits, F32_MANTISSA), saturate ? 0xfe : 0xff);
     return bz_keep(g, bz_equal(g, x, x), code, 0xff);
 }
 
@@ -105,10 +107,7 @@ static void is_inf(bz_graph *g, bz_lowering *n) {
 }
 
 const bz_layer_type bz_cast_layers[] = {
-    {"BitCast", 26, {1, 1}, bit_cast},
-    {"Cast", 6, {1, 1}, cast, .limits = "no strings or complex numbers"},
-    {"CastLike", 15, {2, 2}, cast},
-    {"IsInf", 10, {1, 1}, is_inf},
-    {"IsNaN", 9, {1, 1}, is_nan},
-    {0},
+    {"BitCast", 26, {1, 1}, bit_cast}, {"Cast", 6, {1, 1}, cast, .limits = "no strings or complex numbers"},
+    {"CastLike", 15, {2, 2}, cast},    {"IsInf", 10, {1, 1}, is_inf},
+    {"IsNaN", 9, {1, 1}, is_nan},      {0},
 };

@@ -28,7 +28,8 @@ bool bz_expect_count(bz_graph *g, bz_numbers list, int count, const char *what) 
 }
 
 bool bz_rank_fits(bz_graph *g, int64_t rank) {
-    if (rank > BZ_MAX_RANK) bz_fail(g, BZ_UNSUPPORTED, "rank %lld is over the limit of %d", (long long)rank, BZ_MAX_RANK);
+    if (rank > BZ_MAX_RANK)
+        bz_fail(g, BZ_UNSUPPORTED, "rank %lld is over the limit of %d", (long long)rank, BZ_MAX_RANK);
     return !g->status;
 }
 
@@ -50,6 +51,13 @@ bz_dim bz_need_dim(bz_graph *g, bz_lowering *n, bz_value v) { return only_entry(
 
 int64_t bz_need_size(bz_graph *g, bz_lowering *n, bz_dim size) {
     return bz_dim_is_fixed(size) ? size : bz_need_int(g, n, bz_dim_scalar(g, size));
+}
+
+int64_t bz_attribute_positive(bz_graph *g, const bz_lowering *n, const char *name, int64_t otherwise) {
+    int64_t value = bz_attribute_int(g, n, name, otherwise);
+    return bz_expect(g, value > 0 && value <= INT32_MAX, "attribute '%s' must be positive and fit 32 bits", name)
+               ? value
+               : 1;
 }
 
 bz_shape bz_shape_from(bz_graph *g, bz_numbers sizes) {
@@ -102,6 +110,17 @@ bz_value bz_is_inside(bz_graph *g, bz_value position, bz_dim size) {
 bz_value bz_clamp_inside(bz_graph *g, bz_value position, bz_dim size) {
     bz_value last = bz_dim_as(g, bz_dim_sub(g->dims, size, 1), position->type);
     return bz_binary(g, BZ_FN_MINIMUM, bz_with(g, BZ_FN_MAXIMUM, position, 0), last);
+}
+
+bz_value bz_reflect(bz_graph *g, bz_value position, bz_dim size, bool repeat_ends) {
+    bz_value period = bz_dim_scalar(g, bz_dim_mul(g->dims, bz_dim_sub(g->dims, size, !repeat_ends), 2));
+    position = bz_modulo(g, position, period);
+    return bz_binary(g, BZ_FN_MINIMUM, position, bz_sub(g, bz_plus(g, period, -repeat_ends), position));
+}
+
+bz_value bz_unravel(bz_graph *g, bz_value position, const bz_dim *sizes, int rank, int axis) {
+    bz_value stride = bz_dim_scalar(g, bz_dim_product(g->dims, sizes + axis + 1, rank - axis - 1));
+    return bz_binary(g, BZ_FN_REM, bz_div(g, position, stride), bz_dim_scalar(g, sizes[axis]));
 }
 
 bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b) {

@@ -23,6 +23,8 @@ int64_t bz_need_int(bz_graph *g, bz_lowering *n, bz_value v);
 bz_dim bz_need_dim(bz_graph *g, bz_lowering *n, bz_value v);
 /* A size as a plain number; the graph is specialised to it. */
 int64_t bz_need_size(bz_graph *g, bz_lowering *n, bz_dim size);
+/* An integer attribute from 1 to INT32_MAX; it is required if `otherwise` is 0. Gives 1 on failure. */
+int64_t bz_attribute_positive(bz_graph *g, const bz_lowering *n, const char *name, int64_t otherwise);
 /* A list of sizes, none negative. */
 bz_shape bz_shape_from(bz_graph *g, bz_numbers sizes);
 /* Distinct axes from 0 to rank - 1, in the order given; all of them if the list is absent. */
@@ -60,6 +62,10 @@ static inline bz_value bz_dim_as(bz_graph *g, bz_dim dim, bz_type type) {
 /* Whether 0 <= position <= size - 1; and the nearest position for which that holds. */
 bz_value bz_is_inside(bz_graph *g, bz_value position, bz_dim size);
 bz_value bz_clamp_inside(bz_graph *g, bz_value position, bz_dim size);
+/* Positions outside [0, size) mirrored into it: about the end elements, or about the edges if these repeat. */
+bz_value bz_reflect(bz_graph *g, bz_value position, bz_dim size, bool repeat_ends);
+/* The coordinate on one axis of row-major positions among `rank` sizes. */
+bz_value bz_unravel(bz_graph *g, bz_value position, const bz_dim *sizes, int rank, int axis);
 /* The remainder with the divisor's sign. */
 bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b);
 bz_value bz_mean(bz_graph *g, bz_value x, int64_t axes);

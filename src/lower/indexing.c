@@ -10,7 +10,8 @@ static bz_value indices_of(bz_graph *g, const bz_lowering *n, int input) {
 static void gather(bz_graph *g, bz_lowering *n) {
     bz_value x = n->in[0], indices = indices_of(g, n, 1);
     int axis = bz_axis(g, bz_attribute_int(g, n, "axis", 0), x->shape.rank);
-    const bz_dim *known = indices->shape.rank <= 1 && bz_element_count(g, indices) == 1 ? bz_fold_dims(g, indices) : NULL;
+    const bz_dim *known =
+        indices->shape.rank <= 1 && bz_element_count(g, indices) == 1 ? bz_fold_dims(g, indices) : NULL;
     if (!known || !bz_dim_is_fixed(*known)) {
         n->out[0] = bz_take(g, x, indices, axis);
         return;

@@ -54,8 +54,7 @@ static void instance_normalization(bz_graph *g, bz_lowering *n) {
 /* Before opset 21 the scale and bias have an entry for each group, not for each channel. */
 static void group_normalization(bz_graph *g, bz_lowering *n) {
     bz_value x = bz_widen(g, n->in[0]);
-    int64_t groups = bz_attribute_int(g, n, "num_groups", 0);
-    bz_expect(g, groups > 0 && groups <= INT32_MAX, "'num_groups' must be positive");
+    int64_t groups = bz_attribute_positive(g, n, "num_groups", 0);
     if (!bz_expect_rank(g, x, 2, BZ_MAX_RANK, "the input")) return;
     bz_value y = bz_split_axis(g, x, 1, groups, bz_dim_div(g->dims, x->shape.dims[1], groups));
     y = bz_norm(g, y, bz_axes_between(2, y->shape.rank), bz_attribute_float(g, n, "epsilon", 1e-5f), true);
@@ -89,7 +88,8 @@ static void skip_layer_normalization(bz_graph *g, bz_lowering *n) {
     bool centred = n->type->variant == CENTRED;
     bz_value x = affine(g, bz_widen(g, n->in[0]), NULL, n->in[centred ? 4 : 3]);
     x = bz_add(g, x, bz_widen(g, n->in[1]));
-    normalize(g, n, x, last_axis(g, x), n->in[2], centred ? n->in[3] : NULL, bz_attribute_float(g, n, "epsilon", 1e-12f));
+    normalize(g, n, x, last_axis(g, x), n->in[2], centred ? n->in[3] : NULL,
+              bz_attribute_float(g, n, "epsilon", 1e-12f));
     n->out[3] = bz_narrow(g, n, x);
 }
 
@@ -157,6 +157,11 @@ const bz_layer_type bz_norm_layers[] = {
     {"RMSNormalization", 23, {2, 2}, layer_normalization, .variant = ROOT_MEAN_SQUARE},
     {"EmbedLayerNormalization", 1, {1, 9}, embed_layer_normalization, .domain = BZ_MICROSOFT},
     {"SkipLayerNormalization", 1, {3, 5}, skip_layer_normalization, .domain = BZ_MICROSOFT},
-    {"SkipSimplifiedLayerNormalization", 1, {3, 4}, skip_layer_normalization, .variant = ROOT_MEAN_SQUARE, .domain = BZ_MICROSOFT},
+    {"SkipSimplifiedLayerNormalization",
+     1,
+     {3, 4},
+     skip_layer_normalization,
+     .variant = ROOT_MEAN_SQUARE,
+     .domain = BZ_MICROSOFT},
     {0},
 };

@@ -1,4 +1,4 @@
-/* Matrix products. */
+/* Matrix products and determinants. */
 #include "lower/formula.h"
 
 static void matmul(bz_graph *g, bz_lowering *n) { n->out[0] = bz_matmul(g, n->in[0], n->in[1]); }
@@ -31,7 +31,34 @@ static void fused_matmul(bz_graph *g, bz_lowering *n) {
     n->out[0] = bz_narrow(g, n, scaled_by(g, n, bz_matmul(g, a, b), "alpha"));
 }
 
+/* Gaussian elimination with row pivoting; each step leaves a matrix one row and column smaller. */
+static void determinant(bz_graph *g, bz_lowering *n) {
+    enum { LARGEST = 512 };
+    bz_value a = bz_widen(g, n->in[0]), product = bz_scalar_like(g, a, 1);
+    if (!bz_expect_rank(g, a, 2, BZ_MAX_RANK, "the input")) return;
+    int rows = a->shape.rank - 2, columns = rows + 1;
+    bz_shape batch = a->shape;
+    bz_dim side = bz_require_equal(g, batch.dims[rows], batch.dims[columns], "the matrices must be square");
+    int64_t size = bz_need_size(g, n, side);
+    if (size > LARGEST) bz_fail(g, BZ_UNSUPPORTED, "matrices may have at most %d rows", LARGEST);
+    while (size-- > 0 && !g->status) {
+        bz_value top = bz_slice_axis(g, a, rows, 0, 1, 1), column = bz_slice_axis(g, a, columns, 0, 1, 1);
+        bz_value best = bz_sort(g, bz_unary(g, BZ_FN_ABS, column), rows, 1, true);
+        bz_value row = bz_take_along(g, a, bz_broadcast(g, best, &top->shape), rows);
+        bz_value pivot = bz_slice_axis(g, row, columns, 0, 1, 1);
+        product = bz_mul(g, product, bz_where(g, bz_above(g, best, 0), bz_unary(g, BZ_FN_NEG, pivot), pivot));
+        a = bz_where(g, bz_equal(g, bz_coordinate(g, &a->shape, rows), best), top, a);
+        bz_value factor =
+            bz_div(g, bz_slice_axis(g, a, columns, 0, 1, 1), bz_keep(g, bz_cast(g, pivot, BZ_BOOL), pivot, 1));
+        a = bz_sub(g, a, bz_mul(g, factor, row));
+        a = bz_slice_axis(g, bz_slice_axis(g, a, rows, 1, size, 1), columns, 1, size, 1);
+    }
+    batch.dims[rows] = batch.dims[columns] = 1;
+    n->out[0] = bz_narrow(g, n, bz_drop_axes(g, bz_broadcast(g, product, &batch), 3 << rows));
+}
+
 const bz_layer_type bz_product_layers[] = {
+    {"Det", 11, {1, 1}, determinant, .limits = "at most 512 rows"},
     {"Gemm", 1, {2, 3}, gemm},
     {"MatMul", 1, {2, 2}, matmul},
     {"FusedMatMul", 1, {2, 2}, fused_matmul, .domain = BZ_MICROSOFT},

@@ -83,7 +83,8 @@ static bz_value weighted_sum(bz_graph *g, bz_value x, bz_value at, bz_value weig
 static bz_value interpolate(bz_graph *g, const method *m, bz_value x, bz_value position, const stretch *s) {
     bz_dim reach = m->filter == CUBIC ? 2 : 1;
     if (m->antialias) reach = bz_dim_mul(g->dims, reach, bz_dim_ceil_div(g->dims, s->from, s->to));
-    bz_value steps = bz_sub(g, bz_iota(g, bz_dim_mul(g->dims, reach, 2)), bz_dim_scalar(g, bz_dim_sub(g->dims, reach, 1)));
+    bz_value steps =
+        bz_sub(g, bz_iota(g, bz_dim_mul(g->dims, reach, 2)), bz_dim_scalar(g, bz_dim_sub(g->dims, reach, 1)));
     position = bz_unsqueeze(g, position, 1);
     bz_value at = bz_add(g, bz_unary(g, BZ_FN_FLOOR, position), bz_cast(g, steps, BZ_F32));
     bz_value distance = bz_unary(g, BZ_FN_ABS, bz_sub(g, at, position));
@@ -135,7 +136,8 @@ static bz_dim scaled_size(bz_graph *g, bz_lowering *n, bz_dim size, float scale)
 }
 
 static void stretch_by_scales(bz_graph *g, bz_lowering *n, const bz_array *scales, stretch *stretches, int count) {
-    if (!scales || !bz_expect(g, bz_shape_count(&scales->shape) == count, "'scales' must have %d entries", count)) return;
+    if (!scales || !bz_expect(g, bz_shape_count(&scales->shape) == count, "'scales' must have %d entries", count))
+        return;
     for (int i = 0; i < count; i++) {
         float scale = (float)bz_array_real(scales, i);
         if (!bz_expect(g, scale > 0 && scale < 0x1p31f, "scale %g is out of range", scale)) return;
@@ -152,7 +154,8 @@ static bz_value ratio(bz_graph *g, bz_dim to, bz_dim from) {
 
 static void stretch_to_sizes(bz_graph *g, bz_lowering *n, stretch *stretches, int count) {
     enum { STRETCH, NOT_LARGER, NOT_SMALLER };
-    int policy = bz_attribute_choice(g, n, "keep_aspect_ratio_policy", BZ_CHOICES("stretch", "not_larger", "not_smaller"));
+    int policy =
+        bz_attribute_choice(g, n, "keep_aspect_ratio_policy", BZ_CHOICES("stretch", "not_larger", "not_smaller"));
     bz_numbers given = bz_need_dims(g, n, n->in[3]);
     bz_expect_count(g, given, count, "'sizes'");
     bz_shape sizes = bz_shape_from(g, given);
@@ -185,10 +188,12 @@ static method read_method(bz_graph *g, const bz_lowering *n) {
     int mode = bz_attribute_choice(g, n, "mode", BZ_CHOICES("nearest", "linear", "cubic", "bilinear"));
     method m = {mode > CUBIC ? LINEAR : mode, ASYMMETRIC, FLOOR};
     if (n->type->variant == LEGACY) return m;
-    m.transform = bz_attribute_choice(g, n, "coordinate_transformation_mode",
-                                      BZ_CHOICES("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
-                                                 "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"));
-    m.rounding = bz_attribute_choice(g, n, "nearest_mode", BZ_CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
+    m.transform =
+        bz_attribute_choice(g, n, "coordinate_transformation_mode",
+                            BZ_CHOICES("half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners",
+                                       "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"));
+    m.rounding = bz_attribute_choice(g, n, "nearest_mode",
+                                     BZ_CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
     m.antialias = bz_attribute_int(g, n, "antialias", 0);
     m.exclude_outside = bz_attribute_int(g, n, "exclude_outside", 0);
     m.cubic_a = bz_attribute_float(g, n, "cubic_coeff_a", -0.75f);

@@ -52,7 +52,8 @@ static void flatten(bz_graph *g, bz_lowering *n) {
     int64_t given = bz_attribute_int(g, n, "axis", 1);
     int axis = given == shape->rank ? shape->rank : bz_axis(g, given, shape->rank);
     bz_dim rows = bz_dim_product(g->dims, shape->dims, axis);
-    n->out[0] = bz_reshape(g, n->in[0], BZ_SHAPE(rows, bz_dim_product(g->dims, shape->dims + axis, shape->rank - axis)));
+    n->out[0] =
+        bz_reshape(g, n->in[0], BZ_SHAPE(rows, bz_dim_product(g->dims, shape->dims + axis, shape->rank - axis)));
 }
 
 static void squeeze(bz_graph *g, bz_lowering *n) {
@@ -102,8 +103,7 @@ static void tile(bz_graph *g, bz_lowering *n) {
 
 static void move_blocks(bz_graph *g, bz_lowering *n) {
     bz_value x = n->in[0];
-    int64_t block = bz_attribute_int(g, n, "blocksize", 0);
-    bz_expect(g, block > 0 && block <= INT32_MAX, "'blocksize' must be positive");
+    int64_t block = bz_attribute_positive(g, n, "blocksize", 0);
     if (!bz_expect_rank(g, x, 4, 4, "the input")) return;
     bz_dims *p = g->dims;
     bz_dim batch = x->shape.dims[0], c = x->shape.dims[1], h = x->shape.dims[2], w = x->shape.dims[3];
@@ -115,7 +115,8 @@ static void move_blocks(bz_graph *g, bz_lowering *n) {
         return;
     }
     c = bz_dim_div(p, c, block * block);
-    x = bz_reshape(g, x, channels_first ? BZ_SHAPE(batch, c, block, block, h, w) : BZ_SHAPE(batch, block, block, c, h, w));
+    x = bz_reshape(g, x,
+                   channels_first ? BZ_SHAPE(batch, c, block, block, h, w) : BZ_SHAPE(batch, block, block, c, h, w));
     x = bz_permute(g, x, channels_first ? BZ_AXES(0, 1, 4, 2, 5, 3) : BZ_AXES(0, 3, 4, 1, 5, 2));
     n->out[0] = bz_reshape(g, x, BZ_SHAPE(batch, c, bz_dim_mul(p, h, block), bz_dim_mul(p, w, block)));
 }

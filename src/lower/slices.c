@@ -61,7 +61,8 @@ static void slice(bz_graph *g, bz_lowering *n) {
     if (steps.at) bz_expect_count(g, steps, axes.count, "'steps'");
     for (int i = 0; i < axes.count && !g->status; i++) {
         int64_t step = steps.at ? steps.at[i] : 1;
-        if (bz_expect(g, step != 0, "a step is zero")) x = slice_between(g, x, axes.at[i], starts.at[i], ends.at[i], step);
+        if (bz_expect(g, step != 0, "a step is zero"))
+            x = slice_between(g, x, axes.at[i], starts.at[i], ends.at[i], step);
     }
     n->out[0] = x;
 }
@@ -69,13 +70,11 @@ static void slice(bz_graph *g, bz_lowering *n) {
 /* Pads an axis with its own elements. */
 static bz_value pad_from_within(bz_graph *g, bz_value x, int axis, bz_dim before, bz_dim after, pad_mode mode) {
     bz_dims *p = g->dims;
-    bz_dim size = x->shape.dims[axis], last = bz_dim_sub(p, size, 1);
+    bz_dim size = x->shape.dims[axis];
     bz_value at = bz_sub(g, bz_iota(g, bz_dim_add(p, size, bz_dim_add(p, before, after))), bz_dim_scalar(g, before));
     if (mode == PAD_EDGE) return bz_take(g, x, bz_clamp_inside(g, at, size), axis);
     if (mode == PAD_WRAP) return bz_take(g, x, bz_modulo(g, at, bz_dim_scalar(g, size)), axis);
-    bz_value period = bz_dim_scalar(g, bz_dim_mul(p, last, 2));
-    at = bz_binary(g, BZ_FN_REM, bz_unary(g, BZ_FN_ABS, at), period);
-    return bz_take(g, x, bz_binary(g, BZ_FN_MINIMUM, at, bz_sub(g, period, at)), axis);
+    return bz_take(g, x, bz_reflect(g, at, size, false), axis);
 }
 
 /* A negative amount crops, before anything is added. */
