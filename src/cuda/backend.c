@@ -172,6 +172,7 @@ const bz_backend bz_cuda_backend = {
     .close = bz_cuda_close,
     .row_alignment = BZ_CUDA_ROW_ALIGNMENT,
     .concurrent = true,
+    .views_inline = true,
     .prepare = bz_cuda_prepare,
     .is_light = bz_cuda_is_light,
     .operand = bz_cuda_operand,

@@ -30,13 +30,10 @@ INLINE float min_nan(float a, float b) {
     asm("min.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
     return a;
 }
-INLINE u32 max_f16x2(u32 a, u32 b) {
-    asm("max.NaN.f16x2 %0, %0, %1;" : "+r"(a) : "r"(b));
-    return a;
-}
-INLINE u32 fma_f16x2(u32 a, u32 b, u32 c) {
-    asm("fma.rn.f16x2 %0, %1, %2, %0;" : "+r"(c) : "r"(a), "r"(b));
-    return c;
+// The greater of `peak` and |pair| in each half; this one ignores NaN.
+INLINE u32 max_magnitude_f16x2(u32 peak, u32 pair) {
+    asm("{ .reg .b32 t; abs.f16x2 t, %1; max.f16x2 %0, %0, t; }" : "+r"(peak) : "r"(pair));
+    return peak;
 }
 INLINE float fast_tanh(float x) {
     asm("tanh.approx.f32 %0, %0;" : "+f"(x));

@@ -1,0 +1,118 @@
+/* The generated functions through which a kernel reads its operands and writes its result. */
+#include "cuda/expression.h"
+
+typedef struct {
+    bz_writer w;
+    const bz_cuda_space *space;
+    bz_index index;
+    const char *parameters, *arguments; /* "const Args &args, idx c0, idx c1" and "args, c0, c1" */
+    const char *locals;                 /* the statements that `index` needs */
+    const char *end;                    /* the vector coordinate's extent, if lanes can pass it; else NULL */
+} function;
+
+static function begin_function(bz_cuda_kernel *k, const bz_shape *shape, const bz_cuda_space *space) {
+    bz_arena *arena = k->p->arena;
+    bz_dims *dims = k->p->g->dims;
+    function f = {.w = {.k = k, .dims = dims, .body = {.arena = arena}, .lanes = space->lanes}, .space = space};
+    f.w.lane = space->lanes > 1 ? bz_dim_index(dims, "l", space->lanes) : 0;
+    f.parameters = "const Args &args", f.arguments = "args";
+    bz_append(&f.w.body, "%s", "");
+    bz_cuda_count_to(k, bz_dim_product(dims, shape->dims, shape->rank));
+    for (int c = 0; c < space->count; c++) {
+        const bz_dim extent = bz_cuda_extent(dims, shape, space->axes[c]);
+        const int lanes = c == space->vector ? space->lanes : 1;
+        f.parameters = bz_format(arena, "%s, idx c%d", f.parameters, c);
+        f.arguments = bz_format(arena, "%s, c%d", f.arguments, c);
+        bz_dim flat = bz_write_index(&f.w, bz_format(arena, "c%d >> %d", c, __builtin_ctz((unsigned)lanes)),
+                                     bz_dim_ceil_div(dims, extent, lanes));
+        if (lanes > 1) flat = bz_dim_add(dims, bz_dim_mul(dims, flat, lanes), f.w.lane);
+        if (!bz_dim_divisible(dims, extent, lanes)) f.end = bz_cuda_dim_text(k, extent);
+        for (int axis = shape->rank - 1; axis >= 0; axis--) {
+            if (!(space->axes[c] >> axis & 1) || shape->dims[axis] == 1) continue;
+            const bool outermost = bz_cuda_extent(dims, shape, space->axes[c] & BZ_AXES_BELOW(axis)) == 1;
+            f.index.at[axis] = outermost ? flat : bz_dim_mod(dims, flat, shape->dims[axis]);
+            flat = bz_dim_div(dims, flat, shape->dims[axis]);
+        }
+    }
+    f.locals = f.w.body.chars;
+    f.w.body = (bz_text){.arena = arena};
+    return f;
+}
+
+static const char *whole_vector_test(const function *f) {
+    if (!f->end) return "true";
+    return bz_format(f->w.k->p->arena, "c%d + %d <= %s", f->space->vector, f->space->lanes, f->end);
+}
+
+/* Writes the body once for a whole vector and, if the last one can be short, again lane by lane. */
+static void write_body(function *f, void (*write)(function *, const void *), const void *what, const char *past_end) {
+    bz_writer *w = &f->w;
+    bz_append(&w->body, "if (%s) {\n", whole_vector_test(f));
+    write(f, what);
+    if (f->end) {
+        bz_append(&w->body, "} else EACH_LANE(%d) if (c%d + l >= %s) { %s } else {\n", w->lanes, f->space->vector,
+                  f->end, past_end);
+        w->known.count = 0, w->in_lane_loop = true;
+        write(f, what);
+    }
+    bz_append(&w->body, "}\n");
+}
+
+static void write_out(function *f, bz_term term) {
+    bz_write_each_lane(&f->w, bz_format(f->w.k->p->arena, "out[l] = %s;", term.text));
+}
+static void write_value(function *f, const void *value) { write_out(f, bz_write_value(&f->w, value, &f->index)); }
+static void write_place(function *f, const void *place) { write_out(f, bz_write_load(&f->w, place, &f->index)); }
+
+static void define_reader(bz_cuda_kernel *k, const char *name, bz_value v, const bz_place *place,
+                          const bz_cuda_space *space) {
+    function f = begin_function(k, &v->shape, space);
+    write_body(&f, place ? write_place : write_value, place ? (const void *)place : v, "out[l] = 0;");
+    bz_append(&k->text, "INLINE void %s(%s, %s *out) {\n%s%s}\n", name, f.parameters, bz_cuda_compute_type(v->type),
+              f.locals, f.w.body.chars);
+}
+
+void bz_cuda_define_value(bz_cuda_kernel *k, const char *name, bz_value v, const bz_cuda_space *space) {
+    define_reader(k, name, v, NULL, space);
+}
+
+void bz_cuda_define_load(bz_cuda_kernel *k, const char *name, int operand, const bz_cuda_space *space) {
+    const bz_place *place = &k->group->operands[operand];
+    define_reader(k, name, k->group->anchor->in[operand], place->type ? place : NULL, space);
+}
+
+static bool is_guarded(const bz_group *group) { return group->to.type == BZ_F16 && group->result->type != BZ_F16; }
+
+static void write_result(function *f, const void *what) {
+    const bz_group *group = what;
+    bz_writer *w = &f->w;
+    if (group->anchor) {
+        const bz_term sum = {w->lanes > 1 ? "anchor[l]" : "anchor[0]", w->lanes > 1};
+        const bz_term rounded = bz_write_rounded(w, group->anchor->type, sum);
+        BZ_PUSH(w->k->p->arena, w->known, (bz_known_term){group->anchor, f->index, rounded});
+    }
+    bz_write_store(w, &group->to, &f->index, bz_write_value(w, group->result, &f->index), is_guarded(group));
+}
+
+void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fetch_constants) {
+    const bz_group *group = k->group;
+    function f = begin_function(k, &group->result->shape, space);
+    bz_text fetches = {.arena = k->p->arena};
+    bz_append(&fetches, "%s", "");
+    f.w.fetches = &fetches, f.w.fetch_constants = fetch_constants;
+    f.w.rough = group->to.type != group->result->type;
+    write_body(&f, write_result, group, "");
+    const char *type = group->anchor ? bz_cuda_compute_type(group->anchor->type) : "void";
+    bz_append(&k->text, "typedef struct { u32 word[%d]; } Fetched;\n", BZ_MAX(k->fetched_words, 1));
+    bz_append(&k->text, "INLINE void fetch(%s, Fetched *f) {\n%sif (%s) {\n%s}\n}\n", f.parameters, f.locals,
+              whole_vector_test(&f), fetches.chars);
+    bz_append(&k->text, "INLINE void finish(%s, const Fetched *f, const %s *anchor, u32 *peak) {\n%s%s}\n",
+              f.parameters, type, f.locals, f.w.body.chars);
+    bz_append(&k->text,
+              "INLINE void store(%s, const %s *anchor, u32 *peak) { Fetched f; fetch(%s, &f); finish(%s, &f, anchor, "
+              "peak); }\n",
+              f.parameters, type, f.arguments, f.arguments);
+    bz_append(&k->text,
+              "INLINE void report_overflow(const Args &args, u32 peak) { if (holds_infinity(peak)) { %s } }\n",
+              is_guarded(group) ? bz_cuda_fault_text(k, BZ_FAULT_OVERFLOW) : "");
+}

@@ -1,0 +1,83 @@
+/* Assembles a kernel: constants, generated loads and stores, and a file of cuda/kernels/.
+ *
+ * The file sees types.cuh, ptx.cuh and common.cuh, the type Args, and `idx`, a signed integer wide enough for every
+ * index. What is defined here may read `args`, so the file's own functions take `const Args &args`. */
+#ifndef BZ_CUDA_KERNEL_H
+#define BZ_CUDA_KERNEL_H
+
+#include "cuda/launch.h"
+#include "plan/planner.h"
+
+typedef struct {
+    bz_planner *p;
+    const bz_group *group;
+    bz_text text;
+    bz_dim grid[3];
+    int threads, shared_bytes;
+    bool wide; /* idx has 64 bits */
+    bz_words words, maps;
+    /* Of the code generated so far: accesses that move whole vectors, and those that go lane by lane. */
+    int vector_accesses, scattered_accesses;
+    int fetched_words; /* registers that a Fetched holds */
+} bz_cuda_kernel;
+
+bz_cuda_kernel bz_cuda_kernel_begin(bz_planner *p, const bz_group *group);
+/* The launch, whose kernel is the text so far followed by `file`. */
+bz_launch bz_cuda_kernel_end(bz_cuda_kernel *k, const char *file);
+
+/* The C type that holds an element in memory (f16 and bf16 are u16), and the one that it is computed in. */
+const char *bz_cuda_stored_type(bz_type type);
+const char *bz_cuda_compute_type(bz_type type);
+/* "f16", "bf16", "f32", "i64": the suffix of the helpers for a type. */
+const char *bz_cuda_type_tag(bz_type type);
+
+/* Expressions: a word of the arguments, a dim (a literal if it is fixed), and a place's typed address. */
+const char *bz_cuda_word_text(bz_cuda_kernel *k, bz_word word);
+const char *bz_cuda_dim_text(bz_cuda_kernel *k, bz_dim dim);
+const char *bz_cuda_address_text(bz_cuda_kernel *k, const bz_place *place, bool writes);
+/* A statement that sets the fault word. */
+const char *bz_cuda_fault_text(bz_cuda_kernel *k, bz_fault_kind kind);
+/* Makes idx wide enough to count to `extent`. */
+void bz_cuda_count_to(bz_cuda_kernel *k, bz_dim extent);
+
+/* Macros. A fixed dim can be used in #if. A place NAME comes with NAME_STRIDE_0, NAME_STRIDE_1 and so on. */
+void bz_cuda_define(bz_cuda_kernel *k, const char *name, bz_dim value);
+void bz_cuda_define_text(bz_cuda_kernel *k, const char *name, const char *text);
+void bz_cuda_define_place(bz_cuda_kernel *k, const char *name, const bz_place *place, bool writes);
+/* NAME is a `const TensorMap *` for reading `place`; the address and element size in `map` are ignored. */
+void bz_cuda_define_map(bz_cuda_kernel *k, const char *name, const bz_place *place, const bz_cuda_map *map);
+/* `T name(T a, T b)` for a scalar function of two operands, and NAME_IDENTITY's value for ADD, MUL, MINIMUM, MAXIMUM.
+ */
+void bz_cuda_define_function(bz_cuda_kernel *k, const char *name, bz_fn fn, bz_type type);
+const char *bz_cuda_identity_text(bz_fn fn, bz_type type);
+/* A scalar function of the variables a, b and c, of type T. `rough` allows errors that a 16-bit store would hide. */
+const char *bz_cuda_function_text(bz_fn fn, bz_type type, bool rough);
+
+/* The coordinates by which a kernel addresses a value. Each stands for a set of axes (bit i is axis i), flattened; an
+ * empty set makes a coordinate that is always 0. One call moves `lanes` elements (1, 2, 4, 8 or 16) that are adjacent
+ * on coordinate `vector`, from a multiple of `lanes`. Coordinates must be in range, except that the last lanes may lie
+ * past the end: those load as zero and are not stored. Accesses are as wide as alignment allows. */
+typedef struct {
+    int count;
+    int64_t axes[6];
+    int vector, lanes;
+} bz_cuda_space;
+#define BZ_AXES_BELOW(axis) ((INT64_C(1) << (axis)) - 1)
+bz_dim bz_cuda_extent(bz_dims *dims, const bz_shape *shape, int64_t axes);
+
+/* Defines `void name(args, coordinates..., T *out)`, which gives an operand of the anchor in its compute type. */
+void bz_cuda_define_load(bz_cuda_kernel *k, const char *name, int operand, const bz_cuda_space *space);
+/* The same for any value that is constant, stored or light. */
+void bz_cuda_define_value(bz_cuda_kernel *k, const char *name, bz_value v, const bz_cuda_space *space);
+
+/* Defines the way from the anchor's result (ignored, and may be 0, if there is no anchor) to the group's place:
+ *
+ *     void fetch(args, coordinates..., Fetched *f)       starts the epilogue's loads, so call it early
+ *     void finish(args, coordinates..., const Fetched *f, const T *anchor, u32 *peak)
+ *     void store(args, coordinates..., const T *anchor, u32 *peak)       both at once
+ *     void report_overflow(args, u32 peak)               once a thread, at the end; `peak` starts as 0
+ *
+ * Constants are fetched too if `fetch_constants`: that costs registers, and saves their latency. */
+void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fetch_constants);
+
+#endif

@@ -1,0 +1,275 @@
+// Hopper's convolution and matrix product: rows are output pixels, columns are output channels.
+//
+// One warp loads pixels by TMA into ring A, another loads packed weights into ring B, and warpgroups multiply. The
+// depth is cut into STEPS; a step takes one stage of B, and STEPS_PER_A steps share a stage of A. How A is read is
+// MODE:
+//   MATRIX  a tile of a matrix for each step
+//   IM2COL  the pixels under one filter tap for each step
+//   PATCH   a patch with its halo, once for all taps, which are shifted views of it; 64 rows are 8 x 8 pixels
+// A block works through tiles gridDim.x apart. With two TEAMS they take turns, so that one's epilogue hides behind the
+// other's products. With SPLIT > 1, a cluster shares the steps of a single tile and exchanges the sums.
+// Weights are packed so that the columns that a thread holds are LANES adjacent channels: results need no transposing.
+#define MATRIX 0
+#define IM2COL 1
+#define PATCH 2
+
+#define PART ((int)(blockIdx.x % SPLIT))
+#define TEAM_THREADS (128 * WARPGROUPS)
+#define CONSUMERS (TEAMS * TEAM_THREADS)
+#define BM (64 * WARPGROUPS * BLOCKS)
+#define TAP_BYTES (BN * ROW_BYTES)
+#define B_BYTES (STEP_TAPS * TAP_BYTES)
+#define N_TILES CEIL_DIV(COLUMNS, BN)
+#define VECTORS (BN / 4 / LANES)     // of a thread, in one row
+#define UNITS (BLOCKS * 2 * VECTORS) // of a thread, in a tile
+#define UNIT_BYTES (32 * LANES * 4)  // of a warp's sums
+
+typedef struct {
+    u32 a, b, sums, a_full, a_empty, b_full, b_empty, gathered;
+} Shared;
+
+// Where a tile starts: at a row, and for the windowed modes at that row's pixel.
+typedef struct {
+    idx row;
+    int column, n, y, x;
+} Tile;
+
+INLINE Tile tile_at(const Args &args, u32 number) {
+    const u32 m = number / N_TILES;
+    Tile t = {(idx)m * BM, (int)(number % N_TILES * BN), 0, 0, 0};
+#if MODE == IM2COL
+    t.x = (u32)t.row % OUT_X, t.y = (u32)t.row / OUT_X % OUT_Y, t.n = (u32)t.row / OUT_X / OUT_Y;
+#elif MODE == PATCH
+    const u32 across = CEIL_DIV(OUT_X, TILE_X), down = CEIL_DIV(OUT_Y, TILE_Y);
+    t.x = m % across * TILE_X, t.y = m / across % down * TILE_Y, t.n = m / across / down;
+#endif
+    return t;
+}
+
+#define EACH_TILE(first, stride)                                                                                    \
+    for (u32 turn = first, number = blockIdx.x / SPLIT + turn * gridDim.x; PERSISTENT ? number < TILES : turn == 0; \
+         turn += stride, number += stride * gridDim.x)
+
+// ---- Producers.
+INLINE void load_pixels(const Args &args, const Shared s, int first_step, int end_step) {
+    prefetch_map(PIXELS);
+    wait_for_inputs();
+    u32 count = 0;
+    EACH_TILE (0, 1) {
+        const Tile t = tile_at(args, number);
+        const int first_channel = GROUPED ? t.column / GROUP_COLUMNS * GROUP_DEPTH : 0;
+        for (u32 block = first_step / STEPS_PER_A; block * STEPS_PER_A < end_step; block++, count++) {
+            const u32 stage = count % A_STAGES, to = s.a + stage * A_PITCH, full = s.a_full + 8 * stage;
+            if (A_WRAPS && count >= A_STAGES) barrier_wait(s.a_empty + 8 * stage, (count / A_STAGES - 1) & 1);
+            barrier_expect(full, A_BYTES);
+#if MODE == MATRIX
+            tma_load_2d(to, PIXELS, full, first_channel + block * BK, t.row);
+#elif MODE == IM2COL
+            const u32 tap = block % (SIZE_Y * SIZE_X);
+            tma_load_im2col(to, PIXELS, full, first_channel + block / (SIZE_Y * SIZE_X) * BK, t.x * STRIDE_X - BEFORE_X,
+                            t.y * STRIDE_Y - BEFORE_Y, t.n, tap % SIZE_X * DILATION_X, tap / SIZE_X * DILATION_Y);
+#else
+            tma_load_4d(to, PIXELS, full, first_channel + block * BK, t.x - BEFORE_X, t.y - BEFORE_Y, t.n);
+#endif
+        }
+    }
+}
+
+INLINE const char *weights_at(const Args &args, int tap, int column) {
+    return (const char *)WEIGHTS + ((i64)tap * PACKED_COLUMNS + column) * ROW_BYTES;
+}
+
+// Weights don't depend on the previous kernel, so they load while it still runs. RESIDENT ones are loaded once.
+INLINE void load_weights(const Args &args, const Shared s, int first_step, int end_step) {
+    u32 count = 0;
+    EACH_TILE (0, 1) {
+        const int column = number % N_TILES * BN;
+        for (int step = first_step; step < end_step; step++, count++) {
+            const u32 stage = count % B_STAGES, to = s.b + stage * B_BYTES, full = s.b_full + 8 * stage;
+            if (!RESIDENT && count == B_STAGES && number < N_TILES)
+                for (int tap = step * STEP_TAPS; tap < end_step * STEP_TAPS; tap++)
+                    bulk_prefetch(weights_at(args, tap, column), TAP_BYTES);
+            if (!RESIDENT && count >= B_STAGES) barrier_wait(s.b_empty + 8 * stage, (count / B_STAGES - 1) & 1);
+            barrier_expect(full, B_BYTES);
+            if (PACKED_COLUMNS == BN) bulk_load(to, weights_at(args, step * STEP_TAPS, 0), B_BYTES, full);
+            else
+                UNROLLED (i, STEP_TAPS)
+                    bulk_load(to + i * TAP_BYTES, weights_at(args, step * STEP_TAPS + i, column), TAP_BYTES, full);
+        }
+        if (RESIDENT) break;
+    }
+}
+
+// ---- Consumers.
+// A swizzled operand whose groups of 8 rows lie `pitch` rows apart. Adding n moves it by 16 n bytes.
+INLINE u64 descriptor(u32 address, int pitch) {
+    const u64 swizzle = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
+    return (address & 0x3ffff) >> 4 | 1ull << 16 | (u64)(pitch * ROW_BYTES >> 4) << 32 | swizzle << 62;
+}
+
+// Rows of a stage of A: from its start to a block of 64 rows, and from there to a tap's view of them.
+#if MODE == PATCH
+#define GROUP_PITCH PATCH_X
+INLINE int block_row(int block) { return block / (TILE_X / 8) * 8 * PATCH_X + block % (TILE_X / 8) * 8; }
+INLINE int tap_row(u32 tap) { return tap / SIZE_X * DILATION_Y * PATCH_X + tap % SIZE_X * DILATION_X; }
+#else
+#define GROUP_PITCH 8
+INLINE int block_row(int block) { return 64 * block; }
+INLINE int tap_row(u32) { return 0; }
+#endif
+
+INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], int warpgroup, u32 turn, int first_step, int end_step,
+                     bool hands_over) {
+    const bool signals = threadIdx.x % 32 == 0;
+    u32 a_count = turn * (STEPS / STEPS_PER_A) - 1, b_count = RESIDENT ? 0 : turn * STEPS;
+    ROLLED_FOR (int step = first_step; step < end_step; step++, b_count++) {
+        const bool new_a = step == first_step || (u32)step % STEPS_PER_A == 0;
+        a_count += new_a;
+        if (!RESIDENT || turn < TEAMS) barrier_wait(s.b_full + 8 * (b_count % B_STAGES), b_count / B_STAGES & 1);
+        if (new_a) barrier_wait(s.a_full + 8 * (a_count % A_STAGES), a_count / A_STAGES & 1);
+        const u32 pixels =
+            s.a + a_count % A_STAGES * A_PITCH + tap_row((u32)step % STEPS_PER_A * STEP_TAPS) * ROW_BYTES;
+        const u64 b = descriptor(s.b + b_count % B_STAGES * B_BYTES, 8);
+        u64 a[BLOCKS];
+        UNROLLED (i, BLOCKS) a[i] = descriptor(pixels + block_row(warpgroup * BLOCKS + i) * ROW_BYTES, GROUP_PITCH);
+        wgmma_fence();
+        UNROLLED (tap, STEP_TAPS)
+            UNROLLED (k, ROW_BYTES / 32)
+                UNROLLED (i, BLOCKS)
+                    product(sums[i], a[i] + (tap_row(tap) * ROW_BYTES / 16 + 2 * k), b + (tap * TAP_BYTES / 16 + 2 * k),
+                            tap || k || step != first_step);
+        wgmma_commit();
+        if (!A_WRAPS && RESIDENT) continue;
+        wgmma_wait(1);
+        if (step == first_step || !signals) continue;
+        if (A_WRAPS && new_a) barrier_arrive(s.a_empty + 8 * ((a_count - 1) % A_STAGES));
+        if (!RESIDENT) barrier_arrive(s.b_empty + 8 * ((b_count - 1) % B_STAGES));
+    }
+    if (hands_over) arrive_named(1 + (turn + 1) % 2, CONSUMERS);
+    wgmma_wait(0);
+    UNROLLED (i, BLOCKS)
+        UNROLLED (j, BN / 2) pin(&sums[i][j]);
+    if (PERSISTENT && signals) barrier_arrive(s.a_empty + 8 * (a_count % A_STAGES));
+    if (PERSISTENT && signals && !RESIDENT) barrier_arrive(s.b_empty + 8 * ((b_count - 1) % B_STAGES));
+}
+
+// A unit is LANES sums of one thread. The units of a cluster's warps are dealt out among its blocks to finish.
+typedef struct {
+    idx row;
+    int column, owner, slot;
+    bool wanted;
+} Unit;
+
+INLINE Unit unit_at(const Args &args, const Tile t, int warp, int unit) {
+    const int lane = threadIdx.x % 32, block = warp / 4 * BLOCKS + unit / (2 * VECTORS), half = unit % 2;
+    const u32 number = warp * UNITS + unit;
+    Unit u = {0, t.column + (unit / 2 % VECTORS * 4 + lane % 4) * LANES, (int)(number % SPLIT), (int)(number / SPLIT),
+              false};
+#if MODE == PATCH
+    const int y = t.y + block / (TILE_X / 8) * 8 + warp % 4 * 2 + half, x = t.x + block % (TILE_X / 8) * 8 + lane / 4;
+    u.row = ((idx)t.n * OUT_Y + y) * OUT_X + x;
+    u.wanted = (OUT_Y % TILE_Y == 0 || y < OUT_Y) && (OUT_X % TILE_X == 0 || x < OUT_X);
+#else
+    u.row = t.row + block * 64 + warp % 4 * 16 + half * 8 + lane / 4;
+    u.wanted = ROWS % BM == 0 || u.row < ROWS;
+#endif
+    u.wanted = u.wanted && (COLUMNS % BN == 0 || u.column < COLUMNS) && (SPLIT == 1 || u.owner == PART);
+    return u;
+}
+
+#define SUM(unit, l) \
+    sums[(unit) / (2 * VECTORS)][((unit) / 2 % VECTORS * LANES + (l) / 2 * 2) * 2 + (unit) % 2 * 2 + (l) % 2]
+
+// Where the owner keeps a unit's sums from its `other`-th neighbour: a pair for each thread, LANES / 2 times.
+INLINE u32 share_offset(const Unit u, int other, int l) {
+    return (u.slot * (SPLIT - 1) + other) * UNIT_BYTES + l / 2 * 256 + threadIdx.x % 32 * 8;
+}
+
+INLINE void consume(const Args &args, const Shared s, const char *shares, int warp, int team, int first_step,
+                    int end_step) {
+    u32 peak = 0;
+    wait_for_inputs();
+    EACH_TILE (team, TEAMS) {
+        const Tile t = tile_at(args, number);
+        Fetched fetched[UNITS];
+#define FETCH(from, to)                                          \
+    UNROLLED_FOR (int i = from; i < (to) && i < UNITS; i++) {    \
+        const Unit u = unit_at(args, t, warp, i);                \
+        if (u.wanted) fetch(args, u.row, u.column, &fetched[i]); \
+    }
+        FETCH(0, AHEAD)
+        float sums[BLOCKS][BN / 2];
+        if (TEAMS > 1 && turn > 0) sync_named(1 + team, CONSUMERS);
+        multiply(s, sums, warp / 4, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
+#if SPLIT > 1
+        cluster_wait();
+        UNROLLED (i, UNITS) {
+            const Unit u = unit_at(args, t, warp, i);
+            const int other = PART - (PART > u.owner);
+            if (u.owner == PART) continue;
+            UNROLLED_FOR (int l = 0; l < LANES; l += 2)
+                store_remote(in_block(s.sums, u.owner) + share_offset(u, other, l), SUM(i, l), SUM(i, l + 1),
+                             in_block(s.gathered, u.owner));
+        }
+        barrier_wait(s.gathered, 0);
+#endif
+        UNROLLED (i, UNITS) {
+            const Unit u = unit_at(args, t, warp, i);
+            float v[LANES];
+            EACH_LANE (LANES) v[l] = SUM(i, l);
+            if (u.wanted) {
+                UNROLLED (other, SPLIT - 1)
+                    UNROLLED_FOR (int l = 0; l < LANES; l += 2) {
+                        const float2 pair = *(const float2 *)(shares + share_offset(u, other, l));
+                        v[l] += pair.x, v[l + 1] += pair.y;
+                    }
+                finish(args, u.row, u.column, &fetched[i], v, &peak);
+            }
+            FETCH(AHEAD + i, AHEAD + i + 1)
+        }
+    }
+    report_overflow(args, peak);
+}
+
+KERNEL(THREADS, BLOCKS_PER_SM)
+#if SPLIT > 1
+__cluster_dims__(SPLIT, 1, 1)
+#endif
+    kernel(const __grid_constant__ Args args) {
+    DYNAMIC_SHARED(memory);
+    const u32 base = shared_address(memory), barriers = base + BARRIERS_AT;
+    const Shared s = {base,
+                      base + B_AT,
+                      base + SUMS_AT,
+                      barriers,
+                      barriers + 8 * A_STAGES,
+                      barriers + 16 * A_STAGES,
+                      barriers + 16 * A_STAGES + 8 * B_STAGES,
+                      barriers + 16 * (A_STAGES + B_STAGES)};
+    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    const int first_step = PART * STEPS / SPLIT, end_step = (PART + 1) * STEPS / SPLIT;
+
+    release_next_kernel();
+    for (u32 at = barriers + 8 * threadIdx.x; at <= s.gathered; at += 8 * THREADS) {
+        const bool empties = (at >= s.a_empty && at < s.b_full) || (at >= s.b_empty && at < s.gathered);
+        barrier_init(at, empties ? 4 * WARPGROUPS : 1);
+        if (SPLIT > 1 && at == s.gathered)
+            barrier_expect(at, CEIL_DIV(4 * WARPGROUPS * UNITS - PART, SPLIT) * (SPLIT - 1) * UNIT_BYTES);
+        publish_barriers();
+    }
+    __syncthreads();
+    if (SPLIT > 1) cluster_arrive();
+
+    if (warp >= CONSUMERS / 32) {
+#if CONSUMER_REGISTERS
+        lower_registers(PRODUCER_REGISTERS);
+#endif
+        if (threadIdx.x == CONSUMERS) load_pixels(args, s, first_step, end_step);
+        else if (threadIdx.x == CONSUMERS + 32) load_weights(args, s, first_step, end_step);
+    } else {
+#if CONSUMER_REGISTERS
+        raise_registers(CONSUMER_REGISTERS);
+#endif
+        consume(args, s, memory + SUMS_AT, warp % (4 * WARPGROUPS), warp / (4 * WARPGROUPS), first_step, end_step);
+    }
+}

@@ -1,0 +1,94 @@
+/* Rewrites that suit the GPU's kernels. */
+#include "cuda/tactic.h"
+#include "cuda/tactics.h"
+#include "graph/rewrite.h"
+
+/* [a, y, x, c] as [a, y / rows, x / columns, c * rows * columns], padded to a multiple of 8 channels. */
+static bz_value fold_patches(bz_graph *g, bz_value v, const bz_dim *before, const bz_dim *counts,
+                             const bz_dim *strides) {
+    bz_dims *dims = g->dims;
+    for (int i = 0; i < 2; i++) {
+        const bz_dim wanted = bz_dim_mul(dims, counts[i], strides[i]);
+        const bz_dim missing = bz_dim_sub(dims, bz_dim_sub(dims, wanted, before[i]), v->shape.dims[1 + i]);
+        v = bz_slice_axis(g, bz_pad_axis(g, v, 1 + i, before[i], bz_dim_max(dims, missing, 0)), 1 + i, 0, wanted, 1);
+    }
+    const bz_dim outer = v->shape.dims[0], channels = v->shape.dims[3], folded = channels * strides[0] * strides[1];
+    v = bz_reshape(g, v, BZ_SHAPE(outer, counts[0], strides[0], counts[1], strides[1], channels));
+    v = bz_reshape(g, bz_permute(g, v, BZ_AXES(0, 1, 3, 5, 2, 4)), BZ_SHAPE(outer, counts[0], counts[1], folded));
+    return bz_pad_axis(g, v, 3, 0, bz_round_up(folded, 8) - folded);
+}
+
+/* A strided convolution of few channels wastes the tensor cores' depth. With each stride x stride patch folded into one
+ * pixel it has more channels, fewer taps and stride 1. Exact, and the result has stride 1, so it ends. */
+static bz_value fold_stem(bz_rewriter *r, bz_value conv) {
+    bz_graph *g = r->g;
+    const bz_window *window = &conv->is.window;
+    bz_value x = conv->in[0], w = conv->in[1];
+    if (window->rank != 2 || conv->is.groups != 1 || x->shape.dims[3] > 4 || !w->constant || bz_cuda_is_depthwise(conv))
+        return NULL;
+    bz_window folded = {.rank = 2, .stride = {1, 1}, .dilation = {1, 1}};
+    bz_dim counts[2], lead[2], after[2];
+    for (int i = 0; i < 2; i++) {
+        const bz_dim stride = window->stride[i];
+        if (stride < 2 || stride > window->size[i] || window->dilation[i] != 1 || !bz_dim_is_fixed(window->before[i]) ||
+            window->before[i] < 0)
+            return NULL;
+        folded.before[i] = bz_ceil_div(window->before[i], stride);
+        lead[i] = folded.before[i] * stride - window->before[i];
+        folded.size[i] = bz_ceil_div(lead[i] + window->size[i], stride);
+        const bz_dim reached = bz_dim_add(g->dims, conv->shape.dims[1 + i], folded.size[i] - 1 - folded.before[i]);
+        counts[i] = bz_dim_min(g->dims, bz_dim_ceil_div(g->dims, x->shape.dims[1 + i], stride), reached);
+        after[i] = bz_dim_sub(g->dims, reached, counts[i]);
+        if (bz_dim_low(g->dims, counts[i]) < 1 && bz_dim_is_fixed(counts[i])) return NULL;
+    }
+    x = fold_patches(g, x, (bz_dim[]){0, 0}, counts, window->stride);
+    w = fold_patches(g, w, lead, folded.size, window->stride);
+    return bz_reshape(g, bz_conv(g, x, w, &folded, after, 1), &conv->shape);
+}
+
+/* A 1x1 convolution to one channel is a weighted sum, which needs no staging for tensor cores. Leaves no convolution.
+ */
+static bz_value sum_single_channel(bz_rewriter *r, bz_value conv) {
+    bz_graph *g = r->g;
+    bz_value x = conv->in[0], w = conv->in[1];
+    const int last = conv->shape.rank - 1;
+    if (bz_element_count(g, w) != x->shape.dims[last] || conv->shape.dims[last] != 1 || conv->type != BZ_F32)
+        return NULL;
+    for (int i = 0; i < conv->is.window.rank; i++)
+        if (conv->is.window.stride[i] != 1 || conv->is.window.before[i] != 0 ||
+            conv->shape.dims[1 + i] != x->shape.dims[1 + i])
+            return NULL;
+    return bz_reduce(g, BZ_FN_ADD, bz_mul(g, x, w), INT64_C(1) << last);
+}
+
+/* concat(tail of y, rest) as a slice of concat(y, rest), so that merged siblings write straight into it. The first part
+ * stops being a slice, so it ends. */
+static bz_value widen_concat(bz_rewriter *r, bz_value concat) {
+    bz_graph *g = r->g;
+    const int axis = (int)concat->is.axis;
+    bz_value tail = concat->in[0];
+    if (tail->op != BZ_OP_SLICE || axis != concat->shape.rank - 1 || tail->is.slice.step[axis] != 1) return NULL;
+    bz_value whole = tail->in[0], source = whole;
+    const bz_dim start = tail->is.slice.start[axis];
+    while (source->op == BZ_OP_MAP) source = source->in[0];
+    if (source->op != BZ_OP_CONV ||
+        bz_slice_axis(g, whole, axis, start, bz_dim_sub(g->dims, whole->shape.dims[axis], start), 1) != tail)
+        return NULL;
+    bz_value *parts = bz_arena_copy(g->arena, concat->in, (size_t)concat->in_count * sizeof(bz_value));
+    parts[0] = whole;
+    return bz_slice_axis(g, bz_concat(g, parts, concat->in_count, axis), axis, start, concat->shape.dims[axis], 1);
+}
+
+static bz_value expand_attention(bz_rewriter *r, bz_value attention) { return bz_expand(r->g, attention); }
+
+bz_status bz_cuda_prepare(bz_planner *p) {
+    static const bz_rule rules[] = {
+        {"fold-stem", BZ_OP_CONV, fold_stem},
+        {"sum-single-channel", BZ_OP_CONV, sum_single_channel},
+        {"widen-concat", BZ_OP_CONCAT, widen_concat},
+        {"expand-attention", BZ_OP_ATTENTION, expand_attention},
+    };
+    const bz_precision precision = p->options.precision;
+    p->narrow = precision == BZ_PRECISION_FP16 ? BZ_F16 : precision == BZ_PRECISION_BF16 ? BZ_BF16 : BZ_NO_TYPE;
+    return bz_rewrite(p->g, rules, BZ_COUNT(rules), p);
+}

@@ -1,0 +1,43 @@
+/* Tactics: the ways in which the GPU can run a group. */
+#ifndef BZ_CUDA_TACTIC_H
+#define BZ_CUDA_TACTIC_H
+
+#include "cuda/device.h"
+#include "cuda/kernel.h"
+#include "cuda/tune.h"
+
+typedef struct {
+    bz_planner *p;
+    const bz_cuda_device *device;
+    const bz_group *group;
+    bz_cuda_choice *choice;
+    bz_table *memo; /* for what tactics share across groups, such as packed weights */
+} bz_cuda_search;
+
+/* Adds a way of one step, which is the kernel ended by `file`. `tactic` is a format. Returns the step. */
+bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, const char *tactic, ...) BZ_PRINTF(4);
+/* How many ways are worth timing for a group, given how many a usual effort times. At least 1. */
+int bz_cuda_ways_wanted(const bz_cuda_search *s, int usual);
+/* What the products of this anchor take as operands: the narrow type for f32 where there is one, else its own. */
+bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor);
+/* One input channel to each output channel. Such a convolution's operands are INLINE. */
+bool bz_cuda_is_depthwise(bz_value conv);
+
+/* A POOL or CONV with three spatial axes (z, y, x), the missing ones of size 1. */
+typedef struct {
+    bz_dim in[3], out[3], size[3], stride[3], dilation[3], before[3];
+} bz_cuda_window;
+bz_cuda_window bz_cuda_window_of(bz_value anchor);
+/* Defines IN_X, OUT_X, SIZE_X, STRIDE_X, DILATION_X and BEFORE_X, and the same for Y and Z. */
+void bz_cuda_define_window(bz_cuda_kernel *k, const bz_cuda_window *window);
+/* The coordinates (batch, z, y, x, channel) of its input or result. */
+bz_cuda_space bz_cuda_window_space(bz_value anchor, int lanes);
+
+/* Each offers its ways for the group, or none. */
+void bz_cuda_offer_pointwise(bz_cuda_search *s);
+void bz_cuda_offer_rows(bz_cuda_search *s);
+void bz_cuda_offer_window(bz_cuda_search *s);
+void bz_cuda_offer_wgmma(bz_cuda_search *s);
+void bz_cuda_offer_plain_product(bz_cuda_search *s);
+
+#endif

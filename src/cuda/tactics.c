@@ -1,0 +1,102 @@
+/* The table of tactics, and what they ask of the planner. */
+#include "cuda/tactics.h"
+
+#include "cuda/tactic.h"
+
+/* A group gets the ways of the first row that offers any. POISON stands for a group without an anchor. */
+static const struct {
+    bz_op op;
+    void (*offer)(bz_cuda_search *s);
+} tactics[] = {
+    {BZ_OP_POISON, bz_cuda_offer_pointwise},   {BZ_OP_REDUCE, bz_cuda_offer_rows},
+    {BZ_OP_SOFTMAX, bz_cuda_offer_rows},       {BZ_OP_NORM, bz_cuda_offer_rows},
+    {BZ_OP_POOL, bz_cuda_offer_window},        {BZ_OP_CONV, bz_cuda_offer_window},
+    {BZ_OP_CONV, bz_cuda_offer_wgmma},         {BZ_OP_MATMUL, bz_cuda_offer_wgmma},
+    {BZ_OP_CONV, bz_cuda_offer_plain_product}, {BZ_OP_MATMUL, bz_cuda_offer_plain_product},
+};
+
+bool bz_cuda_is_light(const bz_planner *p, bz_value node) {
+    (void)p;
+    enum { MOST_INLINE_PARTS = 16 };
+    return node->op <= BZ_OP_GATHER && (node->op != BZ_OP_CONCAT || node->in_count <= MOST_INLINE_PARTS);
+}
+
+bool bz_cuda_is_depthwise(bz_value conv) {
+    const bz_shape *w = &conv->in[1]->shape;
+    return conv->op == BZ_OP_CONV && w->dims[w->rank - 1] == 1 && w->dims[0] == conv->is.groups;
+}
+
+bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor) {
+    return anchor->type == BZ_F32 && p->narrow ? p->narrow : anchor->type;
+}
+
+bz_operand_need bz_cuda_operand(const bz_planner *p, bz_value node, int operand) {
+    (void)p;
+    const bool single = bz_type_of(node->type)->compute == BZ_F32;
+    switch (node->op) {
+    case BZ_OP_CONV:
+        return (bz_operand_need){single && !bz_cuda_is_depthwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, single};
+    case BZ_OP_MATMUL:
+        return (bz_operand_need){!single ? BZ_OPERAND_INLINE : operand ? BZ_OPERAND_MATRIX : BZ_OPERAND_ROWS, single};
+    default: return (bz_operand_need){BZ_OPERAND_INLINE};
+    }
+}
+
+bz_result_form bz_cuda_result(const bz_planner *p, bz_value anchor) {
+    (void)p, (void)anchor;
+    return BZ_RESULT_STRIDED;
+}
+
+static const char *precision_of(const bz_cuda_search *s) {
+    const bz_group *group = s->group;
+    const bool product = group->anchor && group->anchor->op >= BZ_OP_MATMUL && group->anchor->op <= BZ_OP_ATTENTION;
+    const bz_type type = product ? bz_cuda_operand_type(s->p, group->anchor) : group->to.type;
+    if (product && type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32) return "tf32";
+    return type == BZ_F32 ? "fp32" : type == BZ_F16 ? "fp16" : type == BZ_BF16 ? "bf16" : bz_type_of(type)->name;
+}
+
+bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, const char *tactic, ...) {
+    va_list arguments;
+    va_start(arguments, tactic);
+    bz_step step = bz_step_for(s->p, s->group, bz_vformat(s->p->arena, tactic, arguments), precision_of(s));
+    va_end(arguments);
+    BZ_PUSH(s->p->arena, step.launches, bz_cuda_kernel_end(k, file));
+    bz_cuda_way way = {0};
+    BZ_PUSH(s->p->arena, way, step);
+    BZ_PUSH(s->p->arena, s->choice->ways, way);
+    return way.at;
+}
+
+int bz_cuda_ways_wanted(const bz_cuda_search *s, int usual) {
+    const int wanted[] = {1, (usual + 2) / 3, usual, 3 * usual};
+    return wanted[s->p->options.effort];
+}
+
+/* The plain product becomes the yardstick where there are several ways to time. */
+static void add_yardstick(bz_cuda_search *s) {
+    bz_value anchor = s->group->anchor;
+    if (s->choice->ways.count < 2 || !anchor || (anchor->op != BZ_OP_CONV && anchor->op != BZ_OP_MATMUL)) return;
+    bz_cuda_offer_plain_product(s);
+    s->choice->plain = s->choice->ways.at[--s->choice->ways.count];
+}
+
+bz_status bz_cuda_emit(bz_planner *p) {
+    bz_cuda_choice *choices = BZ_NEW(p->arena, bz_cuda_choice, p->groups.count);
+    bz_table memo = {0};
+    for (int i = 0; i < p->groups.count; i++) {
+        bz_cuda_search s = {p, (const bz_cuda_device *)p->device, &p->groups.at[i], &choices[i], &memo};
+        const bz_op op = s.group->anchor ? s.group->anchor->op : BZ_OP_POISON;
+        s.choice->result = s.group->to;
+        for (int t = 0; t < BZ_COUNT(tactics) && !s.choice->ways.count; t++)
+            if (tactics[t].op == op) tactics[t].offer(&s);
+        BZ_TRY(p->g->status);
+        if (!s.choice->ways.count) return bz_error(BZ_UNSUPPORTED, "the GPU has no kernel for this %s", bz_op_name(op));
+        add_yardstick(&s);
+    }
+    BZ_TRY(bz_cuda_tune(p, choices, p->groups.count));
+    for (int i = 0; i < p->groups.count; i++) {
+        const bz_cuda_way way = choices[i].ways.at[choices[i].chosen];
+        for (int k = 0; k < way.count; k++) BZ_PUSH(p->arena, p->steps, way.at[k]);
+    }
+    return BZ_OK;
+}

@@ -1,0 +1,218 @@
+/* States a convolution or matrix product as a problem for the wgmma kernel, and writes the kernel for a tiling. */
+#include "cuda/wgmma.h"
+
+#include "graph/build.h"
+
+#include <stdlib.h>
+
+/* TMA's limits on an im2col window of two axes. */
+enum { MOST_STRIDE = 8, MOST_REACH = 127 };
+
+static bool state_pixels(bz_dims *dims, const bz_place *x, bz_wgmma_problem *problem) {
+    const int rank = x->shape.rank;
+    const bz_dim channels = x->shape.dims[rank - 1];
+    if (problem->is_matrix && bz_place_reshape(dims, x, BZ_SHAPE(1, 1, problem->rows, channels), &problem->pixels))
+        return true;
+    problem->is_matrix = false;
+    if (rank < 3 || rank > 4) return false;
+    return bz_place_reshape(
+        dims, x, BZ_SHAPE(x->shape.dims[0], rank == 4 ? x->shape.dims[1] : 1, x->shape.dims[rank - 2], channels),
+        &problem->pixels);
+}
+
+static bool state_window(bz_dims *dims, bz_value anchor, bz_wgmma_problem *problem) {
+    const bz_cuda_window *w = &problem->window;
+    problem->window = bz_cuda_window_of(anchor);
+    if (anchor->is.window.rank > 2) return false;
+    problem->is_matrix = true;
+    for (int axis = 1; axis < 3; axis++) {
+        if (w->size[axis] > MOST_REACH || w->dilation[axis] > MOST_REACH || w->stride[axis] > MOST_STRIDE) return false;
+        const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
+        if ((w->size[axis] - 1) * w->dilation[axis] > MOST_REACH ||
+            llabs(bz_dim_hint(dims, w->before[axis])) > MOST_REACH / 2 ||
+            llabs(bz_dim_hint(dims, bz_dim_sub(dims, last, w->in[axis]))) > MOST_REACH / 2)
+            return false;
+        problem->is_matrix &=
+            w->size[axis] == 1 && w->stride[axis] == 1 && w->before[axis] == 0 && w->in[axis] == w->out[axis];
+    }
+    problem->taps = (int)(w->size[1] * w->size[2]);
+    return true;
+}
+
+static bool merge_groups(bz_wgmma_problem *problem, int groups) {
+    const int columns = problem->columns / groups, depth = (int)problem->weights->shape.dims[2];
+    for (int least = 32; least >= 8; least /= 2)
+        for (int merged = 1; merged <= groups && (merged == 1 || merged * columns <= 256); merged++) {
+            if (groups % merged || (merged < groups && (merged * columns % least || merged * depth % 8))) continue;
+            problem->group_columns = merged * columns, problem->group_depth = merged * depth;
+            return true;
+        }
+    return false;
+}
+
+static int fetch_bytes(bz_cuda_search *s, const bz_cuda_space *space) {
+    bz_cuda_kernel trial = bz_cuda_kernel_begin(s->p, s->group);
+    bz_cuda_define_store(&trial, space, false);
+    return trial.fetched_words * 4 / space->lanes;
+}
+
+static bz_cuda_space result_space(bz_value anchor, int lanes) {
+    const int64_t last = INT64_C(1) << (anchor->shape.rank - 1);
+    return (bz_cuda_space){2, {last - 1, last}, 1, lanes};
+}
+
+static bool state_problem(bz_cuda_search *s, bz_wgmma_problem *problem) {
+    bz_graph *g = s->p->g;
+    bz_value anchor = s->group->anchor, w = anchor->in[1];
+    const bool conv = anchor->op == BZ_OP_CONV;
+    const bz_place *x = &s->group->operands[0];
+    const bool tf32 = x->type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32;
+    if (!(x->type == BZ_F16 || x->type == BZ_BF16 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
+        return false;
+    if (bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
+    *problem = (bz_wgmma_problem){.is_matrix = true,
+                                  .taps = 1,
+                                  .columns = (int)anchor->shape.dims[anchor->shape.rank - 1],
+                                  .rows = bz_dim_product(g->dims, anchor->shape.dims, anchor->shape.rank - 1)};
+    if (!bz_decide_less(g, problem->rows, INT32_MAX / 2) || (conv && !state_window(g->dims, anchor, problem)))
+        return false;
+    if (!state_pixels(g->dims, x, problem)) return false;
+    const bz_dim *sizes = problem->pixels.shape.dims;
+    if (!conv)
+        problem->window =
+            (bz_cuda_window){{1, sizes[1], sizes[2]}, {1, sizes[1], sizes[2]}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+    for (int axis = 0; axis < 3; axis++)
+        if (sizes[axis] != 1 && bz_dim_hint(g->dims, problem->pixels.strides[axis]) <= 0) return false;
+    if (!conv) w = bz_permute(g, w, BZ_AXES(1, 0));
+    problem->weights = bz_reshape(g, w, BZ_SHAPE(problem->columns, problem->taps, w->shape.dims[w->shape.rank - 1]));
+    const bz_cuda_space space = result_space(anchor, 8);
+    problem->fetch_bytes = fetch_bytes(s, &space);
+    return merge_groups(problem, conv ? (int)anchor->is.groups : 1);
+}
+
+static void define_pixels(bz_cuda_kernel *k, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+    bz_dims *dims = k->p->g->dims;
+    const bz_place *x = &problem->pixels;
+    const bz_cuda_window *w = &problem->window;
+    const int size = bz_type_size(x->type);
+    bz_cuda_map map = {.rank = t->mode == BZ_WGMMA_MATRIX ? 2 : 4,
+                       .swizzle = t->row_bytes,
+                       .im2col = t->mode == BZ_WGMMA_IM2COL,
+                       .box = {t->row_bytes / size, 64 * (int64_t)t->warpgroups * t->blocks}};
+    bz_dim spanned = bz_round_up(x->shape.dims[3] * size, 16); /* a valid stride for an axis of size 1 */
+    for (int i = 0; i < map.rank; i++) {
+        map.sizes[i] = x->shape.dims[3 - i], map.steps[i] = 1;
+        if (!i) continue;
+        map.strides[i] = map.sizes[i] == 1 ? spanned : bz_dim_mul(dims, x->strides[3 - i], size);
+        spanned = bz_dim_mul(dims, map.strides[i], map.sizes[i]);
+    }
+    for (int i = 0; i < 2 && t->mode != BZ_WGMMA_MATRIX; i++) {
+        const int axis = 2 - i;
+        if (t->mode == BZ_WGMMA_PATCH) {
+            map.box[1 + i] = bz_wgmma_patch(problem, t, axis), map.box[3] = 1;
+            continue;
+        }
+        /* The corners bound the positions of the filter's first tap. */
+        const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
+        map.steps[1 + i] = w->stride[axis];
+        map.lower[i] = bz_dim_sub(dims, 0, w->before[axis]);
+        map.upper[i] = bz_dim_sub(dims, bz_dim_add(dims, last, map.lower[i]), bz_dim_sub(dims, w->in[axis], 1));
+    }
+    bz_cuda_define_map(k, "PIXELS", x, &map);
+}
+
+static void define_product(bz_cuda_kernel *k, int columns, bz_type type) {
+    const int sums = columns / 2;
+    bz_append(&k->text, "DEFINE_WGMMA(product, %d, %s, 0, \"%%0", columns,
+              type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type));
+    for (int i = 1; i < sums; i++) bz_append(&k->text, ",%%%d", i);
+    bz_append(&k->text, "\", \"%%%d\", \"%%%d\", \"%%%d\"", sums, sums + 1, sums + 2);
+    for (int i = 0; i < sums; i++) bz_append(&k->text, ", \"+f\"(d[%d])", i);
+    bz_append(&k->text, ")\n");
+}
+
+/* The epilogue's loads start before the products, for as many units as there are registers to spare. */
+static void define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+    const int sums = t->blocks * t->columns / 2, units = sums / t->lanes, spare = t->registers - sums - 40;
+    const bool constants =
+        sums * problem->fetch_bytes / 4 + t->columns / 4 * t->blocks <= spare && (!t->persistent || sums <= 32);
+    const bz_cuda_space space = result_space(k->group->anchor, t->lanes);
+    bz_cuda_define_store(k, &space, constants);
+    bz_cuda_define(k, "AHEAD",
+                   constants || !k->fetched_words ? units : BZ_MAX(BZ_MIN(spare / k->fetched_words, units), 1));
+}
+
+static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+    bz_dims *dims = s->p->g->dims;
+    bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    const bz_dim tiles = bz_wgmma_tile_count(dims, problem, t);
+    const int consumers = t->teams * t->warpgroups, a_pitch = (int)bz_round_up(t->a_bytes, 1024);
+    const int b_at = t->a_stages * a_pitch, sums_at = b_at + t->b_stages * t->step_taps * t->columns * t->row_bytes;
+    const int a_loads =
+        BZ_MIN((int)bz_ceil_div(bz_ceil_div(t->steps, t->split), t->steps_per_a) + (t->split > 1 && t->steps_per_a > 1),
+               t->steps / t->steps_per_a);
+    k.threads = 128 * consumers + (t->moves_registers ? 128 : 64);
+    k.shared_bytes = sums_at + t->sums_bytes + 16 * (t->a_stages + t->b_stages) + 8;
+    k.grid[0] = t->persistent ? bz_dim_min(dims, tiles, t->grid) : bz_dim_mul(dims, tiles, t->split);
+    const struct {
+        const char *name;
+        bz_dim value;
+    } constants[] = {
+        {"MODE", t->mode},
+        {"THREADS", k.threads},
+        {"BLOCKS_PER_SM", t->per_sm},
+        {"TEAMS", t->teams},
+        {"WARPGROUPS", t->warpgroups},
+        {"BLOCKS", t->blocks},
+        {"BN", t->columns},
+        {"BK", t->row_bytes / bz_type_size(problem->pixels.type)},
+        {"ROW_BYTES", t->row_bytes},
+        {"LANES", t->lanes},
+        {"SPLIT", t->split},
+        {"STEPS", t->steps},
+        {"STEPS_PER_A", t->steps_per_a},
+        {"STEP_TAPS", t->step_taps},
+        {"TILE_X", t->tile_x},
+        {"TILE_Y", bz_wgmma_tile_y(t)},
+        {"PATCH_X", bz_wgmma_patch(problem, t, 2)},
+        {"A_BYTES", t->a_bytes},
+        {"A_PITCH", a_pitch},
+        {"A_STAGES", t->a_stages},
+        {"A_WRAPS", t->persistent || a_loads > t->a_stages},
+        {"B_STAGES", t->b_stages},
+        {"RESIDENT", t->resident},
+        {"PERSISTENT", t->persistent},
+        {"B_AT", b_at},
+        {"SUMS_AT", sums_at},
+        {"BARRIERS_AT", sums_at + t->sums_bytes},
+        {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0},
+        {"PRODUCER_REGISTERS", consumers == 2 ? 40 : 32},
+        {"ROWS", problem->rows},
+        {"COLUMNS", problem->columns},
+        {"TILES", tiles},
+        {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
+        {"GROUPED", problem->group_columns != problem->columns},
+        {"GROUP_COLUMNS", problem->group_columns},
+        {"GROUP_DEPTH", problem->group_depth},
+    };
+    for (int i = 0; i < BZ_COUNT(constants); i++) bz_cuda_define(&k, constants[i].name, constants[i].value);
+    if (t->mode != BZ_WGMMA_MATRIX) bz_cuda_define_window(&k, &problem->window);
+    const bz_place weights = bz_wgmma_pack(s, problem, t->row_bytes, t->lanes);
+    bz_cuda_define_place(&k, "WEIGHTS", &weights, false);
+    define_pixels(&k, problem, t);
+    define_product(&k, t->columns, problem->pixels.type);
+    define_epilogue(&k, problem, t);
+    bz_cuda_offer(s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",
+                  (const char *[]){"matrix", "im2col", "patch"}[t->mode], 64 * t->warpgroups * t->blocks, t->columns,
+                  t->row_bytes / bz_type_size(problem->pixels.type), t->teams, t->warpgroups, t->blocks, t->split,
+                  t->a_stages, t->b_stages, t->resident ? " resident" : "", t->per_sm);
+}
+
+void bz_cuda_offer_wgmma(bz_cuda_search *s) {
+    enum { USUAL_WAYS = 8 };
+    bz_wgmma_problem problem;
+    bz_wgmma_tiling tilings[3 * USUAL_WAYS];
+    if (s->device->sm != 90 || getenv("BRAZE_CUDA_PORTABLE") || !state_problem(s, &problem)) return;
+    const int count = bz_wgmma_tilings(s, &problem, bz_cuda_ways_wanted(s, USUAL_WAYS), tilings);
+    for (int i = 0; i < count; i++) offer_tiling(s, &problem, &tilings[i]);
+}

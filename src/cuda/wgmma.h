@@ -1,0 +1,56 @@
+/* Hopper's convolution and matrix product with constant weights; kernels/wgmma.cu describes the kernel. */
+#ifndef BZ_CUDA_WGMMA_H
+#define BZ_CUDA_WGMMA_H
+
+#include "cuda/tactic.h"
+
+typedef enum { BZ_WGMMA_MATRIX, BZ_WGMMA_IM2COL, BZ_WGMMA_PATCH } bz_wgmma_mode;
+
+typedef struct {
+    bz_place pixels;       /* [batch, y, x, channels]; a matrix is one row of pixels */
+    bz_cuda_window window; /* sizes, strides and dilations are fixed */
+    bool is_matrix;
+    bz_value weights; /* [columns, taps, depth of one group] */
+    bz_dim rows;
+    int columns, taps;
+    /* Groups are merged into ones large enough for a tile, whose weights are block-diagonal. */
+    int group_columns, group_depth;
+    int fetch_bytes; /* that the epilogue reads from tensors for each element */
+} bz_wgmma_problem;
+
+typedef struct {
+    bz_wgmma_mode mode;
+    int teams, warpgroups, blocks; /* a warpgroup has `blocks` times 64 rows */
+    int columns, row_bytes;        /* of a tile; of a step's depth */
+    int tile_x, step_taps;         /* PATCH: the tile's width in pixels, and the taps of a step */
+    int split, per_sm;
+    /* What follows from those. */
+    int lanes, steps, steps_per_a;
+    int a_bytes, a_stages, b_stages, sums_bytes;
+    bool persistent, resident;
+    int registers;        /* of a consumer thread */
+    bool moves_registers; /* from the producers, with setmaxnreg */
+    int64_t grid;         /* the most blocks or clusters */
+    double cost;
+} bz_wgmma_tiling;
+
+static inline int bz_wgmma_tile_y(const bz_wgmma_tiling *t) { return 64 * t->warpgroups * t->blocks / t->tile_x; }
+/* The extent of a tile's patch on window axis 1 (y) or 2 (x). */
+static inline int bz_wgmma_patch(const bz_wgmma_problem *problem, const bz_wgmma_tiling *t, int axis) {
+    return (axis == 1 ? bz_wgmma_tile_y(t) : t->tile_x) +
+           (int)((problem->window.size[axis] - 1) * problem->window.dilation[axis]);
+}
+bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t);
+
+/* Up to `most` tilings that the cost model likes, the best first; returns their number. */
+int bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_problem *problem, int most, bz_wgmma_tiling *out);
+
+/* Weights as [depth block, tap, column, row_bytes], swizzled as in shared memory, with the columns in the order that
+ * gives a thread `lanes` adjacent channels. There are bz_wgmma_packed_columns() columns, and room to read a tile past
+ * the last. */
+bz_place bz_wgmma_pack(bz_cuda_search *s, const bz_wgmma_problem *problem, int row_bytes, int lanes);
+static inline int bz_wgmma_packed_columns(const bz_wgmma_problem *problem, int lanes) {
+    return (int)bz_round_up(problem->columns, 4 * (int64_t)lanes);
+}
+
+#endif

@@ -1,0 +1,185 @@
+/* Lists the tilings of the wgmma kernel that fit the chip, and ranks them by a cost model. Costs are in cycles. */
+#include "cuda/wgmma.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { SM_SHARED_BYTES = 228 << 10, BLOCK_RESERVE = 1024, BARRIER_BYTES = 1024, MOST_STAGES = 24 };
+
+typedef struct {
+    const bz_cuda_search *s;
+    const bz_wgmma_problem *problem;
+    bz_dims *dims;
+    BZ_LIST(bz_wgmma_tiling) found;
+} survey;
+
+bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+    const bz_dim across = bz_ceil_div(problem->columns, t->columns);
+    if (t->mode != BZ_WGMMA_PATCH)
+        return bz_dim_mul(dims, across, bz_dim_ceil_div(dims, problem->rows, 64 * (int64_t)t->warpgroups * t->blocks));
+    const bz_dim counts[] = {across, problem->pixels.shape.dims[0],
+                             bz_dim_ceil_div(dims, problem->window.out[1], bz_wgmma_tile_y(t)),
+                             bz_dim_ceil_div(dims, problem->window.out[2], t->tile_x)};
+    return bz_dim_product(dims, counts, BZ_COUNT(counts));
+}
+
+/* Each quarter of an SM has 512 registers a lane for the warps that it holds. */
+static bool fit_registers(bz_wgmma_tiling *t) {
+    const int consumers = t->teams * t->warpgroups, needed = t->blocks * t->columns / 2 + 40;
+    t->registers = BZ_MIN(512 / (int)bz_ceil_div((4 * (int64_t)consumers + 2) * t->per_sm, 4) / 8 * 8, 248);
+    t->moves_registers = t->per_sm == 1 && consumers > 1 && needed + 24 > t->registers;
+    if (t->moves_registers) t->registers = consumers == 2 ? 232 : consumers == 3 ? 160 : 112;
+    return needed <= t->registers;
+}
+
+/* Shares out shared memory: all the weights stay if they fit, else both rings reach about equally far ahead. */
+static bool fit_stages(bz_wgmma_tiling *t, int64_t tiles_each) {
+    const int room = SM_SHARED_BYTES / t->per_sm - BLOCK_RESERVE - BARRIER_BYTES - t->sums_bytes;
+    const int a_pitch = (int)bz_round_up(t->a_bytes, 1024), b_bytes = t->step_taps * t->columns * t->row_bytes;
+    const int steps = (int)bz_ceil_div(t->steps, t->split);
+    const int a_loads = BZ_MIN((int)bz_ceil_div(steps, t->steps_per_a) + (t->split > 1 && t->steps_per_a > 1),
+                               t->steps / t->steps_per_a);
+    const int a_most = (int)BZ_MIN(a_loads * tiles_each, MOST_STAGES),
+              a_least = BZ_MIN(a_most, t->steps_per_a > 1 ? 2 : 3);
+    t->resident = steps <= MOST_STAGES && steps * b_bytes + a_least * a_pitch <= room;
+    if (t->resident) t->b_stages = steps;
+    else if (t->steps_per_a == 1) t->b_stages = room / (a_pitch + b_bytes);
+    else t->b_stages = (room - a_least * a_pitch) / b_bytes;
+    if (!t->resident) t->b_stages = BZ_MIN(t->b_stages, MOST_STAGES);
+    t->a_stages = BZ_MIN((room - t->b_stages * b_bytes) / a_pitch, BZ_MAX(a_most, t->persistent ? 2 : 1));
+    return t->a_stages >= a_least && t->a_stages >= (t->persistent ? 2 : 1) && (t->resident || t->b_stages >= 3);
+}
+
+static double cost_of(const survey *v, const bz_wgmma_tiling *t, int64_t tiles) {
+    const double L2_BYTES_PER_CYCLE = 48, DRAM_BYTES_PER_CYCLE = 14, LOAD_LATENCY = 900;
+    const int sms = v->s->device->multiprocessors, blocks = t->warpgroups * t->blocks;
+    const double steps = ceil((double)t->steps / t->split), a_loads = ceil(steps / t->steps_per_a);
+    const double on_sm = ceil((double)tiles * t->split / sms), in_block = ceil((double)tiles / (double)t->grid);
+    const double elements = 64.0 * blocks * t->columns,
+                 moved = bz_type_size(v->s->group->to.type) + v->problem->fetch_bytes;
+    /* An instruction takes the longer of its arithmetic and of reading its operands from shared memory. */
+    const double step = t->step_taps * (t->row_bytes / 32.0) * blocks * fmax(t->columns / 2.0, 16 + t->columns / 4.0);
+    const bool overlaps = t->teams > 1 || (t->per_sm > 1 && on_sm > 1);
+    const double products = steps * (step + (t->warpgroups > 1 || (t->per_sm > 1 && on_sm > 1) ? 8 : 24));
+    const double weights = steps * t->step_taps * t->columns * t->row_bytes;
+    const double pixels = a_loads * t->a_bytes * (t->row_bytes == 32 ? 1.6 : t->row_bytes == 64 ? 1.2 : 1);
+    const double loads = (pixels + (t->resident ? 0 : weights) + elements * moved * 0.5) / L2_BYTES_PER_CYCLE;
+    const double stalls =
+        LOAD_LATENCY * fmax(a_loads / t->a_stages, t->resident ? 0 : steps / t->b_stages) / fmin(t->per_sm, on_sm);
+    const double epilogue = 150 + elements / t->split * (t->warpgroups > 1 ? 0.08 : 0.14) * (t->lanes < 8 ? 1.3 : 1);
+    const double exchange = t->split > 1 ? 500 + elements * 4 / 40 : 0;
+    const double main_loop = fmax(fmax(products, loads), in_block > 1 || a_loads > t->a_stages ? stalls : 0);
+    const double busy = overlaps ? on_sm * fmax(main_loop, epilogue / 2) + epilogue : on_sm * (main_loop + epilogue);
+    const double traffic = (double)tiles * elements * moved / sms / DRAM_BYTES_PER_CYCLE / 2;
+    /* A block that has an SM to itself keeps the next kernel from starting up beside it. */
+    const double start = LOAD_LATENCY + (t->per_sm == 1 && tiles * t->split > sms / 2 ? 700 : 0);
+    return start + exchange + fmax(busy, traffic) + 0.1 * (fmin(busy, traffic) + on_sm * fmin(products, loads));
+}
+
+static void consider(survey *v, bz_wgmma_tiling t) {
+    const int64_t tiles = bz_dim_hint(v->dims, bz_wgmma_tile_count(v->dims, v->problem, &t));
+    const int64_t across = bz_ceil_div(v->problem->columns, t.columns);
+    const int64_t slots = (int64_t)v->s->device->multiprocessors * t.per_sm;
+    const bool fixed = bz_dim_is_fixed(v->problem->rows);
+    t.persistent = t.split == 1 && (tiles > slots || !fixed || t.teams > 1);
+    if (t.split > t.steps || (t.split > 1 && (tiles * t.split > slots || t.teams > 1))) return;
+    if ((t.teams > 1 && tiles <= slots) || (t.per_sm > 2 && tiles <= slots / t.per_sm * (t.per_sm - 1))) return;
+    const int units = 4 * t.warpgroups * t.blocks * 2 * t.columns / 4 / t.lanes;
+    t.sums_bytes = (int)bz_ceil_div(units, t.split) * (t.split - 1) * 128 * t.lanes;
+    t.grid = t.persistent ? slots : BZ_MAX(tiles, 1);
+    if (!fit_registers(&t) || !fit_stages(&t, t.persistent ? MOST_STAGES : 1)) return;
+    /* A block can keep its weights only if all its tiles are in one column. */
+    if (t.persistent && t.resident && across <= slots / 8) t.grid = slots / across * across;
+    else if (t.persistent && t.resident) t.resident = false;
+    if (!t.resident && t.b_stages < 2) return;
+    t.cost = cost_of(v, &t, tiles);
+    BZ_PUSH(v->s->p->arena, v->found, t);
+}
+
+static void vary_occupancy(survey *v, bz_wgmma_tiling t) {
+    static const int splits[] = {1, 2, 3, 4, 6, 8};
+    for (t.per_sm = 1; t.per_sm <= 4; t.per_sm++)
+        for (int i = 0; i < BZ_COUNT(splits); i++) t.split = splits[i], consider(v, t);
+}
+
+static void vary_mode(survey *v, bz_wgmma_tiling t) {
+    const bz_wgmma_problem *problem = v->problem;
+    const bz_cuda_window *w = &problem->window;
+    const int rows = 64 * t.warpgroups * t.blocks;
+    const int depth_blocks =
+        (int)bz_ceil_div((int64_t)problem->group_depth * bz_type_size(problem->pixels.type), t.row_bytes);
+    t.mode = problem->is_matrix ? BZ_WGMMA_MATRIX : BZ_WGMMA_IM2COL;
+    t.tile_x = 8, t.step_taps = t.steps_per_a = 1, t.steps = depth_blocks * problem->taps,
+    t.a_bytes = rows * t.row_bytes;
+    vary_occupancy(v, t);
+    if (problem->taps == 1 || w->stride[1] != 1 || w->stride[2] != 1) return;
+    t.mode = BZ_WGMMA_PATCH;
+    const int tap_bytes = t.columns * t.row_bytes;
+    t.step_taps = problem->taps * tap_bytes <= 20 << 10 && problem->taps <= 25 ? problem->taps
+                  : w->size[2] * tap_bytes <= 24 << 10 && w->size[2] <= 9      ? (int)w->size[2]
+                                                                               : 1;
+    t.steps_per_a = problem->taps / t.step_taps, t.steps = depth_blocks * t.steps_per_a;
+    bz_wgmma_tiling best = {0};
+    int64_t least = INT64_MAX;
+    for (t.tile_x = 8; t.tile_x <= rows / 8; t.tile_x += 8) {
+        const int patch_y = bz_wgmma_patch(problem, &t, 1), patch_x = bz_wgmma_patch(problem, &t, 2);
+        if (rows / 8 % t.tile_x || patch_x > 256 || patch_y > 256) continue;
+        t.a_bytes = patch_x * patch_y * t.row_bytes;
+        const int64_t area = bz_dim_hint(v->dims, bz_wgmma_tile_count(v->dims, problem, &t)) *
+                             (t.a_bytes + 4 * (int64_t)rows * t.row_bytes);
+        if (area < least) least = area, best = t;
+    }
+    if (best.a_bytes) vary_occupancy(v, best);
+}
+
+static void vary_rows(survey *v, bz_wgmma_tiling t) {
+    static const struct {
+        int teams, warpgroups, blocks;
+    } crews[] = {{1, 1, 1}, {1, 2, 1}, {1, 1, 2}, {1, 3, 1}, {1, 2, 2}, {1, 1, 4},
+                 {2, 1, 1}, {2, 1, 2}, {2, 2, 1}, {2, 2, 2}, {2, 1, 4}};
+    for (int i = 0; i < BZ_COUNT(crews); i++) {
+        t.teams = crews[i].teams, t.warpgroups = crews[i].warpgroups, t.blocks = crews[i].blocks;
+        vary_mode(v, t);
+    }
+}
+
+static int cheapest_first(const void *left, const void *right) {
+    const bz_wgmma_tiling *a = left, *b = right;
+    return a->cost != b->cost ? (a->cost > b->cost) - (a->cost < b->cost)
+                              : __builtin_memcmp(a, b, offsetof(bz_wgmma_tiling, lanes));
+}
+
+/* Timing near-twins teaches little, so a tiling counts as dearer for each trait that it shares with those taken. */
+static double likeness(const bz_wgmma_tiling *a, const bz_wgmma_tiling *b) {
+    const int shared = (a->mode == b->mode) + (a->columns == b->columns) + (a->split == b->split) +
+                       (a->per_sm == b->per_sm) + (a->teams == b->teams) +
+                       (a->warpgroups * a->blocks == b->warpgroups * b->blocks);
+    return 0.07 / (1 << (6 - shared));
+}
+
+int bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_problem *problem, int most, bz_wgmma_tiling *out) {
+    static const int widths[] = {8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256};
+    survey v = {s, problem, s->p->g->dims};
+    const int depth_bytes = problem->group_depth * bz_type_size(problem->pixels.type);
+    bz_wgmma_tiling t = {.row_bytes = 128};
+    while (t.row_bytes > 32 && bz_round_up(depth_bytes, t.row_bytes) * 5 > bz_round_up(depth_bytes, 32) * 6)
+        t.row_bytes /= 2;
+    for (int i = 0; i < BZ_COUNT(widths) && (i == 0 || widths[i - 1] < problem->group_columns); i++) {
+        t.columns = widths[i];
+        if (problem->group_columns != problem->columns && problem->group_columns % t.columns) continue;
+        if (t.columns % 16 && t.columns < problem->group_columns && problem->group_columns % 16 == 0) continue;
+        t.lanes = t.columns % 16 ? 2 : t.columns % 32 || bz_type_size(s->group->to.type) > 2 ? 4 : 8;
+        vary_rows(&v, t);
+    }
+    if (!v.found.count) return 0;
+    qsort(v.found.at, (size_t)v.found.count, sizeof t, cheapest_first);
+    const int count = BZ_MIN(most, v.found.count);
+    for (int taken = 0; taken < count; taken++) {
+        int best = 0;
+        for (int i = 1; i < v.found.count; i++) best = v.found.at[i].cost < v.found.at[best].cost ? i : best;
+        out[taken] = v.found.at[best];
+        v.found.at[best].cost = INFINITY;
+        for (int i = 0; i < v.found.count; i++) v.found.at[i].cost *= 1 + likeness(&out[taken], &v.found.at[i]);
+    }
+    return count;
+}

@@ -1,0 +1,115 @@
+/* Pooling and depthwise convolution, and what all windowed tactics share. */
+#include "cuda/tactic.h"
+#include "graph/build.h"
+
+bz_cuda_window bz_cuda_window_of(bz_value anchor) {
+    bz_cuda_window w = {{1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}};
+    const bz_window *from = &anchor->is.window;
+    for (int i = 0, at = 3 - (int)from->rank; i < from->rank; i++, at++) {
+        w.in[at] = anchor->in[0]->shape.dims[1 + i], w.out[at] = anchor->shape.dims[1 + i];
+        w.size[at] = from->size[i], w.stride[at] = from->stride[i];
+        w.dilation[at] = from->dilation[i], w.before[at] = from->before[i];
+    }
+    return w;
+}
+
+void bz_cuda_define_window(bz_cuda_kernel *k, const bz_cuda_window *window) {
+    const char *const names[] = {"IN", "OUT", "SIZE", "STRIDE", "DILATION", "BEFORE"};
+    const bz_dim *const values[] = {window->in,     window->out,      window->size,
+                                    window->stride, window->dilation, window->before};
+    for (int i = 0; i < BZ_COUNT(names); i++)
+        for (int axis = 0; axis < 3; axis++)
+            bz_cuda_define(k, bz_format(k->p->arena, "%s_%c", names[i], "ZYX"[axis]), values[i][axis]);
+}
+
+bz_cuda_space bz_cuda_window_space(bz_value anchor, int lanes) {
+    const int rank = (int)anchor->is.window.rank;
+    bz_cuda_space space = {5, {1, 0, 0, 0, INT64_C(2) << rank}, 4, lanes};
+    for (int i = 0; i < rank; i++) space.axes[4 - rank + i] = INT64_C(2) << i;
+    return space;
+}
+
+typedef struct {
+    int lanes, y, x;
+} window_tile;
+
+/* Whether a tile's window can reach past the input on this axis. */
+static bool meets_padding(bz_dims *dims, const bz_cuda_window *w, int axis, int tile) {
+    const bz_dim last = bz_dim_sub(dims, bz_dim_mul(dims, bz_dim_ceil_div(dims, w->out[axis], tile), tile), 1);
+    const bz_dim reach = bz_dim_mul(dims, bz_dim_sub(dims, w->size[axis], 1), w->dilation[axis]);
+    const bz_dim end = bz_dim_add(dims, bz_dim_mul(dims, last, w->stride[axis]), reach);
+    return w->before[axis] != 0 || bz_dim_low(dims, bz_dim_sub(dims, w->in[axis], end)) < 1;
+}
+
+static bool can_slide(const bz_cuda_window *w) {
+    for (int axis = 1; axis < 3; axis++)
+        if (w->size[axis] > 13 || w->stride[axis] > 4 || w->dilation[axis] > 4) return false;
+    return w->in[0] == 1 && w->out[0] == 1 && w->size[0] == 1 && w->before[0] == 0 && w->size[1] * w->size[2] <= 49;
+}
+
+static bz_dim thread_count(bz_dims *dims, bz_value anchor, const bz_cuda_window *w, window_tile tile) {
+    const bz_dim counts[] = {anchor->shape.dims[0], w->out[0], bz_dim_ceil_div(dims, w->out[1], tile.y),
+                             bz_dim_ceil_div(dims, w->out[2], tile.x),
+                             bz_dim_ceil_div(dims, anchor->shape.dims[anchor->shape.rank - 1], tile.lanes)};
+    return bz_dim_product(dims, counts, BZ_COUNT(counts));
+}
+
+/* Weights are read as [taps, channels]. */
+static void define_weights(bz_cuda_kernel *k, bz_value conv, int lanes) {
+    bz_value w = conv->in[1];
+    const int64_t all = BZ_AXES_BELOW(w->shape.rank), last = INT64_C(1) << (w->shape.rank - 1);
+    bz_cuda_define(k, "CONSTANT_WEIGHTS", w->constant);
+    bz_cuda_define_value(k, "load_weight", bz_move_axis(k->p->g, w, 0, -1),
+                         &(bz_cuda_space){2, {all & ~last, last}, 1, lanes});
+}
+
+static void offer_tile(bz_cuda_search *s, const bz_cuda_window *w, window_tile tile) {
+    bz_dims *dims = s->p->g->dims;
+    bz_value anchor = s->group->anchor;
+    const bool weighted = anchor->op == BZ_OP_CONV;
+    const bz_fn fn = weighted ? BZ_FN_ADD : (bz_fn)anchor->is.fn;
+    const bz_cuda_space space = bz_cuda_window_space(anchor, tile.lanes);
+    bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    k.threads = 128;
+    k.grid[0] = bz_dim_ceil_div(dims, thread_count(dims, anchor, w, tile), k.threads);
+    bz_cuda_define_window(&k, w);
+    bz_cuda_define(&k, "THREADS", k.threads);
+    bz_cuda_define(&k, "BATCH", anchor->shape.dims[0]);
+    bz_cuda_define(&k, "CHANNELS", anchor->shape.dims[anchor->shape.rank - 1]);
+    bz_cuda_define(&k, "LANES", tile.lanes);
+    bz_cuda_define(&k, "TILE_Y", tile.y);
+    bz_cuda_define(&k, "TILE_X", tile.x);
+    bz_cuda_define(&k, "PADS_Y", meets_padding(dims, w, 1, tile.y));
+    bz_cuda_define(&k, "PADS_X", meets_padding(dims, w, 2, tile.x));
+    bz_cuda_define(&k, "SLIDING", can_slide(w));
+    bz_cuda_define(&k, "WEIGHTED", weighted);
+    bz_cuda_define_text(&k, "VALUE", bz_cuda_compute_type(anchor->type));
+    bz_cuda_define_text(&k, "IDENTITY", bz_cuda_identity_text(fn, anchor->type));
+    bz_cuda_define_function(&k, "combine", fn, anchor->type);
+    bz_cuda_define_load(&k, "load", 0, &space);
+    if (weighted) define_weights(&k, anchor, tile.lanes);
+    bz_cuda_define_store(&k, &space, tile.x * tile.y == 1);
+    bz_cuda_offer(s, &k, "window.cu", "%s %dx%dx%d", weighted ? "depthwise" : "pool", tile.y, tile.x, tile.lanes);
+}
+
+void bz_cuda_offer_window(bz_cuda_search *s) {
+    /* From the most work for a thread to the least. */
+    static const window_tile tiles[] = {{4, 4, 4}, {2, 7, 4}, {8, 2, 2}, {4, 2, 4}, {2, 4, 4}, {4, 2, 2},
+                                        {2, 2, 8}, {1, 2, 4}, {8, 1, 1}, {2, 2, 2}, {4, 1, 1}, {2, 1, 1}};
+    bz_dims *dims = s->p->g->dims;
+    bz_value anchor = s->group->anchor;
+    if (anchor->op == BZ_OP_CONV && !bz_cuda_is_depthwise(anchor)) return;
+    const bz_cuda_window w = bz_cuda_window_of(anchor);
+    const bz_dim channels = anchor->shape.dims[anchor->shape.rank - 1];
+    const int64_t taps = can_slide(&w) && anchor->op == BZ_OP_CONV ? w.size[1] * w.size[2] : 0;
+    const int64_t busy = (int64_t)s->device->multiprocessors * 256;
+    for (int i = 0; i < BZ_COUNT(tiles) && s->choice->ways.count < bz_cuda_ways_wanted(s, 4); i++) {
+        const window_tile tile = tiles[i];
+        const int outputs = tile.x * tile.y;
+        if (!bz_dim_divisible(dims, channels, tile.lanes) || (taps + outputs) * tile.lanes > 144) continue;
+        if (outputs > 1 && (!can_slide(&w) || bz_dim_hint(dims, thread_count(dims, anchor, &w, tile)) < busy)) continue;
+        if (tile.y > bz_dim_hint(dims, w.out[1]) || (tile.y == 7 && w.out[1] % 7)) continue;
+        offer_tile(s, &w, tile);
+    }
+    if (!s->choice->ways.count) offer_tile(s, &w, (window_tile){1, 1, 1});
+}
