@@ -203,7 +203,7 @@ const bz_layer_type bz_attention_layers[] = {
      {2, 7},
      projected_attention,
      .domain = BZ_MICROSOFT,
-     .limits = "no rotary embedding, shared cache buffer or mask of rank 4"},
-    {"MultiHeadAttention", 1, {1, 8}, multi_head_attention, .domain = BZ_MICROSOFT, .limits = "no shared cache buffer"},
+     .limits = "rotary embedding, a shared cache buffer, a mask of rank 4"},
+    {"MultiHeadAttention", 1, {1, 8}, multi_head_attention, .domain = BZ_MICROSOFT, .limits = "a shared cache buffer"},
     {0},
 };

@@ -122,7 +122,7 @@ static void reverse_sequence(bz_graph *g, bz_lowering *n) {
 }
 
 const bz_layer_type bz_indexing_layers[] = {
-    {"Gather", 1, {2, 2}, gather},
+    {"Gather", 1, {2, 2}, gather, .bits = true},
     {"GatherElements", 11, {2, 2}, gather_elements},
     {"GatherND", 11, {2, 2}, gather_nd},
     {"OneHot", 9, {3, 3}, one_hot},
@@ -130,6 +130,6 @@ const bz_layer_type bz_indexing_layers[] = {
     {"Scatter", 9, {3, 3}, scatter_elements},
     {"ScatterElements", 11, {3, 3}, scatter_elements},
     {"ScatterND", 11, {3, 3}, scatter_nd},
-    {"TensorScatter", 24, {2, 3}, tensor_scatter},
+    {"TensorScatter", 24, {2, 3}, tensor_scatter, .bits = true},
     {0},
 };

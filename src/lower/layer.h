@@ -33,6 +33,7 @@ struct bz_layer_type {
     const char *domain; /* NULL is ONNX's own */
     const char *limits; /* for docs/operators.md: what is refused */
     bool containers;    /* it takes sequences and optionals too */
+    bool bits;          /* it takes the types that are held as bits too */
 };
 
 /* The families' tables, each ending with a row of zeros; this list ends with NULL. */

@@ -19,14 +19,16 @@ static bz_value occurrences(bz_graph *g, bz_value rows, bz_value pool, int64_t s
 /* The counts of all the pool's n-grams, in its order. */
 static bz_value count_pool(bz_graph *g, const bz_lowering *n, bz_value rows) {
     bz_numbers pool = bz_attribute_ints(g, n, "pool_int64s"), starts = bz_attribute_ints(g, n, "ngram_counts");
-    int64_t shortest = bz_attribute_positive(g, n, "min_gram_length", 0), longest = bz_attribute_positive(g, n, "max_gram_length", 0);
+    int64_t shortest = bz_attribute_positive(g, n, "min_gram_length", 0),
+            longest = bz_attribute_positive(g, n, "max_gram_length", 0);
     int64_t skips = bz_attribute_int(g, n, "max_skip_count", 0);
     if (!pool.at) return bz_fail(g, BZ_UNSUPPORTED, "only a pool of integers is supported");
     bz_expect(g, skips >= 0 && skips <= WIDEST_WINDOW && starts.count <= WIDEST_WINDOW, "the n-grams are too wide");
     bz_value *parts = BZ_NEW(g->arena, bz_value, starts.count);
     for (int length = 1; length <= starts.count; length++) {
         int64_t start = starts.at[length - 1], end = length < starts.count ? starts.at[length] : pool.count;
-        if (!bz_expect(g, start >= 0 && start <= end && end <= pool.count, "'ngram_counts' does not fit the pool")) return rows;
+        if (!bz_expect(g, start >= 0 && start <= end && end <= pool.count, "'ngram_counts' does not fit the pool"))
+            return rows;
         int64_t count = (end - start) / length;
         bz_value grams = bz_reshape(g, i64_vector(g, pool.at + start, end - start), BZ_SHAPE(count, length));
         bz_value sum = bz_broadcast(g, bz_real(g, BZ_F32, 0), BZ_SHAPE(rows->shape.dims[0], count));

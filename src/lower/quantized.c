@@ -86,7 +86,8 @@ enum { CONVOLUTION, MATRIX_PRODUCT };
 
 /* Whether every partial sum over these axes of the weights is an integer that f32 holds exactly. */
 static bool exact_in_f32(bz_graph *g, bz_value w, int64_t axes) {
-    bz_value sizes = w->constant ? bz_unary(g, BZ_FN_ABS, w) : bz_broadcast(g, bz_scalar_like(g, w, UINT8_MAX), &w->shape);
+    bz_value sizes =
+        w->constant ? bz_unary(g, BZ_FN_ABS, w) : bz_broadcast(g, bz_scalar_like(g, w, UINT8_MAX), &w->shape);
     bz_value sums = bz_reduce(g, BZ_FN_ADD, sizes, axes);
     const bz_array *most = bz_fold(g, bz_reduce(g, BZ_FN_MAXIMUM, sums, bz_axes_between(0, w->shape.rank)));
     return most && bz_array_real(most, 0) * UINT8_MAX <= 0x1p24;
@@ -102,14 +103,17 @@ static bz_value accumulate(bz_graph *g, const bz_lowering *n, int x_axis, int w_
     const double headroom = 0x1p10;
     bz_value w = centred(g, n, W, W_ZERO, BZ_F32, w_axis);
     if (bz_type_is_float(n->in_type[X]) || bz_type_is_float(n->in_type[W]) || exact_in_f32(g, w, summed))
-        return bz_times(g, multiply(g, n, centred(g, n, X, X_ZERO, BZ_F32, x_axis), bz_times(g, w, 1 / headroom)), headroom);
-    return bz_cast(g, multiply(g, n, centred(g, n, X, X_ZERO, BZ_I32, x_axis), centred(g, n, W, W_ZERO, BZ_I32, w_axis)), BZ_F32);
+        return bz_times(g, multiply(g, n, centred(g, n, X, X_ZERO, BZ_F32, x_axis), bz_times(g, w, 1 / headroom)),
+                        headroom);
+    return bz_cast(
+        g, multiply(g, n, centred(g, n, X, X_ZERO, BZ_I32, x_axis), centred(g, n, W, W_ZERO, BZ_I32, w_axis)), BZ_F32);
 }
 
 /* The axes are those of `sums` along which the scales of x and w may run. */
 static void requantize(bz_graph *g, bz_lowering *n, bz_value sums, int x_axis, int w_axis) {
     int rank = sums->shape.rank;
-    bz_value scale = bz_mul(g, on_axis(g, n, X_SCALE, BZ_F32, rank, x_axis), on_axis(g, n, W_SCALE, BZ_F32, rank, w_axis));
+    bz_value scale =
+        bz_mul(g, on_axis(g, n, X_SCALE, BZ_F32, rank, x_axis), on_axis(g, n, W_SCALE, BZ_F32, rank, w_axis));
     bz_value y = bz_mul(g, sums, bz_div(g, scale, on_axis(g, n, Y_SCALE, BZ_F32, rank, x_axis)));
     bz_value zero = on_axis(g, n, Y_ZERO, BZ_F32, rank, x_axis);
     bz_type type = n->in_type[Y_ZERO];

@@ -82,15 +82,13 @@ static void dropout(bz_graph *g, bz_lowering *n) {
     n->out[1] = n->opset < 10 ? bz_narrow(g, n, kept) : kept;
 }
 
-#define STATELESS "every run draws the same numbers"
-
 const bz_layer_type bz_random_layers[] = {
-    {"Bernoulli", 15, {1, 1}, bernoulli, .limits = STATELESS},
-    {"Dropout", 1, {1, 3}, dropout, .limits = "in training mode, " STATELESS},
-    {"Multinomial", 7, {1, 1}, multinomial, .limits = STATELESS},
-    {"RandomNormal", 1, {0, 0}, random_tensor, .variant = NORMAL, .limits = STATELESS},
-    {"RandomNormalLike", 1, {1, 1}, random_tensor, .variant = NORMAL, .limits = STATELESS},
-    {"RandomUniform", 1, {0, 0}, random_tensor, .variant = UNIFORM, .limits = STATELESS},
-    {"RandomUniformLike", 1, {1, 1}, random_tensor, .variant = UNIFORM, .limits = STATELESS},
+    {"Bernoulli", 15, {1, 1}, bernoulli},
+    {"Dropout", 1, {1, 3}, dropout},
+    {"Multinomial", 7, {1, 1}, multinomial},
+    {"RandomNormal", 1, {0, 0}, random_tensor, .variant = NORMAL},
+    {"RandomNormalLike", 1, {1, 1}, random_tensor, .variant = NORMAL},
+    {"RandomUniform", 1, {0, 0}, random_tensor, .variant = UNIFORM},
+    {"RandomUniformLike", 1, {1, 1}, random_tensor, .variant = UNIFORM},
     {0},
 };

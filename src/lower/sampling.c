@@ -1,5 +1,6 @@
 /* Layers that read images at computed positions, which may lie between pixels. */
 #include "lower/formula.h"
+#include "lower/window.h"
 
 #include <math.h>
 
@@ -189,15 +190,6 @@ static void max_roi_pool(bz_graph *g, bz_lowering *n) {
     n->out[0] = bz_narrow(g, n, bz_keep(g, bz_above(g, y, -INFINITY), y, 0));
 }
 
-/* Entry `index` of a list that has `count` entries, each `least` or more, which is also the default. */
-static int64_t window_setting(bz_graph *g, const bz_lowering *n, const char *name, int count, int index, int least) {
-    bz_numbers list = bz_attribute_ints(g, n, name);
-    if (!list.at || !bz_expect_count(g, list, count, name)) return least;
-    return bz_expect(g, list.at[index] >= least && list.at[index] <= INT32_MAX, "'%s' is out of range", name)
-               ? list.at[index]
-               : least;
-}
-
 /* How windows of the sizes `kernel` move along one spatial axis. */
 typedef struct {
     int64_t stride;
@@ -207,10 +199,11 @@ typedef struct {
 
 static slide slide_along(bz_graph *g, const bz_lowering *n, const bz_dim *kernel, int spatial, int axis, bz_dim size) {
     bz_dims *p = g->dims;
-    int64_t stride = window_setting(g, n, "strides", spatial, axis, 1),
-            dilation = window_setting(g, n, "dilations", spatial, axis, 1);
-    int64_t before = window_setting(g, n, "pads", 2 * spatial, axis, 0),
-            after = window_setting(g, n, "pads", 2 * spatial, spatial + axis, 0);
+    bz_dim strides[BZ_MAX_RANK], dilations[BZ_MAX_RANK], pads[2 * BZ_MAX_RANK];
+    bz_read_window_list(g, n, "strides", spatial, 1, 1, strides);
+    bz_read_window_list(g, n, "dilations", spatial, 1, 1, dilations);
+    bz_read_window_list(g, n, "pads", 2 * spatial, 0, 0, pads);
+    int64_t stride = strides[axis], dilation = dilations[axis], before = pads[axis], after = pads[spatial + axis];
     bz_dim room =
         bz_dim_sub(p, bz_dim_add(p, size, before + after - 1), bz_dim_mul(p, bz_dim_sub(p, kernel[axis], 1), dilation));
     bz_require_at_most(g, 0, room, "the window is larger than the padded image");
@@ -285,7 +278,7 @@ static void col2im(bz_graph *g, bz_lowering *n) {
     n->out[0] = bz_reshape(g, bz_reduce(g, BZ_FN_ADD, bz_keep(g, hit, x, 0), 1 << 2), &result);
 }
 
-#define SPATIAL_LIMIT "at most 3 spatial axes"
+#define SPATIAL_LIMIT "more than 3 spatial axes"
 
 const bz_layer_type bz_sampling_layers[] = {
     {"AffineGrid", 20, {2, 2}, affine_grid},

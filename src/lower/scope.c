@@ -94,6 +94,8 @@ static void check_inputs(bz_graph *g, const bz_lowering *n) {
         if (!item && i < least) bz_fail(g, BZ_INVALID_MODEL, "input %d may not be left out", i);
         if (item && item->kind != BZ_ITEM_TENSOR && !n->type->containers)
             bz_fail(g, BZ_INVALID_MODEL, "input '%s' is not a tensor", n->layer->inputs.at[i]);
+        else if (item && !n->type->containers && !n->type->bits && bz_held_type(item->type) != item->type)
+            bz_fail(g, BZ_INVALID_MODEL, "it does not take %s", bz_type_of(item->type)->name);
     }
 }
 

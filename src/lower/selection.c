@@ -129,6 +129,6 @@ const bz_layer_type bz_selection_layers[] = {
     {"NonMaxSuppression", 10, {2, 5}, non_max_suppression},
     {"NonZero", 9, {1, 1}, non_zero},
     {"TopK", 1, {1, 2}, top_k},
-    {"Unique", 11, {1, 1}, unique, .limits = "with an axis, slices of at most 1,024 elements"},
+    {"Unique", 11, {1, 1}, unique, .limits = "an axis whose slices have over 1,024 elements"},
     {0},
 };

@@ -185,20 +185,12 @@ static void trilu(bz_graph *g, bz_lowering *n) {
 }
 
 const bz_layer_type bz_shape_layers[] = {
-    {"ConstantOfShape", 9, {1, 1}, constant_of_shape},
-    {"DepthToSpace", 1, {1, 1}, move_blocks, .variant = TO_SPACE},
-    {"Expand", 8, {2, 2}, expand},
-    {"EyeLike", 9, {1, 1}, eye_like},
-    {"Flatten", 1, {1, 1}, flatten},
-    {"Range", 11, {3, 3}, range},
-    {"Reshape", 1, {1, 2}, reshape},
-    {"Shape", 1, {1, 1}, shape_of},
-    {"Size", 1, {1, 1}, size_of},
-    {"SpaceToDepth", 1, {1, 1}, move_blocks, .variant = TO_DEPTH},
-    {"Squeeze", 1, {1, 2}, squeeze},
-    {"Tile", 6, {2, 2}, tile},
-    {"Transpose", 1, {1, 1}, transpose},
-    {"Trilu", 14, {1, 2}, trilu},
-    {"Unsqueeze", 1, {1, 2}, unsqueeze},
-    {0},
+    {"ConstantOfShape", 9, {1, 1}, constant_of_shape}, {"DepthToSpace", 1, {1, 1}, move_blocks, .variant = TO_SPACE},
+    {"Expand", 8, {2, 2}, expand, .bits = true},       {"EyeLike", 9, {1, 1}, eye_like},
+    {"Flatten", 1, {1, 1}, flatten, .bits = true},     {"Range", 11, {3, 3}, range},
+    {"Reshape", 1, {1, 2}, reshape, .bits = true},     {"Shape", 1, {1, 1}, shape_of, .bits = true},
+    {"Size", 1, {1, 1}, size_of, .bits = true},        {"SpaceToDepth", 1, {1, 1}, move_blocks, .variant = TO_DEPTH},
+    {"Squeeze", 1, {1, 2}, squeeze, .bits = true},     {"Tile", 6, {2, 2}, tile, .bits = true},
+    {"Transpose", 1, {1, 1}, transpose, .bits = true}, {"Trilu", 14, {1, 2}, trilu},
+    {"Unsqueeze", 1, {1, 2}, unsqueeze, .bits = true}, {0},
 };

@@ -150,7 +150,7 @@ static void mel_weight_matrix(bz_graph *g, bz_lowering *n) {
     n->out[0] = bz_cast(g, y, bz_attribute_type(g, n, "output_datatype", BZ_F32));
 }
 
-#define PRIME_LIMIT "no prime factor of the length over 4,096"
+#define PRIME_LIMIT "a length with a prime factor over 4,096"
 
 const bz_layer_type bz_signal_layers[] = {
     {"BlackmanWindow", 17, {1, 1}, cosine_window, .variant = BLACKMAN},

@@ -126,10 +126,7 @@ static void center_crop_pad(bz_graph *g, bz_lowering *n) {
 }
 
 const bz_layer_type bz_slice_layers[] = {
-    {"CenterCropPad", 18, {2, 2}, center_crop_pad},
-    {"Concat", 1, {1, -1}, concat},
-    {"Pad", 2, {1, 4}, pad},
-    {"Slice", 1, {1, 5}, slice},
-    {"Split", 1, {1, 2}, split},
-    {0},
+    {"CenterCropPad", 18, {2, 2}, center_crop_pad}, {"Concat", 1, {1, -1}, concat, .bits = true},
+    {"Pad", 2, {1, 4}, pad, .bits = true},          {"Slice", 1, {1, 5}, slice, .bits = true},
+    {"Split", 1, {1, 2}, split, .bits = true},      {0},
 };

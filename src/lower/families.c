@@ -1,0 +1,33 @@
+/* The list of the families of layers. */
+#include "lower/layer.h"
+
+/* clang-format off */
+#define FAMILIES(X) \
+    X(activation) \
+    X(arithmetic) \
+    X(attention) \
+    X(cast) \
+    X(constant) \
+    X(convolution) \
+    X(einsum) \
+    X(indexing) \
+    X(ngram) \
+    X(norm) \
+    X(pooling) \
+    X(product) \
+    X(quantized) \
+    X(random) \
+    X(reduction) \
+    X(resize) \
+    X(sampling) \
+    X(selection) \
+    X(shape) \
+    X(signal) \
+    X(slice)
+/* clang-format on */
+
+#define DECLARE(family) extern const bz_layer_type bz_##family##_layers[];
+FAMILIES(DECLARE)
+
+#define ENTRY(family) bz_##family##_layers,
+const bz_layer_type *const bz_layer_families[] = {FAMILIES(ENTRY) NULL};
