@@ -9,6 +9,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/file.h>
 #include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
@@ -102,4 +103,16 @@ void bz_cache_put(const char *kind, bz_hash key, bz_bytes value) {
     if ((until_trim -= bytes) > 0) return;
     until_trim = capacity() / 32;
     bz_with_arena(trim, folder);
+}
+
+static void close_descriptor(void *descriptor) { close(*(int *)descriptor); }
+
+void bz_cache_lock(bz_arena *owner, const char *name) {
+    char folder[FOLDER_BYTES], path[PATH_MAX];
+    if (!locate(name, (bz_hash){0}, folder, path) || !bz_folder_create(folder)) return;
+    int *descriptor = BZ_NEW(owner, int, 1);
+    *descriptor = open(bz_format(owner, "%s/%s.lock", folder, name), O_RDONLY | O_CREAT | O_CLOEXEC, 0666);
+    if (*descriptor < 0) return;
+    bz_arena_defer(owner, close_descriptor, descriptor);
+    flock(*descriptor, LOCK_EX);
 }

@@ -22,5 +22,7 @@ bool bz_folder_create(const char *path); /* with its parents */
  * $BRAZE_CACHE_MIB (4096; 0 turns it off) the least recently used entries go. */
 bool bz_cache_get(bz_arena *owner, const char *kind, bz_hash key, bz_bytes *out);
 void bz_cache_put(const char *kind, bz_hash key, bz_bytes value);
+/* Waits until no other user of the cache holds the lock `name`, and holds it until `owner` is released. */
+void bz_cache_lock(bz_arena *owner, const char *name);
 
 #endif

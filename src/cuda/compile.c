@@ -30,10 +30,10 @@ const char *bz_cuda_file_text(const char *name) {
     return file->text;
 }
 
-bz_hash bz_cuda_files_hash(void) {
-    bz_hash hash = {0};
+bz_hash bz_cuda_source_hash(bz_hash so_far, const char *source) {
+    bz_hash hash = bz_hash_text(so_far, source);
     for (const bz_cuda_file *file = bz_cuda_files; file->name; file++)
-        hash = bz_hash_text(bz_hash_text(hash, file->name), file->text);
+        if (strstr(file->name, ".cuh") || strstr(source, file->name)) hash = bz_hash_text(hash, file->text);
     return hash;
 }
 
@@ -53,7 +53,7 @@ static bz_hash configure(bz_arena *arena, const char *target, batch *b) {
         BZ_PUSH(arena, b->headers, file->text);
         BZ_PUSH(arena, b->header_names, file->name);
     }
-    bz_hash hash = bz_hash_bytes(bz_cuda_files_hash(), version, sizeof version);
+    bz_hash hash = bz_hash_bytes((bz_hash){0}, version, sizeof version);
     for (int i = 0; i < b->options.count; i++) hash = bz_hash_text(hash, b->options.at[i]);
     return hash;
 }
@@ -123,7 +123,7 @@ bz_status bz_cuda_compile(bz_arena *arena, const char *target, const bz_bytes *s
     const bz_hash common = configure(arena, target, &b);
     for (int i = 0; i < count; i++) {
         job *j = BZ_NEW(arena, job, 1);
-        *j = (job){.source = sources[i].data, .key = bz_hash_text(common, sources[i].data), .cubin = &cubins[i]};
+        *j = (job){.source = sources[i].data, .key = bz_cuda_source_hash(common, sources[i].data), .cubin = &cubins[i]};
         bz_arena_defer(arena, release_job, j);
         BZ_TRY(keep_source(&b, j));
         if (bz_cache_get(arena, CACHE_KIND, j->key, j->cubin)) BZ_TRY(keep(&b, j, "cubin", *j->cubin));

@@ -12,8 +12,8 @@ extern const bz_cuda_file bz_cuda_files[];
 
 /* The text of the file of that name, which must exist. */
 const char *bz_cuda_file_text(const char *name);
-/* A hash of all the files, for cache keys. */
-bz_hash bz_cuda_files_hash(void);
+/* A hash of a source, the files that it names and the .cuh files, which alone may be included by other files. */
+bz_hash bz_cuda_source_hash(bz_hash so_far, const char *source);
 
 /* Compiles the NUL-terminated sources in parallel for `target` ("sm_90"), into cubins that live in `arena`. */
 bz_status bz_cuda_compile(bz_arena *arena, const char *target, const bz_bytes *sources, int count,

@@ -58,10 +58,9 @@ static void remember(const tuning *t, const bz_cuda_choice *choice) {
 
 static void find_leaders(tuning *t) {
     const bz_planner *p = t->p;
-    const bz_hash files = bz_cuda_files_hash();
     bz_table seen = {0};
     for (int i = 0; i < p->kernels.count; i++)
-        t->kernel_hashes[i] = bz_hash_bytes(files, p->kernels.at[i].data, p->kernels.at[i].size);
+        t->kernel_hashes[i] = bz_cuda_source_hash((bz_hash){0}, p->kernels.at[i].data);
     for (int i = 0; i < t->count; i++) {
         bz_cuda_choice *choice = t->leaders[i] = &t->choices[i];
         choice->chosen = 0;
@@ -111,6 +110,7 @@ static bz_status compile(const tuning *t, bz_bytes *sampler) {
 static bz_status run_races(const tuning *t, bz_bytes sampler) {
     const bz_monitor *monitor = t->p->options.monitor;
     bz_cuda_rig *rig;
+    bz_cache_lock(t->arena, "timing"); /* builders that share a GPU would spoil each other's times */
     BZ_TRY(bz_cuda_rig_create(t->arena, t->p, t->racing.at, t->racing.count, sampler, &rig));
     for (int i = 0; i < t->racing.count; i++) {
         bz_cuda_choice *choice = t->racing.at[i];

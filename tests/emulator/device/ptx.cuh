@@ -15,12 +15,9 @@ INLINE u32 pack_f16(float low, float high) { return emu_to_f16(low) | emu_to_f16
 INLINE u32 pack_bf16(float low, float high) { return emu_to_bf16(low) | emu_to_bf16(high) << 16; }
 INLINE float max_nan(float a, float b) { return a > b || a != a ? a : b; }
 INLINE float min_nan(float a, float b) { return a < b || a != a ? a : b; }
-INLINE u32 max_f16x2(u32 a, u32 b) {
-    return pack_f16(max_nan(f16_to_float(a), f16_to_float(b)), max_nan(f16_to_float(a >> 16), f16_to_float(b >> 16)));
-}
-INLINE u32 fma_f16x2(u32 a, u32 b, u32 c) {
-    return pack_f16(fmaf(f16_to_float(a), f16_to_float(b), f16_to_float(c)),
-                    fmaf(f16_to_float(a >> 16), f16_to_float(b >> 16), f16_to_float(c >> 16)));
+INLINE u32 max_magnitude_f16x2(u32 peak, u32 pair) {
+    return pack_f16(fmaxf(f16_to_float(peak), fabsf(f16_to_float(pair))),
+                    fmaxf(f16_to_float(peak >> 16), fabsf(f16_to_float(pair >> 16))));
 }
 INLINE float fast_tanh(float x) { return tanhf(x); }
 INLINE float fast_exp2(float x) { return x < -126 ? 0 : exp2f(x); }
