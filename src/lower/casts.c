@@ -107,10 +107,10 @@ static void is_inf(bz_graph *g, bz_lowering *n) {
 }
 
 const bz_layer_type bz_cast_layers[] = {
-    {"BitCast", 26, {1, 1}, bit_cast},
-    {"Cast", 6, {1, 1}, cast, .limits = "strings, complex numbers", .bits = true, .bits = true},
-    {"CastLike", 15, {2, 2}, cast},
-    {"IsInf", 10, {1, 1}, is_inf, .bits = true, .bits = true},
-    {"IsNaN", 9, {1, 1}, is_nan},
-    {0, .bits = true},
+    {"BitCast", 26, {1, 1}, bit_cast, .bits = true},
+    {"Cast", 6, {1, 1}, cast, .limits = "strings, complex numbers", .bits = true},
+    {"CastLike", 15, {2, 2}, cast, .bits = true},
+    {"IsInf", 10, {1, 1}, is_inf, .bits = true},
+    {"IsNaN", 9, {1, 1}, is_nan, .bits = true},
+    {0},
 };
