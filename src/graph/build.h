@@ -26,7 +26,9 @@ bz_value bz_iota(bz_graph *g, bz_dim count);
 /* Each element's coordinate on `axis`, in a shape of this rank that is 1 on the other axes. */
 bz_value bz_coordinate(bz_graph *g, const bz_shape *shape, int64_t axis);
 
-/* Maps. Operands have one type and broadcast as in NumPy. */
+/* Maps. Operands have one type and broadcast as in NumPy. Along axes that all of them only repeat, the result is a
+ * broadcast of a smaller map. */
+bz_value bz_map(bz_graph *g, bz_fn fn, bz_type type, const bz_value *in); /* takes the types on trust */
 bz_value bz_unary(bz_graph *g, bz_fn fn, bz_value a);
 bz_value bz_binary(bz_graph *g, bz_fn fn, bz_value a, bz_value b);
 bz_value bz_where(bz_graph *g, bz_value condition, bz_value a, bz_value b);
@@ -49,6 +51,8 @@ bz_value bz_permute(bz_graph *g, bz_value x, const int64_t *axes);
 bz_value bz_move_axis(bz_graph *g, bz_value x, int64_t from, int64_t to);
 bz_value bz_broadcast(bz_graph *g, bz_value x, const bz_shape *shape); /* adds leading axes as needed */
 bz_value bz_slice(bz_graph *g, bz_value x, const bz_dim *start, const int64_t *step, const bz_shape *shape);
+/* For a slice that is known to lie within `x`: adds no guards. */
+bz_value bz_slice_within(bz_graph *g, bz_value x, const bz_dim *start, const int64_t *step, const bz_shape *shape);
 bz_value bz_slice_axis(bz_graph *g, bz_value x, int64_t axis, bz_dim start, bz_dim count, int64_t step);
 bz_value bz_pad(bz_graph *g, bz_value x, const bz_dim *before, const bz_dim *after, bz_value scalar);
 bz_value bz_pad_axis(bz_graph *g, bz_value x, int64_t axis, bz_dim before, bz_dim after); /* with zeros */

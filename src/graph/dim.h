@@ -12,6 +12,9 @@ typedef int64_t bz_dim;
 #define BZ_DIM_TAG INT64_C(0x7d1e5a3c)
 static inline bool bz_dim_is_fixed(bz_dim d) { return d >> 32 != BZ_DIM_TAG; }
 
+/* An integer from outside as a dim. One that looks like a handle becomes the largest number below the handles. */
+static inline bz_dim bz_dim_number(int64_t n) { return bz_dim_is_fixed(n) ? n : (BZ_DIM_TAG << 32) - 1; }
+
 typedef struct bz_dims bz_dims;
 bz_dims *bz_dims_create(bz_arena *arena);
 
@@ -20,7 +23,8 @@ bz_dim bz_dim_symbol(bz_dims *p, const char *name, int64_t low, int64_t hint, in
 /* A new unknown in [0, extent); `extent` may be symbolic. */
 bz_dim bz_dim_index(bz_dims *p, const char *name, bz_dim extent);
 
-/* Numbers saturate at the ends of int64_t. Division rounds down, and by zero gives zero. */
+/* Numbers saturate at the ends of int64_t. Division rounds down, and by zero gives zero; but simplifications and
+ * bounds take it that a symbolic divisor is not zero. */
 bz_dim bz_dim_add(bz_dims *p, bz_dim a, bz_dim b);
 bz_dim bz_dim_sub(bz_dims *p, bz_dim a, bz_dim b);
 bz_dim bz_dim_mul(bz_dims *p, bz_dim a, bz_dim b);
@@ -44,7 +48,8 @@ typedef BZ_LIST(bz_dim) bz_dim_list;
 void bz_dim_symbols(bz_dims *p, bz_dim d, bz_dim_list *symbols);
 
 /* `d` as a parenthesised C expression. It calls min(), max() and, where the numerator may be negative or the divisor
- * below one, floor_div(). `name` spells a symbol; if it is NULL, symbols go by their own names. */
+ * below one, floor_div(). `name` spells a symbol; if it is NULL, symbols go by their own names, and
+ * an expression too long for people to read is "(...)". */
 const char *bz_dim_text(bz_dims *p, bz_dim d, const char *(*name)(void *context, bz_dim symbol), void *context);
 /* "1x3xheightx224", or "scalar", for messages. */
 const char *bz_shape_text(bz_dims *p, const bz_shape *shape);
@@ -65,5 +70,8 @@ void bz_dim_run(const bz_dim_program *program, int64_t *values);
 static inline int64_t bz_dim_value(const int64_t *values, bz_dim d) {
     return bz_dim_is_fixed(d) ? d : values[(uint32_t)d];
 }
+/* Values for bz_dim_value() that serve the pool's own dims. Symbols that are not listed take their hints. */
+const int64_t *bz_dims_values(const bz_dims *p, bz_arena *arena, const bz_dim *symbols, const int64_t *values,
+                              int count);
 
 #endif

@@ -145,6 +145,13 @@ const char *bz_op_name(bz_op op);
 static inline bool bz_op_is_view(bz_op op) { return op >= BZ_OP_RESHAPE && op <= BZ_OP_SLICE; }
 static inline bool bz_is_map(bz_value v, bz_fn fn) { return v->op == BZ_OP_MAP && v->is.fn == fn; }
 bz_dim bz_element_count(bz_graph *g, bz_value v);
+/* The value under any views of it. */
+bz_value bz_view_source(bz_value v);
+bool bz_shape_equal(const bz_shape *a, const bz_shape *b);
+bool bz_shape_is_fixed(const bz_shape *shape);
+/* Points `dims`, which has room for BZ_MAX_RANK, at the attributes that may be symbolic, and returns their number. */
+int bz_attribute_dims(bz_op op, bz_attributes *is, bz_dim **dims);
+/* An origin of several hundred layers grows no further, which keeps long chains linear. */
 bz_origin bz_origin_union(bz_arena *arena, bz_origin a, bz_origin b);
 
 /* The nodes that `roots` need, operands first. With `into_constants` false, constant nodes are listed but not entered.

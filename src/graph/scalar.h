@@ -6,7 +6,7 @@
 #ifndef BZ_GRAPH_SCALAR_H
 #define BZ_GRAPH_SCALAR_H
 
-#include <stdbool.h>
+#include "braze/types.h"
 
 /* clang-format off */
 #define BZ_SCALAR_FUNCTIONS(X) \
@@ -74,5 +74,7 @@ typedef struct {
     const char *real, *integer; /* the expressions; "0" where there is none */
 } bz_fn_info;
 extern const bz_fn_info bz_fns[BZ_FN_COUNT];
+/* Writes the element of `type` that a reduction by `fn` (ADD, MUL, MINIMUM, MAXIMUM) starts from. */
+void bz_fn_identity(bz_fn fn, bz_type type, void *out);
 
 #endif
