@@ -11,5 +11,11 @@
 /* For a >= 0 and b > 0. */
 static inline int64_t bz_ceil_div(int64_t a, int64_t b) { return (a + b - 1) / b; }
 static inline int64_t bz_round_up(int64_t a, int64_t b) { return bz_ceil_div(a, b) * b; }
+/* The least power of two that is at least `n`, or `most`, which is one. */
+static inline int bz_power_of_two_from(int64_t n, int most) {
+    int power = 1;
+    while (power < n && power < most) power *= 2;
+    return power;
+}
 
 #endif

@@ -64,6 +64,10 @@ typedef struct {
 } bz_cuda_space;
 #define BZ_AXES_BELOW(axis) ((INT64_C(1) << (axis)) - 1)
 bz_dim bz_cuda_extent(bz_dims *dims, const bz_shape *shape, int64_t axes);
+/* The coordinates (line, position), where lines run along `axis` of `v`. */
+static inline bz_cuda_space bz_cuda_line_space(bz_value v, int64_t axis, int lanes) {
+    return (bz_cuda_space){2, {BZ_AXES_BELOW(v->shape.rank) & ~(INT64_C(1) << axis), INT64_C(1) << axis}, 1, lanes};
+}
 
 /* Defines `void name(args, coordinates..., T *out)`, which gives an operand of the anchor in its compute type. */
 void bz_cuda_define_load(bz_cuda_kernel *k, const char *name, int operand, const bz_cuda_space *space);

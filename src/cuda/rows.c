@@ -9,12 +9,6 @@ typedef struct {
     int lanes, side;
 } row_problem;
 
-static int power_of_two_from(int64_t n, int most) {
-    int power = 1;
-    while (power < n && power < most) power *= 2;
-    return power;
-}
-
 static int64_t vectors_in_row(bz_dims *dims, const row_problem *r, bool bound) {
     const int64_t length = bound ? BZ_MIN(bz_dim_high(dims, r->length), INT32_MAX) : bz_dim_hint(dims, r->length);
     return bz_ceil_div(length, r->along ? r->lanes : 1);
@@ -69,13 +63,13 @@ void bz_cuda_offer_rows(bz_cuda_search *s) {
                      1};
     const bz_dim inner = last < 0 ? 1 : shape->dims[last];
     while (r.lanes > 1 && !bz_dim_divisible(dims, inner, r.lanes)) r.lanes /= 2;
-    if (!r.along) r.side = power_of_two_from(bz_dim_hint(dims, inner) / r.lanes, r.lanes > 2 ? 4 : 16);
+    if (!r.along) r.side = bz_power_of_two_from(bz_dim_hint(dims, inner) / r.lanes, r.lanes > 2 ? 4 : 16);
 
     /* The fewest threads that keep a row in registers, and more where rows are too few to fill the GPU. */
     const int most_team = 512 / r.side;
     const int64_t vectors = vectors_in_row(dims, &r, false), rows = bz_dim_hint(dims, r.rows) / (r.along ? 1 : r.lanes);
-    const int widest = power_of_two_from(vectors, most_team);
-    int team = power_of_two_from(bz_ceil_div(vectors * r.lanes, 32), most_team);
+    const int widest = bz_power_of_two_from(vectors, most_team);
+    int team = bz_power_of_two_from(bz_ceil_div(vectors * r.lanes, 32), most_team);
     if (r.along) team = BZ_MAX(team, BZ_MIN(widest, 4) / (vectors <= 2 ? 2 : 1));
     while (team < widest && rows * team < BUSY_THREADS / 8) team *= 2;
     offer_team(s, &r, team);

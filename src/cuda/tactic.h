@@ -39,5 +39,9 @@ void bz_cuda_offer_rows(bz_cuda_search *s);
 void bz_cuda_offer_window(bz_cuda_search *s);
 void bz_cuda_offer_wgmma(bz_cuda_search *s);
 void bz_cuda_offer_plain_product(bz_cuda_search *s);
+void bz_cuda_offer_cumulative(bz_cuda_search *s);
+void bz_cuda_offer_sort(bz_cuda_search *s);
+void bz_cuda_offer_scatter(bz_cuda_search *s);
+void bz_cuda_offer_nms(bz_cuda_search *s);
 
 #endif

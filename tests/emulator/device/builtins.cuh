@@ -95,6 +95,10 @@ inline float rsqrtf(float x) { return 1 / sqrtf(x); }
 inline float rsqrt(float x) { return 1 / sqrt(x); }
 inline double rsqrt(double x) { return 1 / sqrt(x); }
 inline float __fdividef(float x, float y) { return x / y; }
+inline float __fmul_rn(float x, float y) {
+    volatile float product = x * y;
+    return product;
+}
 inline float __frcp_rn(float x) { return 1 / x; }
 inline float __saturatef(float x) { return fminf(fmaxf(x, 0), 1); }
 inline int __clz(unsigned x) { return x ? __builtin_clz(x) : 32; }
