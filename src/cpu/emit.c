@@ -6,7 +6,7 @@
 typedef struct {
     bz_op op;
     bool (*accepts)(bz_value node); /* NULL for every node */
-    bz_operand_form first, others;
+    bz_operand_form forms[4];       /* the last goes for any further operands */
     bz_result_form result;
     const char *name;
     void (*emit)(bz_cpu_emitter *e);
@@ -24,21 +24,36 @@ static void emit_evaluate(bz_cpu_emitter *e) {
     }
 }
 
-static const tactic plain = {.first = BZ_OPERAND_DENSE, BZ_OPERAND_DENSE, BZ_RESULT_DENSE, "plain", emit_evaluate};
+static bool is_f32(bz_value v) { return v->type == BZ_F32 && v->in[0]->type == BZ_F32; }
+
+static bool is_depthwise(bz_value v) {
+    const bz_shape *w = &v->in[1]->shape;
+    return is_f32(v) && v->is.groups > 1 && w->dims[0] == v->is.groups && w->dims[w->rank - 1] == 1;
+}
+
+static bool has_lines(bz_value v) { return is_f32(v) && bz_cpu_first_axes(v) == v->is.axes; }
+
+#define FORMS(first, second, others, result) \
+    {BZ_OPERAND_##first, BZ_OPERAND_##second, BZ_OPERAND_##second, BZ_OPERAND_##others}, BZ_RESULT_##result
+
+static const tactic plain = {BZ_OP_COUNT, NULL, FORMS(DENSE, DENSE, DENSE, DENSE), "plain", emit_evaluate};
 static const tactic tactics[] = {
-    {BZ_OP_GATHER, NULL, BZ_OPERAND_STRIDED, BZ_OPERAND_STRIDED, BZ_RESULT_DENSE, "strided", bz_cpu_emit_gather},
-    {BZ_OP_PAD, NULL, BZ_OPERAND_STRIDED, BZ_OPERAND_STRIDED, BZ_RESULT_DENSE, "copies", bz_cpu_emit_pad},
+    {BZ_OP_GATHER, NULL, FORMS(STRIDED, STRIDED, STRIDED, ROWS), "strided", bz_cpu_emit_gather},
+    {BZ_OP_PAD, NULL, FORMS(STRIDED, STRIDED, STRIDED, ROWS), "copies", bz_cpu_emit_pad},
+    {BZ_OP_POOL, is_f32, FORMS(ROWS, ROWS, ROWS, ROWS), "channelwise", bz_cpu_emit_pool},
+    {BZ_OP_CONV, is_depthwise, FORMS(ROWS, STRIDED, ROWS, ROWS), "depthwise", bz_cpu_emit_depthwise},
+    {BZ_OP_CONV, is_f32, FORMS(ROWS, DENSE, ROWS, ROWS), "tiles", bz_cpu_emit_conv},
+    {BZ_OP_MATMUL, is_f32, FORMS(ROWS, STRIDED, ROWS, ROWS), "tiles", bz_cpu_emit_matmul},
+    {BZ_OP_ATTENTION, is_f32, FORMS(ROWS, ROWS, STRIDED, ROWS), "blocks", bz_cpu_emit_attention},
+    {BZ_OP_REDUCE, has_lines, FORMS(DENSE, DENSE, DENSE, ROWS), "lines", bz_cpu_emit_lines},
+    {BZ_OP_SOFTMAX, has_lines, FORMS(DENSE, DENSE, DENSE, ROWS), "lines", bz_cpu_emit_lines},
+    {BZ_OP_NORM, has_lines, FORMS(DENSE, DENSE, DENSE, ROWS), "lines", bz_cpu_emit_lines},
 };
 
 static const tactic *tactic_for(bz_value anchor) {
     for (const tactic *t = tactics; t < tactics + BZ_COUNT(tactics); t++)
         if (t->op == anchor->op && (!t->accepts || t->accepts(anchor))) return t;
     return &plain;
-}
-
-bz_status bz_cpu_prepare(bz_planner *p) {
-    p->narrow = BZ_NO_TYPE;
-    return BZ_OK;
 }
 
 bool bz_cpu_is_light(const bz_planner *p, bz_value node) {
@@ -49,7 +64,7 @@ bool bz_cpu_is_light(const bz_planner *p, bz_value node) {
 bz_operand_need bz_cpu_operand(const bz_planner *p, bz_value node, int operand) {
     if (bz_cpu_is_light(p, node))
         return (bz_operand_need){bz_op_is_view(node->in[operand]->op) ? BZ_OPERAND_STRIDED : BZ_OPERAND_INLINE};
-    return (bz_operand_need){operand ? tactic_for(node)->others : tactic_for(node)->first};
+    return (bz_operand_need){tactic_for(node)->forms[BZ_MIN(operand, 3)]};
 }
 
 bz_result_form bz_cpu_result(const bz_planner *p, bz_value anchor) {
@@ -61,8 +76,15 @@ bz_place bz_cpu_operand_place(bz_cpu_emitter *e, int operand) {
     bz_value v = e->anchor->in[operand];
     if (!v->constant) return e->group->operands[operand];
     bz_place place;
-    bool strided = bz_cpu_operand(e->p, e->anchor, operand).form == BZ_OPERAND_STRIDED;
-    return strided && bz_find_place(e->p, e->group, v, &place) ? place : bz_constant_place(e->p, v);
+    bz_operand_form form = bz_cpu_operand(e->p, e->anchor, operand).form;
+    bool fits = form != BZ_OPERAND_DENSE && bz_find_place(e->p, e->group, v, &place) &&
+                (form == BZ_OPERAND_STRIDED || bz_place_has_rows(e->dims, &place, v->shape.rank - 1, 1));
+    return fits ? place : bz_constant_place(e->p, v);
+}
+
+bz_place bz_cpu_anchor_place(bz_cpu_emitter *e, bool usable) {
+    if (usable && e->group->to.type == e->anchor->type) return e->group->to;
+    return bz_scratch_place(e->p, e->anchor->type, &e->anchor->shape);
 }
 
 static void emit_group(bz_cpu_emitter *e) {
@@ -78,8 +100,7 @@ static void emit_group(bz_cpu_emitter *e) {
         e->step.tactic = "copy";
         bz_cpu_launch_copy(e, &e->group->to, &from);
     } else {
-        bz_cpu_launch(e, "map", NULL, 0);
-        bz_cpu_append_map(e, NULL, NULL);
+        bz_cpu_launch_map(e, NULL, NULL);
     }
 }
 
@@ -89,9 +110,10 @@ static const char *precision_of(bz_type type) {
 }
 
 bz_status bz_cpu_emit(bz_planner *p) {
+    bz_table packed = {0};
     for (int i = 0; i < p->groups.count && !p->g->status; i++) {
         const bz_group *group = &p->groups.at[i];
-        bz_cpu_emitter e = {p, p->g->dims, ((bz_cpu_device *)p->device)->isa, group, group->anchor};
+        bz_cpu_emitter e = {p, p->g->dims, ((bz_cpu_device *)p->device)->isa, group, group->anchor, .packed = &packed};
         e.step = bz_step_for(p, group, "map", precision_of((e.anchor ? e.anchor : group->result)->type));
         emit_group(&e);
         BZ_PUSH(p->arena, p->steps, e.step);

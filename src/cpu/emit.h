@@ -22,6 +22,7 @@ typedef struct {
     bz_value anchor;
     bz_step step;
     bz_words pending; /* what the stand-ins stand for */
+    bz_table *packed; /* weights, for all steps */
 } bz_cpu_emitter;
 
 /* Stand-ins for a launch's pointers: they become addresses when it is bound. */
@@ -39,13 +40,45 @@ bz_place bz_cpu_operand_place(bz_cpu_emitter *e, int operand);
 /* The place of a value that the group reads, or false if it computes the value. */
 bool bz_cpu_find_place(bz_cpu_emitter *e, bz_value v, bz_place *out);
 
-/* Adds to the latest launch the bz_cpu_map that computes the group's result into its place. `known`, unless NULL, is a
- * node of the expression that has been computed already, and lies at `place`. */
+/* Where the anchor's own result goes: the group's place if that has its type and is `usable`, else a dense scratch. */
+bz_place bz_cpu_anchor_place(bz_cpu_emitter *e, bool usable);
+/* These compute the group's result into its place, if that remains to be done: as the bz_cpu_map that ends the latest
+ * launch, or as a launch. `known`, unless NULL, is a node of the expression that lies at `place` by then. */
 void bz_cpu_append_map(bz_cpu_emitter *e, bz_value known, const bz_place *place);
+void bz_cpu_launch_map(bz_cpu_emitter *e, bz_value known, const bz_place *place);
 void bz_cpu_launch_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *from);
+/* Starts a launch whose arguments end in a bz_cpu_output, which this fills in. */
+void bz_cpu_launch_with_output(bz_cpu_emitter *e, const char *kernel, const void *arguments, size_t size);
+/* The map of the group's expression that alone reads `v`, once; or NULL. */
+bz_value bz_cpu_sole_reader(bz_cpu_emitter *e, bz_value v);
+/* The place as a matrix whose columns are its last axis, if its rows are evenly spaced. */
+bool bz_cpu_as_matrix(bz_cpu_emitter *e, const bz_place *place, bz_place *out);
+
+/* The anchor's windows over its first operand. Axes that it lacks are points. */
+#define BZ_CPU_POINT_AXIS ((bz_cpu_axis){.in = 1, .out = 1, .size = 1, .stride = 1, .dilation = 1})
+bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e);
+/* The stand-in for a constant buffer that `pack` makes of a constant's folded floats. `how` is copied. */
+typedef struct {
+    int64_t groups, columns, depth; /* of w[groups, columns, depth] */
+    int64_t taps_down, taps_across, points_down, points_across;
+    const bz_cpu_isa *isa;
+} bz_cpu_weights;
+typedef bool bz_cpu_packer(const bz_cpu_weights *how, const float *w, float *out); /* false if memory ran out */
+void *bz_cpu_pack(bz_cpu_emitter *e, bz_value w, bz_cpu_packer *pack, const bz_cpu_weights *how, int64_t floats);
+/* Where BZ_CPU_PANELS has the first element of a column; *down is the stride to its next. */
+int64_t bz_cpu_panel_offset(const bz_cpu_isa *isa, int64_t columns, int64_t depth, int64_t column, int64_t *down);
 
 /* Tactics, each of which adds launches to the step. */
 void bz_cpu_emit_gather(bz_cpu_emitter *e);
 void bz_cpu_emit_pad(bz_cpu_emitter *e);
+void bz_cpu_emit_pool(bz_cpu_emitter *e);
+void bz_cpu_emit_depthwise(bz_cpu_emitter *e);
+void bz_cpu_emit_conv(bz_cpu_emitter *e);
+bool bz_cpu_try_winograd(bz_cpu_emitter *e); /* false where it would not be faster */
+void bz_cpu_emit_matmul(bz_cpu_emitter *e);
+void bz_cpu_emit_attention(bz_cpu_emitter *e);
+void bz_cpu_emit_lines(bz_cpu_emitter *e);
+/* The first run of a REDUCE, SOFTMAX or NORM's axes that lie next to each other, those of size 1 aside. */
+int64_t bz_cpu_first_axes(bz_value node);
 
 #endif

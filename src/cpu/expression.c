@@ -73,16 +73,41 @@ static bz_cpu_instruction *assign_registers(compiler *c, int64_t *registers) {
     return program;
 }
 
-void bz_cpu_append_map(bz_cpu_emitter *e, bz_value known, const bz_place *place) {
-    const bz_place *to = &e->group->to;
+static compiler compile(bz_cpu_emitter *e, bz_value known, const bz_place *place) {
     compiler c = {e, e->p->arena, known, place};
-    BZ_PUSH(c.arena, c.tensors, bz_cpu_tensor_at(bz_cpu_writes(e, to), to));
+    BZ_PUSH(c.arena, c.tensors, bz_cpu_tensor_at(bz_cpu_writes(e, &e->group->to), &e->group->to));
     collect(&c, e->group->result);
+    return c;
+}
+
+bz_value bz_cpu_sole_reader(bz_cpu_emitter *e, bz_value v) {
+    if (v == e->group->result) return NULL;
+    compiler c = compile(e, v, &e->group->to);
+    for (int i = 0; i < c.computed.count && term_of(&c, v)->readers == 1; i++)
+        for (int k = 0; k < c.computed.at[i]->node->in_count; k++)
+            if (c.computed.at[i]->node->in[k] == v) return c.computed.at[i]->node;
+    return NULL;
+}
+
+static bool is_done(const bz_cpu_emitter *e, bz_value known, const bz_place *place) {
+    return known == e->group->result && place->buffer == e->group->to.buffer;
+}
+
+void bz_cpu_append_map(bz_cpu_emitter *e, bz_value known, const bz_place *place) {
+    if (is_done(e, known, place)) return bz_cpu_append(e, &(bz_cpu_map){0}, sizeof(bz_cpu_map));
+    const bz_place *to = &e->group->to;
+    compiler c = compile(e, known, place);
     bz_cpu_map map = {c.tensors.count, c.computed.count, c.tensors.count, bz_cpu_shape_of(&to->shape)};
     const bz_cpu_instruction *program = assign_registers(&c, &map.registers);
     bz_cpu_append(e, &map, sizeof map);
     bz_cpu_append(e, c.tensors.at, (size_t)c.tensors.count * sizeof *c.tensors.at);
     bz_cpu_append(e, program, (size_t)c.computed.count * sizeof *program);
+}
+
+void bz_cpu_launch_map(bz_cpu_emitter *e, bz_value known, const bz_place *place) {
+    if (is_done(e, known, place)) return;
+    bz_cpu_launch(e, "map", NULL, 0);
+    bz_cpu_append_map(e, known, place);
 }
 
 void bz_cpu_launch_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *from) {

@@ -86,4 +86,87 @@ typedef struct {
     bz_cpu_tensor tensors[];
 } bz_cpu_gather;
 
+/* Where a kernel puts its rows of floats, and the part of the epilogue that it applies in registers: it adds `bias` by
+ * column and `addend` by element, unless they are NULL, and clamps. `rest` does whatever else there is. */
+typedef struct {
+    float *to;
+    const float *bias, *addend;
+    int64_t to_down, addend_down;
+    double low, high;
+    bz_cpu_map rest;
+} bz_cpu_output;
+
+/* Windows over x[batch, depth, height, width, channels], whose channels are contiguous. */
+typedef struct {
+    int64_t in, out, step; /* sizes of x and of the result, and x's stride */
+    int64_t size, stride, dilation, before;
+} bz_cpu_axis;
+enum { BZ_CPU_DEPTH, BZ_CPU_HEIGHT, BZ_CPU_WIDTH };
+typedef struct {
+    const float *x;
+    int64_t batch, batch_step, channels;
+    bz_cpu_axis axes[BZ_MAX_SPATIAL];
+} bz_cpu_windows;
+
+/* How the second operand of a product, b[depth, columns], is laid out. */
+typedef enum {
+    BZ_CPU_STRIDED, /* the kernel packs it as it goes */
+    BZ_CPU_PANELS,  /* in panels of columns, each [depth, width]; the last one's width is rounded up to a vector */
+    BZ_CPU_COLUMNS, /* as [columns, depth], for dot products */
+} bz_cpu_packing;
+
+/* A convolution or a batch of matrix products. Each window is a row of the first operand, made of segments of `depth`
+ * floats: a tap's channels, or those of all taps along the width if `joined`. */
+typedef struct {
+    bz_cpu_windows windows; /* `channels` are a group's */
+    int64_t joined, groups, columns;
+    const float *b;
+    int64_t packing, b_down, b_across, b_group;
+    bz_cpu_shape batches;
+    int64_t x_strides[BZ_MAX_RANK], b_strides[BZ_MAX_RANK]; /* over `batches` */
+    int64_t rows, segments, depth, task_rows, task_columns; /* bound */
+    bz_cpu_output output;
+} bz_cpu_product;
+
+/* A convolution by Winograd's method. Along an axis of n points they are 0, (n - 2) / 2 pairs +p and -p, and infinity;
+ * an axis of one point is not transformed. Each position has a matrix of weights in panels. */
+enum { BZ_CPU_MOST_POINTS = 8 };
+static inline float bz_cpu_winograd_point(int points, int pair) {
+    return points == 4 ? 1 : points == 6 ? (pair ? 1.5f : 0.625f) : pair == 0 ? 0.5f : (float)pair;
+}
+typedef struct {
+    bz_cpu_windows windows;
+    const float *weights;
+    int64_t columns, points_down, points_across;
+    int64_t tiles_down, tiles_across, task_tiles, task_columns; /* bound */
+    bz_cpu_output output;
+} bz_cpu_winograd;
+
+/* Pooling by `fn`, or if that is MUL a depthwise convolution with weights[taps, channels]. */
+typedef struct {
+    bz_cpu_windows windows;
+    const float *weights;
+    int64_t fn;
+    int64_t task_rows; /* bound */
+    bz_cpu_output output;
+} bz_cpu_channelwise;
+
+/* A reduction, softmax or norm over the middle axis of dense x[outer, count, inner]. */
+typedef struct {
+    const float *x;
+    float *to;
+    int64_t op, fn, centred, outer, count, inner;
+    double epsilon;
+    int64_t task_lines; /* bound */
+    bz_cpu_map rest;    /* only where lines are rows of the result */
+} bz_cpu_lines;
+
+/* See BZ_OP_ATTENTION. All but the bias, whose address is NULL if there is none, have contiguous rows. */
+typedef struct {
+    bz_cpu_tensor to, q, k, v, bias;
+    int64_t batch, heads, shared_heads, queries, keys, depth, columns, causal, shift;
+    double scale;
+    int64_t task_rows; /* bound */
+} bz_cpu_attention;
+
 #endif

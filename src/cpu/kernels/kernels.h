@@ -5,7 +5,7 @@
 #include "cpu/kernels/vector.h"
 #include "cpu/launch.h"
 
-#define KERNELS(X) X(evaluate) X(map) X(gather)
+#define KERNELS(X) X(evaluate) X(map) X(gather) X(product) X(winograd) X(channelwise) X(lines) X(attention)
 #define DECLARE_KERNEL(name) extern const bz_cpu_kernel ISA(bz_cpu_kernel_##name);
 KERNELS(DECLARE_KERNEL)
 #define KERNEL(name, prepare, run) const bz_cpu_kernel ISA(bz_cpu_kernel_##name) = {#name, prepare, run}
@@ -16,6 +16,8 @@ KERNELS(DECLARE_KERNEL)
 #define bz_run_instruction ISA(bz_run_instruction)
 #define bz_prepare_epilogue ISA(bz_prepare_epilogue)
 #define bz_run_map ISA(bz_run_map)
+#define bz_multiply ISA(bz_multiply)
+#define bz_softmax_row ISA(bz_softmax_row)
 
 typedef struct {
     int64_t first, count;
@@ -29,6 +31,23 @@ static inline range piece(int64_t total, int64_t size, int64_t index) {
 /* A size for pieces that is a multiple of `grain` and gives every thread a few. */
 static inline int64_t share(int64_t total, int64_t grain, int threads) {
     return bz_round_up(bz_ceil_div(BZ_MAX(total, 1), threads == 1 ? 1 : 4 * threads), grain);
+}
+
+/* The size, a multiple of `grain` and about `most` at most, that cuts `total` into the fewest pieces, evenly. */
+static inline int64_t even_size(int64_t total, int64_t most, int64_t grain) {
+    return total ? bz_round_up(bz_ceil_div(total, bz_ceil_div(total, BZ_MAX(most, 1))), grain) : grain;
+}
+
+/* Hands out scratch memory. From a NULL start it only counts. */
+typedef struct {
+    char *start;
+    int64_t used;
+} pile;
+
+static inline void *take(pile *p, int64_t count, size_t size) {
+    void *taken = p->start ? p->start + p->used : NULL;
+    p->used += bz_round_up(count * (int64_t)size, 64);
+    return taken;
 }
 
 static inline int64_t count_of(const int64_t *dims, int64_t rank) {
@@ -68,5 +87,57 @@ void bz_run_instruction(const bz_cpu_instruction *instruction, const block *regi
 int64_t bz_prepare_epilogue(bz_cpu_map *map);
 /* Runs a map, if it has any tensors, on some of its elements. Columns are the last axis, and rows all the others. */
 void bz_run_map(const bz_cpu_map *map, range rows, range columns, void *scratch);
+
+/* What is done to sums on their way to memory: a bz_cpu_output, from some row and column on. */
+typedef struct {
+    float *to;
+    const float *bias, *addend;
+    int64_t to_down, addend_down;
+    float low, high;
+} sink;
+
+static inline sink plain_sink(float *to, int64_t down) {
+    return (sink){.to = to, .to_down = down, .low = -__builtin_inff(), .high = __builtin_inff()};
+}
+
+static inline sink sink_from(sink s, int64_t row, int64_t column) {
+    s.to += row * s.to_down + column;
+    if (s.bias) s.bias += column;
+    if (s.addend) s.addend += row * s.addend_down + column;
+    return s;
+}
+
+static inline sink sink_of(const bz_cpu_output *o) {
+    return (sink){o->to, o->bias, o->addend, o->to_down, o->addend_down, (float)o->low, (float)o->high};
+}
+
+/* Finishes and stores up to `count` sums. */
+INLINE void deliver(const sink *s, int64_t row, int64_t column, vec sums, int64_t count) {
+    if (s->bias) sums += load_some(s->bias + column, count);
+    if (s->addend) sums += load_some(s->addend + row * s->addend_down + column, count);
+    store_some(s->to + row * s->to_down + column, at_most(at_least(sums, splat(s->low)), splat(s->high)), count);
+}
+
+enum {
+    TILE_ROWS = 6,
+    PANEL = PANEL_VECTORS * LANES,
+    CHUNK_DEPTH = PANEL > 16 ? 128 : 256, /* of a panel that stays in the first-level cache */
+    MULTIPLY_SCRATCH = (CHUNK_DEPTH + 4) * PANEL,
+};
+
+/* Row i of the first operand is made of the segments at table[s * rows + i] + offset. */
+typedef struct {
+    const float *const *table;
+    int64_t rows, offset, segments, depth;
+    block b; /* in panels, only `at` counts */
+    bz_cpu_packing packing;
+    const float *next; /* the packed weights to fetch ahead at the end, or NULL */
+    sink sink;         /* from the first of `columns` on */
+} factors;
+
+/* Computes some columns of a product: they start a panel, and end one or the matrix. `scratch` has MULTIPLY_SCRATCH
+ * floats. */
+void bz_multiply(const factors *f, range columns, float *scratch);
+void bz_softmax_row(float *row, int64_t count);
 
 #endif

@@ -3,4 +3,4 @@
 #define ENTRY(name) &ISA(bz_cpu_kernel_##name),
 static const bz_cpu_kernel *const kernels[] = {KERNELS(ENTRY) NULL};
 
-const bz_cpu_isa ISA(bz_cpu_isa) = {ISA_NAME, LANES, (PANEL_VECTORS * LANES), kernels};
+const bz_cpu_isa ISA(bz_cpu_isa) = {ISA_NAME, LANES, PANEL, kernels};

@@ -34,7 +34,11 @@
 
 /* For functions that are specialised by constant arguments, and the loops over those. */
 #define INLINE static inline __attribute__((always_inline))
+#ifdef __clang__
+#define UNROLL /* it unrolls such loops unasked, and the pragma would act before their length is known */
+#else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES))); /* also a comparison's mask */
@@ -67,6 +71,16 @@ INLINE vec square_root(vec x) {
 }
 #endif
 
+/* total + a * b in total's own register. Left to choose the form of the instruction, GCC spills a full tile of sums. */
+INLINE vec add_product(vec total, vec a, vec b) {
+#ifdef INTRINSIC
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(total) : "v"(a), "v"(b));
+    return total;
+#else
+    return total + a * b;
+#endif
+}
+
 /* NaN if either is: a mask's bits spell one. */
 INLINE vec maximum(vec a, vec b) { return (vec)((ivec)at_least(a, b) | (b != b)); }
 INLINE vec minimum(vec a, vec b) { return (vec)((ivec)at_most(a, b) | (b != b)); }
@@ -78,7 +92,9 @@ INLINE vec load_part(const float *from, int count) {
 #elif defined(BZ_ISA_avx2)
     return _mm256_maskload_ps(from, (__m256i)(lane_numbers() < count));
 #else
-    return (vec){from[0], count > 1 ? from[1] : 0, count > 2 ? from[2] : 0, 0};
+    vec x = {0};
+    UNROLL for (int i = 0; i < LANES - 1; i++) x[i] = i < count ? from[i] : 0;
+    return x;
 #endif
 }
 
@@ -125,7 +141,7 @@ INLINE void store_some(float *to, vec x, int64_t count) {
 
 /* Combines all lanes; every lane gets the result. */
 INLINE vec fold_lanes(vec x, vec (*combine)(vec, vec)) {
-#define STEP(d) x = combine(x, __builtin_shufflevector(x, x, EACH_LANE(PARTNER, d)));
+#define STEP(d) x = combine(x, __builtin_shufflevector(x, x, EACH_LANE (PARTNER, d)));
     EACH_DISTANCE(STEP)
 #undef STEP
     return x;
@@ -135,12 +151,12 @@ INLINE vec sum(vec a, vec b) { return a + b; }
 INLINE vec product(vec a, vec b) { return a * b; }
 
 INLINE void transpose(vec rows[LANES]) {
-#define STEP(d)                                                                 \
-    UNROLL for (int i = 0; i < LANES; i++) {                                    \
-        if (i & (d)) continue;                                                  \
-        vec a = rows[i], b = rows[i | (d)];                                     \
-        rows[i] = __builtin_shufflevector(a, b, EACH_LANE(LOW_HALF, d));        \
-        rows[i | (d)] = __builtin_shufflevector(a, b, EACH_LANE(HIGH_HALF, d)); \
+#define STEP(d)                                                                  \
+    UNROLL for (int i = 0; i < LANES; i++) {                                     \
+        if (i & (d)) continue;                                                   \
+        vec a = rows[i], b = rows[i | (d)];                                      \
+        rows[i] = __builtin_shufflevector(a, b, EACH_LANE (LOW_HALF, d));        \
+        rows[i | (d)] = __builtin_shufflevector(a, b, EACH_LANE (HIGH_HALF, d)); \
     }
     EACH_DISTANCE(STEP)
 #undef STEP

@@ -1,0 +1,184 @@
+"""Times braze on the CPU beside ONNX Runtime and, if it is installed, OpenVINO; all in FP32.
+
+    python bench/cpu.py --threads 1 2 MODEL.onnx CASE_FOLDER...
+
+A case folder brings its own inputs and tolerance; a model alone gets seeded inputs. The runtimes take turns, in short
+bursts, and each keeps its best time. A time counts only if braze's outputs agree with ONNX Runtime's.
+"""
+
+import argparse
+import ctypes as c
+import json
+import statistics
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+
+Feeds = dict[str, np.ndarray]
+Runner = Callable[[], Any]
+
+MAX_RANK = 12
+DEVICE_CPU = 1
+BURST_SECONDS = 0.05
+PAUSE_SECONDS = 0.05  # lets the previous runtime's idle threads stop spinning
+
+
+class Array(c.Structure):
+    class Shape(c.Structure):
+        _fields_ = [("rank", c.c_int), ("dims", c.c_int64 * MAX_RANK)]
+
+    _fields_ = [("type", c.c_int), ("shape", Shape), ("data", c.c_void_p)]
+
+    @classmethod
+    def over(cls, array: np.ndarray) -> "Array":
+        shape = cls.Shape(array.ndim, array.shape)
+        return cls(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), shape, array.ctypes.data)
+
+    def numpy(self) -> np.ndarray:
+        dtype, shape = onnx.helper.tensor_dtype_to_np_dtype(self.type), self.shape.dims[: self.shape.rank]
+        return np.frombuffer(c.string_at(self.data, int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
+
+
+class Options(c.Structure):
+    """The first fields of bz_options; `size` leaves the others at their defaults."""
+
+    _fields_ = [
+        ("size", c.c_size_t),
+        ("device", c.c_int),
+        ("device_index", c.c_int),
+        ("arch", c.c_char_p),
+        ("threads", c.c_int),
+    ]
+
+
+class Braze:
+    def __init__(self, library: c.CDLL, model: Path, feeds: Feeds, threads: int) -> None:
+        self.library, self.feeds = library, feeds
+        self.network, self.engine, self.context = c.c_void_p(), c.c_void_p(), c.c_void_p()
+        options = Options(c.sizeof(Options), DEVICE_CPU, 0, None, threads)
+        self.check(library.bz_network_parse_file(bytes(model), c.byref(self.network)))
+        self.check(library.bz_engine_build(self.network, c.byref(options), c.byref(self.engine)))
+        self.check(library.bz_context_create(self.engine, c.byref(self.context)))
+        self.inputs = (Array * len(feeds))()
+        for name, array in feeds.items():
+            self.inputs[library.bz_engine_find_input(self.engine, name.encode())] = Array.over(array)
+        self.outputs = (Array * library.bz_engine_output_count(self.engine))()
+
+    def check(self, status: int) -> None:
+        if status:
+            sys.exit(f"braze: {self.library.bz_last_error().decode()}")
+
+    def __call__(self) -> None:
+        self.check(self.library.bz_context_run(self.context, self.inputs, self.outputs))
+
+    def __del__(self) -> None:
+        self.library.bz_context_destroy(self.context)
+        self.library.bz_engine_destroy(self.engine)
+        self.library.bz_network_destroy(self.network)
+
+
+def ort_session(model: Path, threads: int) -> onnxruntime.InferenceSession:
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = threads, 3
+    return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def openvino_runner(model: Path, feeds: Feeds, threads: int) -> Runner | None:
+    """None if OpenVINO is not installed or cannot run the model."""
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": "f32", "PERFORMANCE_HINT": "LATENCY"}
+    try:
+        import openvino
+
+        core = openvino.Core()
+        network = core.read_model(model)
+        network.reshape({name: list(array.shape) for name, array in feeds.items()})
+        request = core.compile_model(network, "CPU", settings).create_infer_request()
+        request.infer(feeds)
+    except (ImportError, RuntimeError):
+        return None
+    return lambda: request.infer(share_outputs=True)
+
+
+def make_feeds(path: Path, session: onnxruntime.InferenceSession) -> Feeds:
+    random, feeds = np.random.default_rng(0), {}
+    for index, port in enumerate(session.get_inputs()):
+        if path.is_dir():
+            tensor = onnx.load_tensor(path / "test_data_set_0" / f"input_{index}.pb")
+            feeds[tensor.name or port.name] = onnx.numpy_helper.to_array(tensor).copy()
+            continue
+        shape = [size if isinstance(size, int) else 1 for size in port.shape]
+        dtype = onnx.helper.tensor_dtype_to_np_dtype(getattr(onnx.TensorProto, port.type[7:-1].upper()))
+        values = random.standard_normal(shape) if dtype.kind == "f" else random.integers(0, 2, shape)
+        feeds[port.name] = np.asarray(values, dtype)
+    return feeds
+
+
+def relative_error(got: np.ndarray, expected: np.ndarray) -> float:
+    expected = expected.astype(np.float64)
+    return float(np.linalg.norm(got - expected) / max(float(np.linalg.norm(expected)), 1e-30))
+
+
+def best_times(runners: dict[str, Runner], rounds: int, clock: Callable[[], float]) -> dict[str, float]:
+    best = dict.fromkeys(runners, float("inf"))
+    for _ in range(rounds):
+        for name, run in runners.items():
+            time.sleep(PAUSE_SECONDS)
+            end = time.perf_counter() + BURST_SECONDS
+            while time.perf_counter() < end:
+                start = clock()
+                run()
+                best[name] = min(best[name], clock() - start)
+    return best
+
+
+def measure(library: c.CDLL, path: Path, threads: int, arguments: argparse.Namespace) -> float | None:
+    """Prints a row of the table and returns braze's speed-up over the faster peer, or None if its answer is wrong."""
+    model = path / "model.onnx" if path.is_dir() else path
+    tolerance = json.loads((path / "case.json").read_text())["tolerance"] if path.is_dir() else 1e-4
+    session = ort_session(model, threads)
+    feeds = make_feeds(path, session)
+    braze = Braze(library, model, feeds, threads)
+    braze()
+    pairs = zip(braze.outputs, session.run(None, feeds), strict=True)
+    error = float(np.max([relative_error(got.numpy(), expected) for got, expected in pairs]))
+    runners: dict[str, Runner] = {"braze": braze, "ort": lambda: session.run(None, feeds)}
+    if not arguments.no_openvino and (runner := openvino_runner(model, feeds, threads)):
+        runners["openvino"] = runner
+    best = best_times(runners, arguments.rounds, time.process_time if arguments.cpu_time else time.perf_counter)
+    ratio = min(seconds for name, seconds in best.items() if name != "braze") / best["braze"]
+    cells = " | ".join(f"{best[name] * 1e3:.3f}" if name in best else "-" for name in ("braze", "ort", "openvino"))
+    right = error <= tolerance
+    print(f"| {path.stem} | {threads} | {cells} | {f'{ratio:.2f}' if right else 'WRONG'} | {error:.1e} |", flush=True)
+    return ratio if right else None
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("paths", nargs="+", type=Path, help="ONNX models or case folders")
+    parser.add_argument("--threads", nargs="+", type=int, default=[1])
+    parser.add_argument("--rounds", type=int, default=15, help="turns that each runtime gets")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time: steadier on a busy machine")
+    parser.add_argument("--no-openvino", action="store_true")
+    parser.add_argument("--library", type=Path, default=Path(__file__).parents[1] / "build" / "libbraze.so")
+    arguments = parser.parse_args()
+    library = c.CDLL(str(arguments.library))
+    library.bz_last_error.restype = c.c_char_p
+    print("| model | threads | braze ms | ONNX Runtime ms | OpenVINO ms | speed-up | error |\n" + "|---" * 7 + "|")
+    wrong = False
+    for threads in arguments.threads:
+        results = [measure(library, path, threads, arguments) for path in arguments.paths]
+        ratios = [ratio for ratio in results if ratio]
+        wrong |= len(ratios) < len(results)
+        if len(ratios) > 1:
+            print(f"| geometric mean | {threads} | | | | {statistics.geometric_mean(ratios):.2f} | |")
+    return int(wrong)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

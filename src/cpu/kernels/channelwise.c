@@ -1,0 +1,126 @@
+/* Pooling and depthwise convolution. Vectors run along the channels, and neighbouring windows that have the same taps
+ * are summed together. */
+#include "cpu/kernels/kernels.h"
+
+#include <math.h>
+
+enum { PIXELS = 4, VECTORS = 2, LONE_VECTORS = 4 };
+
+/* Offsets from a window's origin in x, and into the weights. */
+typedef struct {
+    int64_t x, weight;
+} tap;
+
+/* Windows that lie side by side and have the same taps. */
+typedef struct {
+    const float *x, *weights;
+    const tap *taps, *end;
+    int64_t origin, step, channels;
+    sink sink;
+} windows;
+
+static int64_t line_count(const bz_cpu_channelwise *a) {
+    return a->windows.batch * a->windows.axes[BZ_CPU_DEPTH].out * a->windows.axes[BZ_CPU_HEIGHT].out;
+}
+
+static int64_t tap_count(const bz_cpu_channelwise *a) {
+    int64_t count = 1;
+    for (int i = 0; i < BZ_MAX_SPATIAL; i++) count *= BZ_MIN(a->windows.axes[i].size, a->windows.axes[i].in);
+    return count;
+}
+
+static bz_cpu_work prepare(void *arguments, int threads) {
+    bz_cpu_channelwise *a = arguments;
+    int64_t lines = line_count(a),
+            vectors = a->windows.axes[BZ_CPU_WIDTH].out * bz_ceil_div(a->windows.channels, LANES);
+    a->task_rows = share(lines, 1, threads);
+    pile p = {0};
+    take(&p, tap_count(a), sizeof(tap));
+    return (bz_cpu_work){vectors ? bz_ceil_div(lines, a->task_rows) : 0, p.used + bz_prepare_epilogue(&a->output.rest),
+                         (double)(lines * vectors) * (double)(tap_count(a) + 4)};
+}
+
+/* `lanes` is less than LANES only for a lone last vector. */
+INLINE void combine(const windows *w, int64_t pixel, int64_t channel, int pixels, int vectors, int64_t lanes,
+                    bz_fn fn) {
+    vec sums[PIXELS][LONE_VECTORS];
+#define EACH_SUM UNROLL for (int i = 0; i < pixels; i++) UNROLL for (int j = 0; j < vectors; j++)
+    EACH_SUM sums[i][j] = splat(fn == BZ_FN_MAXIMUM ? -INFINITY : 0);
+    int64_t origin = w->origin + pixel * w->step + channel;
+    for (const tap *t = w->taps; t < w->end; t++) {
+        const float *x = w->x + (origin + t->x);
+        vec weights[LONE_VECTORS];
+        UNROLL for (int j = 0; j < vectors; j++) weights[j] =
+            fn == BZ_FN_MUL ? load_some(w->weights + t->weight + channel + j * LANES, lanes) : splat(1);
+        EACH_SUM {
+            vec value = load_some(x + i * w->step + j * LANES, lanes);
+            sums[i][j] = fn == BZ_FN_MAXIMUM ? maximum(sums[i][j], value) : sums[i][j] + value * weights[j];
+        }
+    }
+    EACH_SUM deliver(&w->sink, pixel + i, channel + j * LANES, sums[i][j], lanes);
+}
+
+INLINE void combine_channels(const windows *w, int64_t pixel, int pixels, int vectors, bz_fn fn) {
+    int64_t c = 0;
+    for (; c + vectors * LANES <= w->channels; c += vectors * LANES) combine(w, pixel, c, pixels, vectors, LANES, fn);
+    for (; c + LANES <= w->channels; c += LANES) combine(w, pixel, c, pixels, 1, LANES, fn);
+    if (c < w->channels) combine(w, pixel, c, pixels, 1, w->channels % LANES, fn);
+}
+
+INLINE void combine_windows(windows w, int64_t count, bz_fn fn) {
+    int64_t pixel = 0;
+    for (; pixel + PIXELS <= count; pixel += PIXELS) combine_channels(&w, pixel, PIXELS, VECTORS, fn);
+    for (; pixel < count; pixel++) combine_channels(&w, pixel, 1, LONE_VECTORS, fn);
+}
+
+/* The taps of window number `index` that fall within x. */
+static range taps_inside(const bz_cpu_axis *axis, int64_t index) {
+    int64_t start = index * axis->stride - axis->before, first = BZ_MAX(-start, 0), end = BZ_MAX(axis->in - start, 0);
+    if (axis->dilation > 1) first = bz_ceil_div(first, axis->dilation), end = bz_ceil_div(end, axis->dilation);
+    return (range){first, BZ_MIN(end, axis->size) - first};
+}
+
+static tap *list_taps(const bz_cpu_windows *w, const int64_t *position, tap *to) {
+    const bz_cpu_axis *deep = w->axes, *high = deep + 1, *wide = deep + 2;
+    range d = taps_inside(deep, position[0]), h = taps_inside(high, position[1]), x = taps_inside(wide, position[2]);
+    for (int64_t i = d.first; i < d.first + d.count; i++)
+        for (int64_t j = h.first; j < h.first + h.count; j++)
+            for (int64_t k = x.first; k < x.first + x.count; k++)
+                *to++ = (tap){i * deep->dilation * deep->step + j * high->dilation * high->step +
+                                  k * wide->dilation * wide->step,
+                              ((i * high->size + j) * wide->size + k) * w->channels};
+    return to;
+}
+
+static void run_line(const bz_cpu_channelwise *a, int64_t line, tap *taps) {
+    const bz_cpu_axis *deep = a->windows.axes, *high = deep + 1, *wide = deep + 2;
+    int64_t plane = line / high->out, position[] = {plane % deep->out, line % high->out, 0};
+    int64_t room = wide->in + wide->before - (wide->size - 1) * wide->dilation;
+    int64_t inside_end = BZ_MIN(bz_ceil_div(BZ_MAX(room, 0), wide->stride), wide->out);
+    windows w = {a->windows.x, a->weights, taps, .step = wide->stride * wide->step, .channels = a->windows.channels};
+    for (int64_t *x = &position[BZ_CPU_WIDTH], count; *x < wide->out; *x += count) {
+        count = *x * wide->stride >= wide->before && *x < inside_end ? inside_end - *x : 1;
+        w.end = list_taps(&a->windows, position, taps);
+        w.origin = plane / deep->out * a->windows.batch_step;
+        for (int i = 0; i < BZ_MAX_SPATIAL; i++)
+            w.origin += (position[i] * deep[i].stride - deep[i].before) * deep[i].step;
+        w.sink = sink_from(sink_of(&a->output), line * wide->out + *x, 0);
+        if (a->fn == BZ_FN_MUL) combine_windows(w, count, BZ_FN_MUL);
+        else if (a->fn == BZ_FN_ADD) combine_windows(w, count, BZ_FN_ADD);
+        else combine_windows(w, count, BZ_FN_MAXIMUM);
+    }
+}
+
+static void run(const void *arguments, int64_t task, void *scratch) {
+    const bz_cpu_channelwise *a = arguments;
+    pile p = {scratch};
+    tap *taps = take(&p, tap_count(a), sizeof(tap));
+    int64_t width = a->windows.axes[BZ_CPU_WIDTH].out;
+    range lines = piece(line_count(a), a->task_rows, task);
+    for (int64_t line = lines.first; line < lines.first + lines.count; line++) {
+        run_line(a, line, taps);
+        bz_run_map(&a->output.rest, (range){line * width, width}, (range){0, a->windows.channels}, take(&p, 0, 1));
+    }
+}
+
+KERNEL(channelwise, prepare, run);

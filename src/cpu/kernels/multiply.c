@@ -1,0 +1,186 @@
+/* The matrix product under every convolution, matmul and attention.
+ *
+ * A tile of TILE_ROWS rows by one panel is summed in registers. The first operand is read where it lies, one broadcast
+ * element at a time. Depth is cut into chunks so that a panel stays in the first-level cache while all rows pass it,
+ * and meanwhile the next panel is fetched. */
+#if defined(__x86_64__) && !defined(__clang__)
+#pragma GCC optimize("ira-region=one") /* allocating registers loop by loop, GCC spills sums in the innermost one */
+#endif
+
+#include "cpu/kernels/kernels.h"
+
+enum { LINE = 64, STEPS = 4, FETCHES = PANEL > 16 ? 4 : 2 }; /* lines fetched ahead in STEPS of depth */
+
+/* One chunk of one panel. */
+typedef struct {
+    const float *const *table;
+    int64_t rows, offset, segments, depth;
+    const float *b;
+    int64_t b_down, columns;
+    const char *ahead;
+    int64_t ahead_step;
+    sink sink;
+} pass;
+
+typedef vec tile[TILE_ROWS][PANEL_VECTORS];
+
+INLINE void add_step(tile sums, const float *const *a, int64_t k, const float *b, int rows, int vectors) {
+    vec column[PANEL_VECTORS];
+    UNROLL for (int j = 0; j < vectors; j++) column[j] = load(b + j * LANES);
+    UNROLL for (int i = 0; i < rows; i++) {
+        vec x = splat(a[i][k]);
+        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = add_product(sums[i][j], x, column[j]);
+    }
+}
+
+#define EACH_SUM UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < vectors; j++)
+
+INLINE void finish_tile(const pass *p, tile sums, int64_t row, int rows, int vectors) {
+    const sink s = p->sink;
+    if (p->columns < vectors * LANES) {
+        tile spilled;
+        EACH_SUM spilled[i][j] = sums[i][j];
+        for (int i = 0; i < rows; i++)
+            for (int j = 0; j < vectors; j++) deliver(&s, row + i, j * LANES, spilled[i][j], p->columns - j * LANES);
+        return;
+    }
+    if (s.bias) EACH_SUM sums[i][j] += load(s.bias + j * LANES);
+    if (s.addend) EACH_SUM sums[i][j] += load(s.addend + (row + i) * s.addend_down + j * LANES);
+    if (s.low > -__builtin_inff()) EACH_SUM sums[i][j] = at_least(sums[i][j], splat(s.low));
+    if (s.high < __builtin_inff()) EACH_SUM sums[i][j] = at_most(sums[i][j], splat(s.high));
+    EACH_SUM store(s.to + (row + i) * s.to_down + j * LANES, sums[i][j]);
+}
+
+/* A tile with few sums keeps two sets of them, for alternate steps, as each would wait for its own last result. */
+INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors) {
+    tile sums, other;
+    bool paired = rows * vectors <= TILE_ROWS;
+    EACH_SUM sums[i][j] = other[i][j] = splat(0);
+    const float *b = p->b;
+    const char *ahead = p->ahead;
+    int64_t down = p->b_down, ahead_step = p->ahead_step, first = p->offset, end = first + p->depth;
+    for (int64_t segment = 0; segment < p->segments; segment++) {
+        const float *a[TILE_ROWS];
+        UNROLL for (int i = 0; i < rows; i++) a[i] = p->table[segment * p->rows + row + i] + end;
+        int64_t k = first - end;
+        for (; k % STEPS; k++, b += down) add_step(sums, a, k, b, rows, vectors);
+        for (; k; k += STEPS) UNROLL for (int step = 0; step < STEPS; step++, b += down) {
+                if (step % (STEPS / FETCHES) == 0) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
+                add_step(paired && step % 2 ? other : sums, a, k + step, b, rows, vectors);
+            }
+    }
+    p->ahead = ahead;
+    if (paired) EACH_SUM sums[i][j] += other[i][j];
+    finish_tile(p, sums, row, rows, vectors);
+}
+
+INLINE void multiply_rows(pass *p, int vectors) {
+    int64_t row = 0, rest = p->rows % TILE_ROWS;
+    if (rest && rest <= 2 && p->rows > TILE_ROWS) rest += TILE_ROWS; /* two fair tiles beat a full and a poor one */
+    for (; row < p->rows - rest; row += TILE_ROWS) multiply_tile(p, row, TILE_ROWS, vectors);
+    while (rest) {
+        int64_t rows = rest > TILE_ROWS ? 4 : rest;
+        switch (rows) {
+        case 1: multiply_tile(p, row, 1, vectors); break;
+        case 2: multiply_tile(p, row, 2, vectors); break;
+        case 3: multiply_tile(p, row, 3, vectors); break;
+        case 4: multiply_tile(p, row, 4, vectors); break;
+        default: multiply_tile(p, row, 5, vectors);
+        }
+        row += rows, rest -= rows;
+    }
+}
+
+#define PASS(vectors) \
+    static void pass_##vectors(pass *p) { multiply_rows(p, vectors); }
+PASS(1)
+PASS(2)
+#if PANEL_VECTORS == 4
+PASS(3)
+PASS(4)
+static void (*const passes[])(pass *) = {pass_1, pass_2, pass_3, pass_4};
+#else
+static void (*const passes[])(pass *) = {pass_1, pass_2};
+#endif
+
+static int64_t panel_width(int64_t columns) { return BZ_MIN(PANEL, bz_round_up(columns, LANES)); }
+
+/* Points the pass at depth `top` of the panel that starts at `column`. */
+static void find_panel(const factors *f, pass *p, int64_t top, int64_t column, range columns, float *scratch) {
+    int64_t width = panel_width(p->columns), total = f->segments * f->depth, height = p->segments * p->depth;
+    int64_t end = columns.first + columns.count;
+    const float *b = f->b.at, *next = NULL;
+    p->b_down = width;
+    if (f->packing == BZ_CPU_PANELS) {
+        p->b = b + column * total + top * width;
+        if (column + PANEL < end) next = b + (column + PANEL) * total + top * panel_width(end - column - PANEL);
+        else
+            next = top + height < total ? b + columns.first * total + (top + height) * panel_width(columns.count)
+                                        : f->next;
+    } else {
+        p->b = b += top * f->b.down + column * f->b.across;
+        if (f->b.across == 1 && p->columns == width && f->rows <= 2 * TILE_ROWS) {
+            p->b_down = f->b.down;
+        } else {
+            if (p->columns < width) memset(scratch, 0, (size_t)(height * width) * sizeof *scratch);
+            bz_copy_block((block){scratch, width, 1}, (block){(float *)b, f->b.down, f->b.across}, height, p->columns,
+                          4);
+            p->b = scratch;
+        }
+    }
+    int64_t bytes = STEPS * PANEL * (int64_t)sizeof(float) / FETCHES;
+    p->ahead = (const char *)(next ? next : p->b);
+    p->ahead_step = next ? BZ_MIN(LINE, (uint32_t)(bytes * TILE_ROWS) / (uint32_t)f->rows + 1) : 0;
+}
+
+/* The first chunk adds the bias and the addend, later ones add what is there, and the last one clamps. */
+static void multiply_chunk(const factors *f, range segments, range depth, range columns, float *scratch) {
+    int64_t top = segments.first * f->depth + depth.first;
+    sink s = f->sink;
+    if (top) s.bias = NULL, s.addend = s.to, s.addend_down = s.to_down;
+    if (top + segments.count * depth.count < f->segments * f->depth)
+        s.low = -__builtin_inff(), s.high = __builtin_inff();
+    pass p = {f->table + segments.first * f->rows, f->rows, f->offset + depth.first, segments.count, depth.count};
+    for (int64_t j = 0; j < columns.count; j += PANEL) {
+        p.columns = BZ_MIN(PANEL, columns.count - j);
+        p.sink = sink_from(s, 0, j);
+        find_panel(f, &p, top, columns.first + j, columns, scratch);
+        passes[(p.columns - 1) / LANES](&p);
+    }
+}
+
+INLINE void dot_tile(const factors *f, int64_t row, int rows, const float *b, int64_t column) {
+    vec sums[TILE_ROWS] = {0};
+    int rest = (int)(f->depth % LANES);
+    for (int64_t segment = 0; segment < f->segments; segment++, b += f->depth) {
+        const float *const *a = f->table + segment * f->rows + row;
+        int64_t k = 0;
+        for (; k < f->depth - rest; k += LANES)
+            UNROLL for (int i = 0; i < rows; i++) sums[i] += load(a[i] + f->offset + k) * load(b + k);
+        if (!rest) continue;
+        vec last = load_part(b + k, rest);
+        UNROLL for (int i = 0; i < rows; i++) sums[i] += load_part(a[i] + f->offset + k, rest) * last;
+    }
+    UNROLL for (int i = 0; i < rows; i++) deliver(&f->sink, row + i, column, fold_lanes(sums[i], sum), 1);
+}
+
+static void multiply_dots(const factors *f, range columns) {
+    for (int64_t j = 0; j < columns.count; j++) {
+        const float *b = (const float *)f->b.at + (columns.first + j) * f->b.across;
+        int64_t row = 0;
+        for (; row + TILE_ROWS <= f->rows; row += TILE_ROWS) dot_tile(f, row, TILE_ROWS, b, j);
+        for (; row < f->rows; row++) dot_tile(f, row, 1, b, j);
+    }
+}
+
+void bz_multiply(const factors *f, range columns, float *scratch) {
+    if (f->packing == BZ_CPU_COLUMNS || (f->packing == BZ_CPU_STRIDED && f->b.down == 1 && f->rows == 1))
+        return multiply_dots(f, columns);
+    if (f->segments * f->depth <= CHUNK_DEPTH)
+        return multiply_chunk(f, (range){0, f->segments}, (range){0, f->depth}, columns, scratch);
+    int64_t depth = even_size(f->depth, CHUNK_DEPTH, STEPS),
+            segments = even_size(f->segments, CHUNK_DEPTH / f->depth, 1);
+    for (int64_t s = 0; s * segments < f->segments; s++)
+        for (int64_t k = 0; k * depth < f->depth; k++)
+            multiply_chunk(f, piece(f->segments, segments, s), piece(f->depth, depth, k), columns, scratch);
+}

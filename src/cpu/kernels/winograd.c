@@ -1,0 +1,220 @@
+/* Winograd's convolution. A task transforms its tiles of x, multiplies them by the weights of each position, and
+ * transforms the products back, a strip of columns at a time so that they stay in cache. */
+#include "cpu/kernels/kernels.h"
+
+enum {
+    MOST = BZ_CPU_MOST_POINTS,
+    PAIRS = MOST / 2 - 1,
+    SPAN = 64,                 /* channels transformed at a time, and columns in a strip */
+    SKEW = 16,                 /* floats between positions, which keep them out of each other's cache sets */
+    CACHED_WEIGHTS = 48 << 10, /* floats; more than this must be fetched again for each task, so tasks are larger */
+    FEW_TILES = 12,
+    MANY_TILES = 36,
+};
+
+typedef struct {
+    const float **table;
+    float *zeros, *halfway, *inputs, *products;
+    int64_t padded_channels, input_step, product_step; /* the steps are from one position to the next */
+    void *map;
+} workspace;
+
+static workspace lay_out(const bz_cpu_winograd *a, pile *p) {
+    int64_t positions = a->points_down * a->points_across;
+    workspace w = {.padded_channels = bz_round_up(a->windows.channels, LANES)};
+    w.input_step = a->task_tiles * w.padded_channels + SKEW;
+    w.product_step = a->task_tiles * SPAN + SKEW;
+    w.table = take(p, a->task_tiles, sizeof *w.table);
+    w.zeros = take(p, w.padded_channels, sizeof(float));
+    w.halfway = take(p, positions * SPAN, sizeof(float));
+    w.inputs = take(p, positions * w.input_step, sizeof(float));
+    w.products = take(p, positions * w.product_step, sizeof(float));
+    w.map = take(p, 0, 1);
+    return w;
+}
+
+static int64_t results_down(const bz_cpu_winograd *a) {
+    return a->points_down - a->windows.axes[BZ_CPU_HEIGHT].size + 1;
+}
+static int64_t results_across(const bz_cpu_winograd *a) {
+    return a->points_across - a->windows.axes[BZ_CPU_WIDTH].size + 1;
+}
+static int64_t tile_count(const bz_cpu_winograd *a) { return a->windows.batch * a->tiles_down * a->tiles_across; }
+
+static bz_cpu_work prepare(void *arguments, int threads) {
+    bz_cpu_winograd *a = arguments;
+    a->tiles_down = bz_ceil_div(a->windows.axes[BZ_CPU_HEIGHT].out, results_down(a));
+    a->tiles_across = bz_ceil_div(a->windows.axes[BZ_CPU_WIDTH].out, results_across(a));
+    int64_t tiles = tile_count(a), weights = a->points_down * a->points_across * a->windows.channels * a->columns;
+    int64_t blocks = bz_ceil_div(tiles, weights <= CACHED_WEIGHTS ? FEW_TILES : MANY_TILES);
+    if (tiles >= FEW_TILES * threads) blocks = bz_round_up(blocks, threads);
+    a->task_tiles = BZ_MAX(bz_ceil_div(tiles, BZ_MAX(blocks, 1)), 1);
+    if (blocks > 4 * threads) a->task_tiles = bz_round_up(a->task_tiles, TILE_ROWS);
+    blocks = bz_ceil_div(tiles, a->task_tiles);
+    a->task_columns = bz_round_up(bz_ceil_div(a->columns, bz_ceil_div(threads, BZ_MAX(blocks, 1))), PANEL);
+    pile p = {0};
+    lay_out(a, &p);
+    return (bz_cpu_work){blocks * bz_ceil_div(a->columns, a->task_columns),
+                         p.used + bz_prepare_epilogue(&a->output.rest), (double)tiles * (double)weights / LANES};
+}
+
+/* Applies to d[0], d[2], d[4]... the coefficients of the product of (t - p^2) over all pairs of points but `skipped`.
+ * They are constants once the loops are unrolled. */
+INLINE vec apply_roots(const vec *d, int points, int skipped) {
+    float c[PAIRS + 1] = {1};
+    int degree = 0;
+    UNROLL for (int pair = 0; pair < points / 2 - 1; pair++) {
+        if (pair == skipped) continue;
+        float p = bz_cpu_winograd_point(points, pair);
+        UNROLL for (int k = PAIRS; k >= 0; k--) c[k] = (k ? c[k - 1] : 0) - p * p * c[k];
+        degree++;
+    }
+    vec y = d[2 * degree];
+    UNROLL for (int k = 0; k < PAIRS; k++) if (k < degree) y += c[k] * d[2 * k];
+    return y;
+}
+
+/* One line of a tile, for `count` channels. */
+INLINE void transform_input(const float *const *from, int64_t offset, float *to, int64_t step, int64_t count,
+                            int points) {
+    for (int64_t c = 0; c < count; c += LANES, to += LANES) {
+        vec d[MOST];
+        if (count - c >= LANES) UNROLL for (int i = 0; i < points; i++) d[i] = load(from[i] + offset + c);
+        else UNROLL for (int i = 0; i < points; i++) d[i] = load_part(from[i] + offset + c, (int)(count - c));
+        store(to, points == 1 ? d[0] : apply_roots(d, points, -1));
+        UNROLL for (int pair = 0; pair < points / 2 - 1; pair++) {
+            vec even = apply_roots(d + 2, points, pair), odd = apply_roots(d + 1, points, pair);
+            store(to + (2 * pair + 1) * step, even + bz_cpu_winograd_point(points, pair) * odd);
+            store(to + (2 * pair + 2) * step, even - bz_cpu_winograd_point(points, pair) * odd);
+        }
+        if (points > 1) store(to + (points - 1) * step, apply_roots(d + 1, points, -1));
+    }
+}
+
+/* Delivers the first `wanted` of a line's `results` as rows of the sink, or if not `final` only stores them. */
+INLINE void transform_output(const float *from, int64_t step, sink s, int64_t results, int64_t wanted, int64_t count,
+                             bool final, int points) {
+    for (int64_t c = 0; c < count; c += LANES, from += LANES) {
+        vec parts[2][PAIRS];
+        float powers[PAIRS];
+        UNROLL for (int pair = 0; pair < points / 2 - 1; pair++) {
+            vec plus = load(from + (2 * pair + 1) * step), minus = load(from + (2 * pair + 2) * step);
+            parts[0][pair] = plus + minus, parts[1][pair] = plus - minus, powers[pair] = 1;
+        }
+        UNROLL for (int i = 0; i < BZ_MAX(points - 1, 1); i++) {
+            if (i == wanted) break;
+            vec y = i == 0 ? load(from) : i == results - 1 ? load(from + (points - 1) * step) : splat(0);
+            UNROLL for (int pair = 0; pair < points / 2 - 1; pair++) {
+                y += powers[pair] * parts[i % 2][pair];
+                powers[pair] *= bz_cpu_winograd_point(points, pair);
+            }
+            if (final) deliver(&s, i, c, y, count - c);
+            else store(s.to + i * s.to_down + c, y);
+        }
+    }
+}
+
+/* Runs the statement with `points` as a constant. */
+#define WITH_POINTS(count, ...)                 \
+    switch (count) {                            \
+        POINTS_CASE(case 1, 1, __VA_ARGS__)     \
+        POINTS_CASE(case 4, 4, __VA_ARGS__)     \
+        POINTS_CASE(case 6, 6, __VA_ARGS__)     \
+        POINTS_CASE(default, MOST, __VA_ARGS__) \
+    }
+#define POINTS_CASE(label, value, ...) \
+    label : {                          \
+        const int points = value;      \
+        __VA_ARGS__;                   \
+        break;                         \
+    }
+
+/* Where a tile's results start. */
+typedef struct {
+    int64_t image, y, x;
+} corner;
+
+static corner corner_of(const bz_cpu_winograd *a, int64_t tile) {
+    int64_t line = tile / a->tiles_across;
+    return (corner){line / a->tiles_down, line % a->tiles_down * results_down(a),
+                    tile % a->tiles_across * results_across(a)};
+}
+
+static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner at, float *to) {
+    const bz_cpu_axis *high = &a->windows.axes[BZ_CPU_HEIGHT], *wide = high + 1;
+    const int64_t down = a->points_down, across = a->points_across, step = w->input_step;
+    const float *image = a->windows.x + at.image * a->windows.batch_step, *pixels[MOST][MOST], *halfway[MOST];
+    for (int64_t j = 0, x = at.x - wide->before; j < across; j++, x++) {
+        halfway[j] = w->halfway + j * SPAN;
+        for (int64_t i = 0, y = at.y - high->before; i < down; i++, y++)
+            pixels[j][i] = (uint64_t)y < (uint64_t)high->in && (uint64_t)x < (uint64_t)wide->in
+                               ? image + y * high->step + x * wide->step
+                               : w->zeros;
+    }
+    for (int64_t c = 0; c < a->windows.channels; c += SPAN) {
+        int64_t count = BZ_MIN(SPAN, a->windows.channels - c), padded = bz_round_up(count, LANES);
+        WITH_POINTS(down, for (int64_t j = 0; j < across; j++)
+                              transform_input(pixels[j], c, w->halfway + j * SPAN, across * SPAN, count, points))
+        WITH_POINTS(across, for (int64_t i = 0; i < down; i++) transform_input(
+                                halfway, i * points * SPAN, to + i * points * step + c, step, padded, points))
+    }
+}
+
+static int64_t row_of(const bz_cpu_winograd *a, corner at) {
+    return (at.image * a->windows.axes[BZ_CPU_HEIGHT].out + at.y) * a->windows.axes[BZ_CPU_WIDTH].out + at.x;
+}
+
+static void restore_tile(const bz_cpu_winograd *a, const workspace *w, corner at, const float *from, range columns) {
+    const int64_t across = a->points_across, step = w->product_step, width = a->windows.axes[BZ_CPU_WIDTH].out;
+    const int64_t high = results_down(a), wide = results_across(a);
+    int64_t rows = BZ_MIN(high, a->windows.axes[BZ_CPU_HEIGHT].out - at.y), pixels = BZ_MIN(wide, width - at.x);
+    sink s = sink_from(sink_of(&a->output), row_of(a, at), columns.first);
+    WITH_POINTS(a->points_down, for (int64_t j = 0; j < across; j++) transform_output(
+                                    from + j * step, across * step, plain_sink(w->halfway + j * SPAN, across * SPAN),
+                                    high, rows, columns.count, false, points))
+    WITH_POINTS(across, for (int64_t i = 0; i < rows; i++)
+                            transform_output(w->halfway + i * points * SPAN, SPAN, sink_from(s, i * width, 0), wide,
+                                             pixels, columns.count, true, points))
+}
+
+/* Tiles that lie side by side make runs of pixels, which is what the rest of the epilogue takes. */
+static void restore_tiles(const bz_cpu_winograd *a, const workspace *w, range tiles, range columns) {
+    int64_t height = a->windows.axes[BZ_CPU_HEIGHT].out, width = a->windows.axes[BZ_CPU_WIDTH].out;
+    for (int64_t t = 0; t < tiles.count;) {
+        corner start = corner_of(a, tiles.first + t), at = start;
+        for (; t < tiles.count && at.x < width; t++, at.x += results_across(a))
+            restore_tile(a, w, at, w->products + t * SPAN, columns);
+        for (int64_t i = 0; i < BZ_MIN(results_down(a), height - at.y); i++)
+            bz_run_map(&a->output.rest, (range){row_of(a, start) + i * width, BZ_MIN(at.x, width) - start.x}, columns,
+                       w->map);
+    }
+}
+
+static void run(const void *arguments, int64_t task, void *scratch) {
+    const bz_cpu_winograd *a = arguments;
+    workspace w = lay_out(a, &(pile){scratch});
+    int64_t across = bz_ceil_div(a->columns, a->task_columns), positions = a->points_down * a->points_across;
+    int64_t channels = a->windows.channels, matrix = channels * bz_round_up(a->columns, LANES);
+    range tiles = piece(tile_count(a), a->task_tiles, task / across),
+          columns = piece(a->columns, a->task_columns, task % across);
+    memset(w.zeros, 0, (size_t)w.padded_channels * sizeof(float));
+    for (int64_t t = 0; t < tiles.count; t++) {
+        w.table[t] = w.inputs + t * w.padded_channels;
+        transform_tile(a, &w, corner_of(a, tiles.first + t), w.inputs + t * w.padded_channels);
+    }
+    factors f = {w.table, tiles.count, .segments = 1, .depth = channels, .packing = BZ_CPU_PANELS};
+    for (int64_t first = columns.first, end = first + columns.count; first < end; first += SPAN) {
+        range strip = {first, BZ_MIN(SPAN, end - first)};
+        for (int64_t position = 0; position < positions; position++) {
+            f.offset = position * w.input_step;
+            f.b.at = (float *)a->weights + position * matrix;
+            f.next = position + 1 < positions ? a->weights + (position + 1) * matrix + first * channels
+                                              : a->weights + (first + SPAN < end ? first + SPAN : 0) * channels;
+            f.sink = plain_sink(w.products + position * w.product_step, SPAN);
+            bz_multiply(&f, (range){first, bz_round_up(strip.count, LANES)}, NULL);
+        }
+        restore_tiles(a, &w, tiles, strip);
+    }
+}
+
+KERNEL(winograd, prepare, run);

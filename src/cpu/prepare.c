@@ -1,0 +1,60 @@
+/* Rewrites that bring operators within reach of the CPU's kernels. */
+#include "cpu/emit.h"
+#include "graph/rewrite.h"
+
+static bool is_half(bz_type type) { return type != BZ_F32 && bz_type_of(type)->compute == BZ_F32; }
+
+static bz_value in_single_precision(bz_graph *g, bz_value v) {
+    bz_value in[4] = {0};
+    bz_dim after[BZ_MAX_SPATIAL];
+    for (int i = 0; i < v->in_count; i++) in[i] = bz_cast(g, v->in[i], BZ_F32);
+    if (v->op == BZ_OP_POOL || v->op == BZ_OP_CONV) bz_window_after(g, v, after);
+    const bz_attributes *is = &v->is;
+    switch (v->op) {
+    case BZ_OP_REDUCE: return bz_reduce(g, (bz_fn)is->fn, in[0], is->axes);
+    case BZ_OP_SOFTMAX: return bz_softmax(g, in[0], is->axes);
+    case BZ_OP_NORM: return bz_norm(g, in[0], is->axes, is->norm.epsilon, is->norm.centred);
+    case BZ_OP_POOL: return bz_pool(g, (bz_fn)is->fn, in[0], &is->window, after);
+    case BZ_OP_CONV: return bz_conv(g, in[0], in[1], &is->window, after, is->groups);
+    case BZ_OP_MATMUL: return bz_matmul(g, in[0], in[1]);
+    default:
+        return bz_attention(g, in[0], in[1], in[2], in[3], is->attention.scale, is->attention.causal,
+                            is->attention.shift);
+    }
+}
+
+/* These operators combine 16-bit floats in f32 anyway, so rounding stays as it is. */
+static bz_value widen(bz_rewriter *r, bz_value v) {
+    return is_half(v->type) ? bz_cast(r->g, in_single_precision(r->g, v), v->type) : NULL;
+}
+
+int64_t bz_cpu_first_axes(bz_value node) {
+    const bz_shape *shape = &node->in[0]->shape;
+    bool started = false;
+    for (int i = 0; i < shape->rank; i++) {
+        if (shape->dims[i] == 1) continue;
+        if (node->is.axes >> i & 1) started = true;
+        else if (started) return node->is.axes & ((INT64_C(1) << i) - 1);
+    }
+    return node->is.axes;
+}
+
+/* Axes that lie apart are reduced one run at a time. Changes the order of a sum; each new node has fewer runs. */
+static bz_value split_axes(bz_rewriter *r, bz_value v) {
+    int64_t first = bz_cpu_first_axes(v);
+    if (v->type != BZ_F32 || first == v->is.axes) return NULL;
+    if (v->op == BZ_OP_NORM) return bz_expand(r->g, v);
+    return bz_reduce(r->g, (bz_fn)v->is.fn, bz_reduce(r->g, (bz_fn)v->is.fn, v->in[0], first), v->is.axes & ~first);
+}
+
+bz_status bz_cpu_prepare(bz_planner *p) {
+    static const bz_rule rules[] = {
+        {"widen", BZ_OP_REDUCE, widen},         {"widen", BZ_OP_SOFTMAX, widen},
+        {"widen", BZ_OP_NORM, widen},           {"widen", BZ_OP_POOL, widen},
+        {"widen", BZ_OP_CONV, widen},           {"widen", BZ_OP_MATMUL, widen},
+        {"widen", BZ_OP_ATTENTION, widen},      {"split-axes", BZ_OP_REDUCE, split_axes},
+        {"split-axes", BZ_OP_NORM, split_axes},
+    };
+    p->narrow = BZ_NO_TYPE;
+    return bz_rewrite(p->g, rules, BZ_COUNT(rules), NULL);
+}

@@ -1,0 +1,118 @@
+/* Tactics for convolutions, matrix products and attention. */
+#include "cpu/emit.h"
+
+#include <string.h>
+
+enum {
+    JOINED_CHANNELS = 32, /* fewer than this make too short a segment of their own */
+    DOT_OVERHEAD = 6,     /* vector operations that end a dot product */
+};
+
+static bool pack_panels(const bz_cpu_weights *how, const float *w, float *out) {
+    int64_t size = bz_round_up(how->columns, how->isa->lanes) * how->depth;
+    memset(out, 0, (size_t)(how->groups * size) * sizeof *out);
+    for (int64_t group = 0; group < how->groups; group++, out += size)
+        for (int64_t column = 0, down; column < how->columns; column++) {
+            float *to = out + bz_cpu_panel_offset(how->isa, how->columns, how->depth, column, &down);
+            for (int64_t k = 0; k < how->depth; k++) to[k * down] = *w++;
+        }
+    return true;
+}
+
+/* Sets b to the constant w[groups, columns, segments * depth]. With few columns, vectors are better spent on depth. */
+static void use_weights(bz_cpu_emitter *e, bz_cpu_product *a, bz_value w, int64_t segments, int64_t depth) {
+    int64_t lanes = e->isa->lanes, total = segments * depth;
+    if (a->columns < lanes && a->columns * (segments * bz_ceil_div(depth, lanes) + DOT_OVERHEAD) < total) {
+        bz_place place = bz_constant_place(e->p, w);
+        a->b = bz_cpu_reads(e, &place);
+        a->packing = BZ_CPU_COLUMNS;
+        a->b_across = total;
+        a->b_group = a->columns * total;
+        e->step.tactic = "dots";
+        return;
+    }
+    a->packing = BZ_CPU_PANELS;
+    a->b_group = bz_round_up(a->columns, lanes) * total;
+    bz_cpu_weights how = {a->groups, a->columns, total, .isa = e->isa};
+    a->b = bz_cpu_pack(e, w, pack_panels, &how, a->groups * a->b_group);
+}
+
+void bz_cpu_emit_conv(bz_cpu_emitter *e) {
+    if (bz_cpu_try_winograd(e)) return;
+    bz_value w = e->anchor->in[1];
+    bz_cpu_product a = {bz_cpu_windows_of(e), .groups = e->anchor->is.groups};
+    const bz_cpu_axis *width = &a.windows.axes[BZ_CPU_WIDTH];
+    bz_dim channels = a.windows.channels = w->shape.dims[w->shape.rank - 1];
+    bz_dim taps = bz_dim_product(e->dims, w->shape.dims + 1, w->shape.rank - 2);
+    a.columns = bz_dim_div(e->dims, w->shape.dims[0], a.groups);
+    a.joined = a.groups == 1 && channels < JOINED_CHANNELS && width->step == channels && width->dilation == 1;
+    if (w->constant) {
+        int64_t joined = a.joined ? width->size : 1;
+        use_weights(e, &a, w, taps / joined, channels * joined);
+    } else {
+        a.b = bz_cpu_reads(e, &e->group->operands[1]);
+        a.b_down = 1;
+        a.b_across = bz_dim_mul(e->dims, taps, channels);
+        a.b_group = bz_dim_mul(e->dims, a.b_across, a.columns);
+    }
+    bz_cpu_launch_with_output(e, "product", &a, sizeof a);
+}
+
+/* Rows that are not evenly spaced are copied first. */
+static bz_place all_rows(bz_cpu_emitter *e, const bz_place *x) {
+    bz_place matrix;
+    if (bz_cpu_as_matrix(e, x, &matrix)) return matrix;
+    bz_place dense = bz_scratch_place(e->p, x->type, &x->shape);
+    bz_cpu_launch_copy(e, &dense, x);
+    bz_cpu_as_matrix(e, &dense, &matrix);
+    return matrix;
+}
+
+void bz_cpu_emit_matmul(bz_cpu_emitter *e) {
+    bz_value w = e->anchor->in[1];
+    int batch_rank = w->shape.rank - 2;
+    bz_place x = bz_cpu_operand_place(e, 0);
+    if (!batch_rank) x = all_rows(e, &x);
+    bz_dim depth = w->shape.dims[batch_rank];
+    bz_cpu_product a = {{bz_cpu_reads(e, &x), x.shape.dims[batch_rank], x.strides[batch_rank], depth},
+                        .groups = 1,
+                        .columns = w->shape.dims[batch_rank + 1],
+                        .batches = bz_cpu_shape_of(&w->shape)};
+    a.batches.rank = batch_rank;
+    for (int i = 0; i < BZ_MAX_SPATIAL; i++) a.windows.axes[i] = BZ_CPU_POINT_AXIS;
+    if (w->constant && !batch_rank) {
+        use_weights(e, &a, bz_move_axis(e->p->g, w, 1, 0), 1, depth);
+    } else {
+        bz_place b = bz_cpu_operand_place(e, 1);
+        a.b = bz_cpu_reads(e, &b);
+        a.b_down = b.strides[batch_rank];
+        a.b_across = b.strides[batch_rank + 1];
+        memcpy(a.x_strides, x.strides, (size_t)batch_rank * sizeof(bz_dim));
+        memcpy(a.b_strides, b.strides, (size_t)batch_rank * sizeof(bz_dim));
+    }
+    bz_cpu_launch_with_output(e, "product", &a, sizeof a);
+}
+
+void bz_cpu_emit_attention(bz_cpu_emitter *e) {
+    bz_value v = e->anchor;
+    const bz_dim *q = v->in[0]->shape.dims, *values = v->in[2]->shape.dims;
+    bz_place to = bz_cpu_anchor_place(e, true);
+    bz_cpu_attention a = {bz_cpu_tensor_at(bz_cpu_writes(e, &to), &to),
+                          .batch = q[0],
+                          .heads = q[1],
+                          .shared_heads = values[1],
+                          .queries = q[2],
+                          .keys = values[2],
+                          .depth = q[3],
+                          .columns = values[3],
+                          .causal = v->is.attention.causal,
+                          .shift = v->is.attention.shift,
+                          .scale = v->is.attention.scale};
+    bz_cpu_tensor *operands[] = {&a.q, &a.k, &a.v, &a.bias};
+    for (int i = 0; i < v->in_count; i++) {
+        bz_place place = bz_cpu_operand_place(e, i);
+        *operands[i] = bz_cpu_tensor_at(bz_cpu_reads(e, &place), &place);
+    }
+    bz_cpu_launch(e, "attention", &a, sizeof a);
+    bz_cpu_launch_map(e, v, &to);
+}

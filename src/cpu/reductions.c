@@ -1,0 +1,51 @@
+/* Tactics that combine the elements of a window or along axes, each channel by itself. */
+#include "cpu/emit.h"
+
+bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e) {
+    const bz_window *w = &e->anchor->is.window;
+    bz_place x = bz_cpu_operand_place(e, 0);
+    bz_cpu_windows windows = {bz_cpu_reads(e, &x), x.shape.dims[0], x.strides[0], x.shape.dims[w->rank + 1]};
+    for (int64_t axis = 0, i = w->rank - BZ_MAX_SPATIAL; axis < BZ_MAX_SPATIAL; axis++, i++)
+        windows.axes[axis] =
+            i < 0 ? BZ_CPU_POINT_AXIS : (bz_cpu_axis){x.shape.dims[i + 1], e->anchor->shape.dims[i + 1],
+                                                      x.strides[i + 1],    w->size[i],
+                                                      w->stride[i],        w->dilation[i],
+                                                      w->before[i]};
+    return windows;
+}
+
+void bz_cpu_emit_pool(bz_cpu_emitter *e) {
+    bz_cpu_channelwise a = {bz_cpu_windows_of(e), .fn = e->anchor->is.fn};
+    bz_cpu_launch_with_output(e, "channelwise", &a, sizeof a);
+}
+
+/* The weights with their channels last. */
+static bz_place depthwise_weights(bz_cpu_emitter *e) {
+    bz_value w = e->anchor->in[1];
+    if (w->constant) return bz_constant_place(e->p, bz_move_axis(e->p->g, w, 0, -1));
+    bz_place dense = bz_scratch_place(e->p, w->type, &w->shape), moved = dense;
+    for (int i = 0; i < w->shape.rank; i++)
+        moved.strides[i] = i ? bz_dim_mul(e->dims, dense.strides[i], w->shape.dims[0]) : 1;
+    bz_cpu_launch_copy(e, &moved, &e->group->operands[1]);
+    return moved;
+}
+
+void bz_cpu_emit_depthwise(bz_cpu_emitter *e) {
+    bz_place weights = depthwise_weights(e);
+    bz_cpu_channelwise a = {bz_cpu_windows_of(e), bz_cpu_reads(e, &weights), BZ_FN_MUL};
+    bz_cpu_launch_with_output(e, "channelwise", &a, sizeof a);
+}
+
+void bz_cpu_emit_lines(bz_cpu_emitter *e) {
+    bz_value v = e->anchor;
+    bz_place x = bz_cpu_operand_place(e, 0), to = bz_cpu_anchor_place(e, bz_place_is_dense(e->dims, &e->group->to));
+    bz_cpu_lines a = {bz_cpu_reads(e, &x), bz_cpu_writes(e, &to), v->op, v->is.fn, .outer = 1, .count = 1, .inner = 1};
+    if (v->op == BZ_OP_NORM) a.centred = v->is.norm.centred, a.epsilon = v->is.norm.epsilon;
+    for (int i = 0; i < x.shape.rank; i++) {
+        bz_dim *size = v->is.axes >> i & 1 ? &a.count : a.count == 1 ? &a.outer : &a.inner;
+        *size = bz_dim_mul(e->dims, *size, x.shape.dims[i]);
+    }
+    bool fused = v->op != BZ_OP_REDUCE && x.shape.rank && v->is.axes >> (x.shape.rank - 1) & 1 && a.inner == 1;
+    bz_cpu_launch(e, "lines", &a, fused ? offsetof(bz_cpu_lines, rest) : sizeof a);
+    (fused ? bz_cpu_append_map : bz_cpu_launch_map)(e, v, &to);
+}

@@ -1,0 +1,116 @@
+/* Winograd's convolution: when it pays, and the transform of its weights.
+ *
+ * Along an axis, n points give n - size + 1 results for n multiplications. Rounding errors grow quickly with n, so a
+ * window of 3 gets 6 points at most, and a larger one 8. */
+#include "cpu/emit.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { FEWEST_CHANNELS = 8, MOST = BZ_CPU_MOST_POINTS };
+
+/* The cost model, in cycles of a core that does two vector multiply-adds in each. */
+static const double memory_bytes_per_cycle = 5, transform_cycles = 3, tile_cycles = 250, required_gain = 1.1;
+
+/* g[i][k] weighs tap k at point i: the point's k-th power over the product of its distances to the other points. */
+static void weight_transform(int points, int64_t taps, float g[MOST][MOST]) {
+    double at[MOST] = {0};
+    for (int i = 1; i < points - 1; i++) at[i] = (i % 2 ? 1 : -1) * bz_cpu_winograd_point(points, (i - 1) / 2);
+    for (int i = 0; i < points - 1; i++) {
+        double distances = 1;
+        for (int j = 0; j < points - 1; j++) distances *= i == j ? 1 : at[i] - at[j];
+        for (int k = 0; k < taps; k++) g[i][k] = (float)(pow(at[i], k) / distances);
+    }
+    for (int k = 0; k < taps; k++) g[points - 1][k] = k == taps - 1;
+}
+
+static void combine(float *restrict to, const float *restrict from, int64_t step, const float *weights, int64_t taps,
+                    int64_t count) {
+    memset(to, 0, (size_t)count * sizeof *to);
+    for (int64_t k = 0; k < taps; k++)
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) to[i] += weights[k] * from[k * step + i];
+}
+
+/* Takes a panel at a time: lays out each tap of it as a position will be, and then combines whole panels. */
+static bool pack(const bz_cpu_weights *how, const float *w, float *out) {
+    float down[MOST][MOST], across[MOST][MOST];
+    weight_transform((int)how->points_down, how->taps_down, down);
+    weight_transform((int)how->points_across, how->taps_across, across);
+    int64_t taps = how->taps_down * how->taps_across, depth = how->depth;
+    int64_t matrix = bz_round_up(how->columns, how->isa->lanes) * depth;
+    float *panels = malloc((size_t)((taps + how->taps_across) * how->isa->panel * depth) * sizeof *panels);
+    for (int64_t first = 0, width; first < how->columns && panels; first += width) {
+        float *to = out + bz_cpu_panel_offset(how->isa, how->columns, depth, first, &width);
+        int64_t size = width * depth, line_size = how->taps_across * size;
+        float *line = panels + taps * size;
+        for (int64_t k = 0; k < taps * depth; k++)
+            for (int64_t j = 0; j < width; j++)
+                panels[k * width + j] = first + j < how->columns ? w[(first + j) * taps * depth + k] : 0;
+        for (int64_t i = 0; i < how->points_down; i++) {
+            combine(line, panels, line_size, down[i], how->taps_down, line_size);
+            for (int64_t j = 0; j < how->points_across; j++, to += matrix)
+                combine(to, line, size, across[j], how->taps_across, size);
+        }
+    }
+    bool packed = panels;
+    free(panels);
+    return packed;
+}
+
+static bool has_points(const bz_cpu_axis *axis, int64_t points) {
+    if (axis->size == 1) return points == 1;
+    return points >= 4 && points % 2 == 0 && points > axis->size && points <= (axis->size <= 3 ? 6 : MOST);
+}
+
+/* Arithmetic and the stream of weights overlap, though not perfectly. */
+static double product_cycles(const bz_cpu_emitter *e, double rows, double weights) {
+    double arithmetic = rows * weights / (2 * e->isa->lanes), memory = weights * sizeof(float) / memory_bytes_per_cycle;
+    return fmax(arithmetic, memory) + 0.3 * fmin(arithmetic, memory);
+}
+
+static double tile_count(const bz_cpu_emitter *e, const bz_cpu_axis *axis, int64_t points) {
+    return ceil((double)bz_dim_hint(e->dims, axis->out) / (double)(points - axis->size + 1));
+}
+
+static void choose_points(const bz_cpu_emitter *e, bz_cpu_winograd *a) {
+    const bz_cpu_axis *down = &a->windows.axes[BZ_CPU_HEIGHT], *across = &a->windows.axes[BZ_CPU_WIDTH];
+    int64_t lanes = e->isa->lanes, columns = bz_round_up(a->columns, lanes);
+    double batch = (double)bz_dim_hint(e->dims, a->windows.batch), matrix = (double)(a->windows.channels * columns);
+    double vectors = (double)bz_ceil_div(a->windows.channels + columns, lanes);
+    double pixels = batch * tile_count(e, down, down->size) * tile_count(e, across, across->size);
+    double best = product_cycles(e, pixels, matrix * (double)(down->size * across->size)) / required_gain;
+    for (int64_t i = 1; i <= MOST; i++)
+        for (int64_t j = 1; j <= MOST; j++) {
+            if (!has_points(down, i) || !has_points(across, j)) continue;
+            double tiles = batch * tile_count(e, down, i) * tile_count(e, across, j), positions = (double)(i * j);
+            double cycles = product_cycles(e, tiles, positions * matrix) +
+                            tiles * (positions * vectors * transform_cycles + tile_cycles);
+            if (cycles < best) best = cycles, a->points_down = i, a->points_across = j;
+        }
+}
+
+bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
+    bz_value v = e->anchor, w = v->in[1];
+    if (!w->constant || v->is.groups != 1 || v->is.window.rank > 2) return false;
+    for (int i = 0; i < v->is.window.rank; i++)
+        if (v->is.window.stride[i] != 1 || v->is.window.dilation[i] != 1) return false;
+    bz_cpu_winograd a = {bz_cpu_windows_of(e), .columns = w->shape.dims[0]};
+    int64_t channels = a.windows.channels = w->shape.dims[w->shape.rank - 1];
+    if (channels >= FEWEST_CHANNELS && a.columns >= FEWEST_CHANNELS) choose_points(e, &a);
+    if (!a.points_down) return false;
+    bz_cpu_weights how = {1,
+                          a.columns,
+                          channels,
+                          a.windows.axes[BZ_CPU_HEIGHT].size,
+                          a.windows.axes[BZ_CPU_WIDTH].size,
+                          a.points_down,
+                          a.points_across,
+                          e->isa};
+    a.weights = bz_cpu_pack(e, w, pack, &how,
+                            a.points_down * a.points_across * channels * bz_round_up(a.columns, e->isa->lanes));
+    e->step.tactic = bz_format(e->p->arena, "winograd %dx%d", (int)a.points_down, (int)a.points_across);
+    bz_cpu_launch_with_output(e, "winograd", &a, sizeof a);
+    return true;
+}
