@@ -57,6 +57,13 @@ typedef struct {
     int64_t dims[BZ_MAX_RANK];
 } bz_shape;
 
+/* Row-major, without gaps, aligned for its type. */
+typedef struct {
+    bz_type type;
+    bz_shape shape;
+    void *data;
+} bz_array;
+
 /* The lowest precision that the builder may use for convolutions, products and attention. */
 typedef enum { BZ_PRECISION_FP32, BZ_PRECISION_TF32, BZ_PRECISION_FP16, BZ_PRECISION_BF16 } bz_precision;
 

@@ -126,3 +126,8 @@ bool bz_folder_create(const char *path) {
     }
     return !mkdir(path, 0777) || errno == EEXIST;
 }
+
+bool bz_same_file(const char *a, const char *b) {
+    struct stat x, y;
+    return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}

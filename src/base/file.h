@@ -4,11 +4,6 @@
 
 #include "base/hash.h"
 
-typedef struct {
-    const void *data;
-    size_t size;
-} bz_bytes;
-
 /* The file's contents, read-only and valid until `owner` is released. Errors name the path and the cause. */
 bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out);
 /* Writes the parts beside `path` and renames the result, so `path` is always the old file or the new one. */
@@ -16,6 +11,7 @@ bz_status bz_file_write(const char *path, const bz_bytes *parts, int count);
 /* These two leave the cause of a failure in errno. A `durable` file is on the disk before it gets its name. */
 bool bz_file_replace(const char *path, const bz_bytes *parts, int count, bool durable);
 bool bz_folder_create(const char *path); /* with its parents */
+bool bz_same_file(const char *a, const char *b);
 
 /* The cache lies in $BRAZE_CACHE_DIR, else $XDG_CACHE_HOME/braze, else ~/.cache/braze. It is optional: a missing or
  * damaged entry is a miss, and a failed write is ignored. Safe between threads and processes. Past

@@ -19,6 +19,15 @@ bz_hash bz_hash_bytes(bz_hash so_far, const void *data, size_t size) {
 
 bz_hash bz_hash_text(bz_hash so_far, const char *text) { return bz_hash_bytes(so_far, text, strlen(text)); }
 
+bz_hash bz_checksum(const bz_bytes *parts, int count) {
+    XXH3_state_t state;
+    XXH3_INITSTATE(&state);
+    XXH3_128bits_reset(&state);
+    for (int i = 0; i < count; i++) XXH3_128bits_update(&state, parts[i].data, parts[i].size);
+    const XXH128_hash_t sum = XXH3_128bits_digest(&state);
+    return (bz_hash){sum.low64, sum.high64};
+}
+
 static struct bz_table_entry *slot(const bz_table *table, const void *key, size_t size, uint64_t hash) {
     for (size_t i = hash;; i++) {
         struct bz_table_entry *e = &table->entries[i & (table->capacity - 1)];

@@ -5,12 +5,19 @@
 #include "base/arena.h"
 
 typedef struct {
+    const void *data;
+    size_t size;
+} bz_bytes;
+
+typedef struct {
     uint64_t low, high;
 } bz_hash;
 
 /* 128-bit XXH3. Chain calls by passing the previous result as `so_far`; start from (bz_hash){0}. */
 bz_hash bz_hash_bytes(bz_hash so_far, const void *data, size_t size);
 bz_hash bz_hash_text(bz_hash so_far, const char *text);
+/* Plain XXH3-128 of the parts, joined. */
+bz_hash bz_checksum(const bz_bytes *parts, int count);
 static inline bool bz_hash_equal(bz_hash a, bz_hash b) { return a.low == b.low && a.high == b.high; }
 
 /* Maps byte strings to pointers. All zero is empty. */

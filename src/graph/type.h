@@ -21,13 +21,6 @@ const bz_type_info *bz_type_of(bz_type type);
 static inline int bz_type_size(bz_type type) { return bz_type_of(type)->size; }
 static inline bool bz_type_is_float(bz_type type) { return bz_type_of(type)->kind == BZ_KIND_FLOAT; }
 
-/* Row-major, without gaps, aligned for its type. */
-typedef struct {
-    bz_type type;
-    bz_shape shape;
-    void *data;
-} bz_array;
-
 /* Of a shape without symbols; -1 if a size is negative or the product passes 2^56. */
 int64_t bz_shape_count(const bz_shape *shape);
 /* One element of any type, converted. */

@@ -1,0 +1,202 @@
+/* Building, saving and loading engines, and asking about them. */
+#include "api/api.h"
+#include "engine/file.h"
+#include "inspect/report.h"
+
+#include <stdlib.h>
+#include <unistd.h>
+
+typedef struct creation {
+    bz_status (*fill)(bz_engine *e, const struct creation *how);
+    bz_network *network;
+    const char *model_path, *engine_path;
+    bz_bytes bytes;
+    bz_options options;
+    bz_engine *engine;
+} creation;
+
+static bool has_rank(const bz_shape *shape) { return shape->rank >= 0 && shape->rank <= BZ_MAX_RANK; }
+
+static bz_status check_options(const bz_options *o) {
+    BZ_REQUIRE((unsigned)o->device <= BZ_DEVICE_NONE && o->device_index >= 0 && o->threads >= 0);
+    BZ_REQUIRE(bz_precision_name(o->precision) != NULL);
+    BZ_REQUIRE(o->effort >= 0 && o->effort <= 3 && o->workspace >= 0);
+    BZ_REQUIRE(o->shape_count == 0 || (o->shape_count > 0 && o->shapes));
+    BZ_REQUIRE(o->output_count == 0 || (o->output_count > 0 && o->outputs));
+    for (int i = 0; i < o->output_count; i++) BZ_REQUIRE(o->outputs[i] != NULL);
+    for (int i = 0; i < o->shape_count; i++) {
+        const bz_shape_range *range = &o->shapes[i];
+        BZ_REQUIRE(range->input && has_rank(&range->min) && has_rank(&range->opt) && has_rank(&range->max));
+    }
+    return BZ_OK;
+}
+
+static bz_status create_and_fill(void *argument) {
+    creation *how = argument;
+    bz_engine_create(&how->options, &how->engine);
+    return how->fill(how->engine, how);
+}
+
+static bz_status create(creation how, const bz_options *options, bz_engine **out) {
+    how.options = (bz_options)BZ_OPTIONS_INIT;
+    if (options && (options->size < offsetof(bz_options, precision) || options->size > sizeof *options))
+        return bz_error(BZ_INVALID_ARGUMENT, "the options are not from BZ_OPTIONS_INIT of this or an earlier release");
+    if (options) memcpy(&how.options, options, options->size);
+    how.options.size = sizeof how.options;
+    BZ_TRY(check_options(&how.options));
+    const bz_status status = bz_protect(create_and_fill, &how);
+    if (status) {
+        bz_engine_release(how.engine);
+        return status;
+    }
+    how.engine->options.monitor.progress = NULL;
+    *out = how.engine;
+    return BZ_OK;
+}
+
+static bz_status build(bz_engine *e, const creation *how) {
+    e->network = how->network;
+    e->network->sharers++;
+    BZ_TRY(bz_engine_open_device(e));
+    return bz_engine_plan(e);
+}
+
+bz_status bz_engine_build(bz_network *network, const bz_options *options, bz_engine **out) {
+    BZ_REQUIRE_OUT(out);
+    BZ_REQUIRE(network != NULL);
+    return create((creation){build, .network = network}, options, out);
+}
+
+static bz_status load_file(bz_engine *e, const creation *how) {
+    bz_bytes file;
+    BZ_TRY(bz_file_map(&e->arena, how->engine_path, &file));
+    BZ_TRY_IN(bz_engine_read(e, file), "'%s'", how->engine_path);
+    return BZ_OK;
+}
+
+bz_status bz_engine_load_file(const char *path, const bz_options *options, bz_engine **out) {
+    BZ_REQUIRE_OUT(out);
+    BZ_REQUIRE(path != NULL);
+    return create((creation){load_file, .engine_path = path}, options, out);
+}
+
+static bz_status load_bytes(bz_engine *e, const creation *how) {
+    return bz_engine_read(e, bz_engine_copy_file(&e->arena, how->bytes));
+}
+
+bz_status bz_engine_load(const void *bytes, size_t size, const bz_options *options, bz_engine **out) {
+    BZ_REQUIRE_OUT(out);
+    BZ_REQUIRE(bytes != NULL && size <= PTRDIFF_MAX);
+    return create((creation){load_bytes, .bytes = {bytes, size}}, options, out);
+}
+
+static void release_arena(void *arena) { bz_arena_release(arena); }
+
+static bz_status load_or_build(bz_engine *e, const creation *how) {
+    const bz_monitor *monitor = &e->options.monitor;
+    BZ_TRY(bz_network_parse_file(how->model_path, &e->network));
+    BZ_TRY(bz_engine_open_device(e));
+    bz_arena *mapping = BZ_NEW(&e->arena, bz_arena, 1); /* apart, so that a stale file can be let go */
+    bz_arena_defer(&e->arena, release_arena, mapping);
+    bz_bytes file;
+    if (!bz_file_map(mapping, how->engine_path, &file) && !bz_engine_file_is_current(e, file)) {
+        bz_log(monitor, BZ_LOG_INFO, "loading '%s'", how->engine_path);
+        bz_network_release(e->network);
+        e->network = NULL;
+        return bz_engine_read(e, file);
+    }
+    bz_log(monitor, BZ_LOG_INFO, "building '%s': %s", how->engine_path,
+           access(how->engine_path, F_OK) ? "there is no such file yet" : bz_error_text());
+    bz_arena_release(mapping);
+    BZ_TRY(bz_engine_plan(e));
+    return bz_engine_save(e, how->engine_path);
+}
+
+bz_status bz_engine_load_or_build(const char *model_path, const char *engine_path, const bz_options *options,
+                                  bz_engine **out) {
+    BZ_REQUIRE_OUT(out);
+    BZ_REQUIRE(model_path && engine_path);
+    if (bz_same_file(model_path, engine_path))
+        return bz_error(BZ_INVALID_ARGUMENT, "the engine '%s' would replace its own model", engine_path);
+    return create((creation){load_or_build, .model_path = model_path, .engine_path = engine_path}, options, out);
+}
+
+static bz_status check_magic(bz_arena *scratch, void *path) {
+    bz_bytes file;
+    BZ_TRY(bz_file_map(scratch, path, &file));
+    return bz_has_engine_magic(file) ? BZ_OK : BZ_INVALID_ENGINE;
+}
+
+bool bz_is_engine_file(const char *path) { return path && !bz_with_arena(check_magic, (void *)path); }
+
+void bz_engine_destroy(bz_engine *engine) { bz_engine_release(engine); }
+
+typedef struct {
+    const bz_engine *engine;
+    const char *path; /* or NULL, to fill in the rest */
+    void **bytes;
+    size_t *size;
+} saving;
+
+static bz_status save(bz_arena *scratch, void *argument) {
+    const saving *s = argument;
+    bz_parts parts;
+    BZ_TRY(bz_engine_write(s->engine, scratch, &parts));
+    if (s->path) return bz_file_write(s->path, parts.at, parts.count);
+    size_t size = 0;
+    for (int i = 0; i < parts.count; i++) size += parts.at[i].size;
+    char *to = *s->bytes = malloc(BZ_MAX(size, 1));
+    if (!to) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory: cannot allocate %zu bytes", size);
+    for (int i = 0; i < parts.count; i++)
+        if (parts.at[i].size) to = mempcpy(to, parts.at[i].data, parts.at[i].size);
+    *s->size = size;
+    return BZ_OK;
+}
+
+bz_status bz_engine_save(const bz_engine *engine, const char *path) {
+    BZ_REQUIRE(engine && path);
+    return bz_with_arena(save, &(saving){engine, path});
+}
+
+bz_status bz_engine_serialise(const bz_engine *engine, void **bytes, size_t *size) {
+    BZ_REQUIRE_OUT(bytes);
+    BZ_REQUIRE(engine && size);
+    return bz_with_arena(save, &(saving){engine, NULL, bytes, size});
+}
+
+const bz_options *bz_engine_options(const bz_engine *engine) { return engine ? &engine->options : NULL; }
+
+const char *bz_engine_device_name(const bz_engine *engine) {
+    return !engine ? NULL : engine->device ? engine->device->name : engine->target;
+}
+
+int bz_engine_input_count(const bz_engine *engine) { return engine ? engine->inputs.count : 0; }
+int bz_engine_output_count(const bz_engine *engine) { return engine ? engine->outputs.count : 0; }
+
+bz_status bz_engine_input(const bz_engine *engine, int index, bz_tensor_info *out) {
+    BZ_REQUIRE(engine && out);
+    BZ_TRY(bz_check_index("input", index, engine->inputs.count));
+    *out = engine->inputs.at[index];
+    return BZ_OK;
+}
+
+bz_status bz_engine_output(const bz_engine *engine, int index, bz_tensor_info *out) {
+    BZ_REQUIRE(engine && out);
+    BZ_TRY(bz_check_index("output", index, engine->outputs.count));
+    *out = engine->outputs.at[index];
+    return BZ_OK;
+}
+
+int bz_engine_find_input(const bz_engine *engine, const char *name) {
+    return engine && name ? bz_find_tensor(&engine->inputs, name) : -1;
+}
+
+int bz_engine_find_output(const bz_engine *engine, const char *name) {
+    return engine && name ? bz_find_tensor(&engine->outputs, name) : -1;
+}
+
+bz_status bz_engine_inspect(const bz_engine *engine, char **json) {
+    BZ_REQUIRE_OUT(json);
+    BZ_REQUIRE(engine != NULL);
+    return bz_report_engine(engine, json);
+}

@@ -1,0 +1,222 @@
+/* The options: one table gives their parsing and their help. */
+#include "cli/cli.h"
+
+#include <ctype.h>
+#include <errno.h>
+#include <getopt.h>
+#include <limits.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Reads digits, and moves past them. */
+static bool take_number(const char **text, int64_t *out) {
+    if (!isdigit((unsigned char)**text)) return false;
+    char *end;
+    errno = 0;
+    *out = strtoll(*text, &end, 10);
+    *text = end;
+    return !errno;
+}
+
+static bool take(const char **text, const char *word) {
+    if (strncmp(*text, word, strlen(word)) != 0) return false;
+    *text += strlen(word);
+    return true;
+}
+
+static bool parse_int(const char *text, int low, int high, int *out) {
+    int64_t number;
+    if (!take_number(&text, &number) || *text || number < low || number > high) return false;
+    *out = (int)number;
+    return true;
+}
+
+static bool take_shape(const char **text, bz_shape *shape) {
+    *shape = (bz_shape){0};
+    if (take(text, "scalar")) return true;
+    do {
+        if (shape->rank == BZ_MAX_RANK || !take_number(text, &shape->dims[shape->rank++])) return false;
+    } while (take(text, "x"));
+    return true;
+}
+
+static bool parse_shape(cli_arguments *a, const char *text) {
+    const char *sizes = strrchr(text, '=');
+    if (!sizes) return false;
+    bz_shape_range *range = &a->shapes[a->options.shape_count++];
+    range->input = cli_format("%.*s", (int)(sizes - text), text);
+    sizes++;
+    if (!take_shape(&sizes, &range->min)) return false;
+    range->opt = range->max = range->min;
+    if (!*sizes) return true;
+    a->build_option = "shape NAME=MIN:OPT:MAX";
+    return take(&sizes, ":") && take_shape(&sizes, &range->opt) && take(&sizes, ":") &&
+           take_shape(&sizes, &range->max) && !*sizes;
+}
+
+static bool parse_device(cli_arguments *a, const char *text) {
+    a->options.device = take(&text, "cuda") ? BZ_DEVICE_CUDA : BZ_DEVICE_CPU;
+    if (a->options.device == BZ_DEVICE_CPU) return !strcmp(text, "cpu");
+    return !*text || (take(&text, ":") && parse_int(text, 0, INT_MAX, &a->options.device_index));
+}
+
+static bool parse_precision(cli_arguments *a, const char *text) {
+    for (bz_precision p = 0; bz_precision_name(p); p++) {
+        a->options.precision = p;
+        if (!strcmp(text, bz_precision_name(p))) return true;
+    }
+    return false;
+}
+
+static bool parse_workspace(cli_arguments *a, const char *text) {
+    static const char prefixes[] = "KMGT";
+    char *unit;
+    double bytes = strtod(text, &unit);
+    if (unit == text) return false;
+    const char *prefix = *unit ? strchr(prefixes, toupper((unsigned char)*unit)) : NULL;
+    if (prefix) bytes *= pow(strcmp(++unit, "B") != 0 ? 1024 : 1000, (double)(prefix - prefixes + 1));
+    if (!(bytes >= 0 && bytes < 0x1p62)) return false;
+    a->options.workspace = (int64_t)bytes;
+    return !*unit || !strcmp(unit, "B") || (prefix && !strcmp(unit, "iB"));
+}
+
+static bool parse_channels(const char *text, float *values, int *count) {
+    *count = 0;
+    do {
+        char *end;
+        if (*count == 4) return false;
+        values[*count] = strtof(text, &end);
+        if (end == text || !isfinite(values[(*count)++])) return false;
+        text = end;
+    } while (take(&text, ","));
+    return !*text;
+}
+
+static bool parse_resize(cli_arguments *a, const char *text) {
+    a->image.crop = take(&text, "crop") ? 1 : 0;
+    if (!a->image.crop) return !strcmp(text, "stretch");
+    if (!take(&text, ":")) return !*text;
+    char *end;
+    a->image.crop = strtod(text, &end);
+    return !*end && a->image.crop > 0 && a->image.crop <= 1;
+}
+
+static bool parse_normalise(cli_arguments *a, const char *text) {
+    a->image.normalise = text;
+    return !strcmp(text, "imagenet") || !strcmp(text, "unit") || !strcmp(text, "raw");
+}
+
+static bool parse_mean(cli_arguments *a, const char *text) {
+    return parse_channels(text, a->image.mean, &a->image.mean_count);
+}
+static bool parse_std(cli_arguments *a, const char *text) {
+    return parse_channels(text, a->image.deviation, &a->image.deviation_count);
+}
+static bool parse_effort(cli_arguments *a, const char *text) { return parse_int(text, 0, 3, &a->options.effort); }
+static bool parse_threads(cli_arguments *a, const char *text) { return parse_int(text, 1, 4096, &a->options.threads); }
+static bool parse_iterations(cli_arguments *a, const char *text) {
+    return parse_int(text, 1, 100000000, &a->iterations);
+}
+static bool parse_input(cli_arguments *a, const char *text) { return (a->inputs.at[a->inputs.count++] = text); }
+static bool parse_output(cli_arguments *a, const char *text) { return (a->outputs.at[a->outputs.count++] = text); }
+
+enum {
+    TIMES = CLI_BENCH | CLI_PROFILE,
+    RUNS = CLI_RUN | TIMES,
+    BUILDS = CLI_BUILD | RUNS | CLI_CHECK,
+    ALL = BUILDS | CLI_INSPECT,
+    FIRST_CODE = 256, /* getopt_long()'s code for an option is this plus its row */
+};
+
+#define FIELD(name) .field = offsetof(cli_arguments, name)
+
+/* An option without `parse` sets `field`: a string if it has a value, else a bool. */
+static const struct cli_option {
+    const char *name, *value;
+    int commands;
+    const char *help;
+    bool (*parse)(cli_arguments *a, const char *text);
+    size_t field;
+    bool shapes_engine;
+    char letter;
+} table[] = {
+    {"engine", "FILE", CLI_BUILD, "the engine file to write", FIELD(engine_path), .letter = 'o'},
+    {"device", "cpu|cuda[:N]", ALL, "default: an engine's own kind; for a model, the GPU if there is one",
+     parse_device},
+    {"arch", "sm_90", CLI_BUILD, "build for this GPU without having one", FIELD(options.arch)},
+    {"precision", "fp32|tf32|fp16|bf16", BUILDS, "the lowest precision allowed; default fp32", parse_precision,
+     .shapes_engine = true},
+    {"shape", "NAME=SHAPE|NAME=MIN:OPT:MAX", CLI_BUILD | RUNS,
+     "fix or bound an input, as 1x3x224x224; repeat a NAME for more profiles", parse_shape},
+    {"output", "NAME", CLI_BUILD | RUNS, "make this tensor an output, in place of the model's; repeatable",
+     parse_output, .shapes_engine = true},
+    {"effort", "0..3", BUILDS, "how many tactics to time; default 2", parse_effort, .shapes_engine = true},
+    {"workspace", "SIZE", BUILDS, "cap a tactic's scratch memory, as 1GiB", parse_workspace, .shapes_engine = true},
+    {"threads", "N", BUILDS, "CPU threads; default all", parse_threads},
+    {"input", "[NAME=]FILE", RUNS, "a .npy file, an ONNX .pb tensor or an image; default generated values",
+     parse_input},
+    {"save", "DIR", CLI_RUN, "write the outputs as DIR/output_K.npy", FIELD(save)},
+    {"iterations", "N", TIMES, "runs to time; default about a second's worth", parse_iterations},
+    {"resize", "crop[:SHARE]|stretch", RUNS, "fit an image by keeping its centre (the default) or all of it",
+     parse_resize},
+    {"normalise", "imagenet|unit|raw", RUNS, "pixels as ImageNet's (the default for colour), 0 to 1, or 0 to 255",
+     parse_normalise},
+    {"mean", "R,G,B", RUNS, "subtract these from the pixels", parse_mean},
+    {"std", "R,G,B", RUNS, "then divide by these", parse_std},
+    {"bgr", NULL, RUNS, "put blue first", FIELD(image.bgr)},
+    {"labels", "FILE", CLI_RUN, "names of a classifier's classes, one a line", FIELD(image.labels)},
+    {"json", NULL, ALL, "print one JSON object", FIELD(json)},
+    {"verbose", NULL, ALL, "log more", FIELD(verbose), .letter = 'v'},
+    {"help", NULL, ALL, "print this", FIELD(help), .letter = 'h'},
+};
+
+void cli_print_options(int command) {
+    for (const struct cli_option *o = table; o < table + CLI_COUNT(table); o++) {
+        if (!(o->commands & command)) continue;
+        const char *spelling =
+            cli_format("%s--%s %s", o->letter ? cli_format("-%c, ", o->letter) : "", o->name, o->value ? o->value : "");
+        cli_print("  %-36s %s", spelling, o->help);
+    }
+}
+
+static cli_status apply(const struct cli_option *o, const char *value, cli_arguments *a) {
+    if (o->shapes_engine) a->build_option = o->name;
+    if (o->parse)
+        return o->parse(a, value) ? CLI_OK : cli_fail(CLI_MISUSED, "--%s takes %s, not '%s'", o->name, o->value, value);
+    void *field = (char *)a + o->field;
+    if (o->value) *(const char **)field = value;
+    else *(bool *)field = true;
+    return CLI_OK;
+}
+
+static const struct cli_option *find_option(int code) {
+    for (int i = 0; i < CLI_COUNT(table); i++)
+        if (code == FIRST_CODE + i || code == table[i].letter) return &table[i];
+    return NULL;
+}
+
+cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
+    *out = (cli_arguments){.inputs.at = CLI_NEW(const char *, argc),
+                           .outputs.at = CLI_NEW(const char *, argc),
+                           .options = BZ_OPTIONS_INIT,
+                           .shapes = CLI_NEW(bz_shape_range, argc),
+                           .image.crop = 1};
+    struct option known[CLI_COUNT(table) + 1] = {0};
+    for (int i = 0; i < CLI_COUNT(table); i++)
+        known[i] =
+            (struct option){table[i].name, table[i].value ? required_argument : no_argument, NULL, FIRST_CODE + i};
+    for (int code; (code = getopt_long(argc, argv, ":o:vh", known, NULL)) != -1;) {
+        const struct cli_option *o = find_option(code);
+        if (!o) return cli_fail(CLI_MISUSED, code == ':' ? "%s needs a value" : "unknown option %s", argv[optind - 1]);
+        if (!(o->commands & command)) return cli_fail(CLI_MISUSED, "%s does not take --%s", argv[0], o->name);
+        CLI_TRY(apply(o, optarg, out));
+    }
+    if (out->options.arch && out->options.device == BZ_DEVICE_CPU)
+        return cli_fail(CLI_MISUSED, "--arch names a GPU, and so does not go with --device cpu");
+    out->operands = (cli_words){(const char **)argv + optind, argc - optind};
+    out->options.shapes = out->shapes;
+    out->options.outputs = out->outputs.at;
+    out->options.output_count = out->outputs.count;
+    return CLI_OK;
+}

@@ -1,0 +1,71 @@
+#include "cli/cli.h"
+
+#include <errno.h>
+#include <stdio.h>
+#include <string.h>
+
+static const struct command {
+    const char *name, *operands, *help;
+    int bit;
+    cli_command *run;
+} commands[] = {
+    {"build", "MODEL -o ENGINE", "build an engine from an ONNX model", CLI_BUILD, cli_build},
+    {"run", "SOURCE", "run an engine or a model once", CLI_RUN, cli_run},
+    {"bench", "SOURCE", "time whole runs", CLI_BENCH, cli_bench},
+    {"profile", "SOURCE", "time each step", CLI_PROFILE, cli_profile},
+    {"inspect", "SOURCE", "show an engine's steps or a model's layers", CLI_INSPECT, cli_inspect},
+    {"check", "CASE_DIR...", "compare models' results with the expected ones", CLI_CHECK, cli_check},
+};
+
+static cli_status print_overview(void) {
+    cli_print("braze builds neural networks into engines that are tuned for one GPU or CPU, and runs them.\n\nUsage:");
+    for (const struct command *c = commands; c < commands + CLI_COUNT(commands); c++)
+        cli_print("  braze %-24s %s", cli_format("%s %s", c->name, c->operands), c->help);
+    cli_print("  braze --version\n\nSOURCE is an engine or a model. `braze COMMAND --help` lists a command's options.");
+    return CLI_OK;
+}
+
+static cli_status run_command(const struct command *c, int argc, char **argv, json_t *result) {
+    cli_arguments a;
+    CLI_TRY(cli_parse(c->bit, argc, argv, &a));
+    if (a.help) {
+        cli_print("Usage: braze %s %s [OPTION]...\nWill %s.\n", c->name, c->operands, c->help);
+        cli_print_options(c->bit);
+        return CLI_OK;
+    }
+    if (!a.operands.count || (a.operands.count > 1 && c->bit != CLI_CHECK) || (c->bit == CLI_BUILD && !a.engine_path))
+        return cli_fail(CLI_MISUSED, "usage: braze %s %s [OPTION]...", c->name, c->operands);
+    const bz_severity usual = c->bit == CLI_CHECK ? BZ_LOG_WARNING : BZ_LOG_INFO;
+    a.options.monitor = cli_start_terminal(a.verbose ? BZ_LOG_VERBOSE : usual, a.json);
+    return c->run(&a, result);
+}
+
+static cli_status dispatch(int argc, char **argv, json_t *result) {
+    if (argc < 2) return cli_fail(CLI_MISUSED, "a command is needed");
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) return print_overview();
+    if (!strcmp(argv[1], "--version")) {
+        cli_print("braze %s", bz_version());
+        return CLI_OK;
+    }
+    for (const struct command *c = commands; c < commands + CLI_COUNT(commands); c++)
+        if (!strcmp(argv[1], c->name)) return run_command(c, argc - 1, argv + 1, result);
+    return cli_fail(CLI_MISUSED, "unknown command '%s'", argv[1]);
+}
+
+int main(int argc, char **argv) {
+    bool json = false; /* looked for first, so that wrong usage is reported as JSON too */
+    for (int i = 1; i < argc; i++) json |= !strcmp(argv[i], "--json");
+    json_t *result = json_object();
+    cli_status status = dispatch(argc, argv, result);
+    if (status) json_object_set_new(result, "error", json_string(cli_utf8(cli_error())));
+    if (json && json_object_size(result)) {
+        json_dumpf(result, stdout, JSON_REAL_PRECISION(9));
+        putchar('\n');
+    }
+    if (!status && (fflush(stdout) || ferror(stdout)))
+        status = cli_fail(CLI_FAILED, "cannot write to standard output: %s", strerror(errno));
+    if (status) cli_log(BZ_LOG_ERROR, "%s%s", cli_error(), status == CLI_MISUSED ? " (see braze --help)" : "");
+    json_decref(result);
+    cli_release_to(NULL);
+    return (int)status;
+}

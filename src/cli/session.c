@@ -1,0 +1,79 @@
+/* From a source on the command line to a context with inputs. */
+#include "cli/cli.h"
+
+#include <string.h>
+
+static void destroy_network(void *network) { bz_network_destroy(network); }
+static void destroy_engine(void *engine) { bz_engine_destroy(engine); }
+static void destroy_context(void *context) { bz_context_destroy(context); }
+
+static cli_status list_inputs(cli_session *s) {
+    s->input_count = s->network ? bz_network_input_count(s->network) : bz_engine_input_count(s->engine);
+    s->ports = CLI_NEW(bz_tensor_info, s->input_count);
+    s->inputs = CLI_NEW(bz_array, s->input_count);
+    for (int i = 0; i < s->input_count; i++)
+        CLI_CALL(s->network ? bz_network_input(s->network, i, &s->ports[i])
+                            : bz_engine_input(s->engine, i, &s->ports[i]));
+    return CLI_OK;
+}
+
+cli_status cli_open_model(const char *path, cli_session *s) {
+    CLI_CALL(bz_network_parse_file(path, &s->network));
+    cli_own(s->network, destroy_network);
+    return list_inputs(s);
+}
+
+cli_status cli_open_engine(const char *path, const bz_options *options, cli_session *s) {
+    CLI_CALL(bz_engine_load_file(path, options, &s->engine));
+    cli_own(s->engine, destroy_engine);
+    return list_inputs(s);
+}
+
+cli_status cli_build_engine(const bz_options *options, cli_session *s) {
+    CLI_CALL(bz_engine_build(s->network, options, &s->engine));
+    cli_own(s->engine, destroy_engine);
+    return CLI_OK;
+}
+
+cli_status cli_create_context(cli_session *s) {
+    CLI_CALL(bz_context_create(s->engine, &s->context));
+    cli_own(s->context, destroy_context);
+    s->output_count = bz_engine_output_count(s->engine);
+    s->outputs = CLI_NEW(bz_array, s->output_count);
+    return CLI_OK;
+}
+
+static bool allows(const bz_shape *declared, const bz_shape *shape) {
+    if (declared->rank >= 0 && declared->rank != shape->rank) return false;
+    for (int axis = 0; axis < declared->rank; axis++)
+        if (declared->dims[axis] >= 0 && declared->dims[axis] != shape->dims[axis]) return false;
+    return true;
+}
+
+/* A model is built for exactly the shapes that it will run, where the user gave no others. */
+static cli_status build_for_inputs(const cli_arguments *a, cli_session *s) {
+    bz_options options = a->options;
+    bz_shape_range *ranges = CLI_NEW(bz_shape_range, options.shape_count + s->input_count);
+    options.shapes = memcpy(ranges, a->options.shapes, (size_t)options.shape_count * sizeof *ranges);
+    for (int i = 0; i < s->input_count; i++) {
+        const bz_tensor_info *port = &s->ports[i];
+        const bz_shape shape = s->inputs[i].shape;
+        if (cli_find_range(&a->options, port->name)) continue;
+        if (!allows(&port->shape, &shape))
+            return cli_fail(CLI_FAILED, "input '%s' has the shape %s, but the model takes %s; --shape overrides that",
+                            port->name, bz_shape_format(&shape).chars, bz_shape_format(&port->shape).chars);
+        ranges[options.shape_count++] = (bz_shape_range){port->name, shape, shape, shape};
+    }
+    return cli_build_engine(&options, s);
+}
+
+cli_status cli_start_session(const cli_arguments *a, cli_session *s) {
+    const char *path = a->operands.at[0];
+    const bool built = bz_is_engine_file(path);
+    if (built && a->build_option)
+        return cli_fail(CLI_MISUSED, "--%s is for building, and '%s' is an engine already", a->build_option, path);
+    CLI_TRY(built ? cli_open_engine(path, &a->options, s) : cli_open_model(path, s));
+    CLI_TRY(cli_read_inputs(a, s));
+    if (!built) CLI_TRY(build_for_inputs(a, s));
+    return cli_create_context(s);
+}

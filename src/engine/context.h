@@ -1,0 +1,77 @@
+/* A Context: one execution state. None of these functions needs bz_protect(). */
+#ifndef BZ_ENGINE_CONTEXT_H
+#define BZ_ENGINE_CONTEXT_H
+
+#include "engine/engine.h"
+
+enum { BZ_MAX_SETUPS = 128, BZ_MAX_BINDINGS = 8 };
+
+/* Device memory that grows, and then loses its contents. */
+typedef struct {
+    void *memory;
+    int64_t capacity;
+} bz_block;
+
+/* What a context keeps for an input or output. */
+typedef struct {
+    int64_t capacity; /* of an output that the caller has bound */
+    bz_block own;     /* used if the caller gives no address, or one that launches cannot take */
+    bz_arena host_arena;
+    bz_block host; /* a copy on the host, in `host_arena` */
+} bz_slot;
+
+/* A setup's steps, bound to one set of addresses. */
+typedef struct {
+    void **addresses; /* as bz_context.addresses */
+    bz_bound *bound;  /* NULL if the binding is unused */
+} bz_binding;
+
+/* What follows from one set of input shapes. */
+typedef struct bz_setup {
+    bz_arena arena; /* holds the setup itself */
+    struct bz_setup *next;
+    bz_variant *variant;
+    bz_array *tensors; /* the types and shapes of the inputs, then of the outputs */
+    int64_t *values;   /* of the plan's program */
+    int64_t *offsets, arena_bytes;
+    bz_binding bindings[BZ_MAX_BINDINGS]; /* most recently used first */
+} bz_setup;
+
+struct bz_context {
+    bz_arena arena; /* holds the context itself */
+    bz_engine *engine;
+    bz_device *device;
+    const bz_backend *backend;
+    void *stream;
+    bool has_stream;
+    uint32_t *fault;
+    bz_block workspace; /* the plans' arena */
+
+    /* Each of these has the inputs, then the outputs. */
+    int tensor_count;
+    bz_array *tensors; /* as the caller has bound them: rank -1 for an input that has no shape yet */
+    bz_slot *slots;
+    void **addresses; /* what launches are given; then one more, the workspace */
+
+    bz_setup *setups; /* most recently used first */
+    bz_setup *ran;    /* that of the latest run, or NULL; it stays among them */
+};
+
+/* context.c. The caller releases *out even after a failure. */
+bz_status bz_context_open(bz_engine *e, bz_context **out);
+void bz_context_release(bz_context *c);
+bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes);
+/* The elements at a device address, on the host once `stream` gets there. They last until the slot's next fetch. */
+bz_status bz_context_fetch(bz_context *c, int tensor, const bz_array *array, void *stream, void **host);
+/* Puts the setup for the bound inputs first in c->setups. Inputs whose values matter are read in `stream`'s order. */
+bz_status bz_context_prepare(bz_context *c, void *stream);
+
+/* execute.c */
+bz_status bz_execute(bz_context *c, void *stream);
+/* Turns a set fault word into an error, and clears it. */
+bz_status bz_execute_status(bz_context *c);
+/* Runs once, then gives each of c->ran's steps its median time over `runs` more. */
+bz_status bz_execute_profile(bz_context *c, bz_arena *arena, int runs, double **us);
+void bz_execute_forget(bz_context *c, bz_setup *setup);
+
+#endif

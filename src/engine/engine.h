@@ -1,0 +1,114 @@
+/* An Engine: a Network, its build options, and the variants planned from them for one device.
+ * Call these functions under bz_protect() unless they say otherwise. */
+#ifndef BZ_ENGINE_ENGINE_H
+#define BZ_ENGINE_ENGINE_H
+
+#include "braze/braze.h"
+#include "network/network.h"
+#include "plan/backend.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <string.h>
+
+enum { BZ_MAX_LATE_VARIANTS = 16 };
+
+/* A plan, and what it is valid for beyond its own ports and guards. */
+typedef struct {
+    bz_arena arena; /* holds the variant itself */
+    atomic_int sharers;
+    bz_plan *plan;
+    int profile;
+    bz_array *pinned; /* for each input, the elements that the plan depends on; `data` is NULL if there are none */
+    bz_names layers;  /* what the steps' origins stand for */
+    /* Set by bz_variant_load(). */
+    const bz_backend *backend;
+    bz_program *program;
+    void *constants;
+} bz_variant;
+
+/* A part of an engine file. Its checksum is compared when it is first used. */
+typedef struct {
+    bz_bytes bytes;
+    bz_hash checksum;
+} bz_section;
+
+typedef BZ_LIST(bz_tensor_info) bz_tensor_infos;
+
+struct bz_engine {
+    bz_arena arena; /* holds the engine itself */
+    atomic_int sharers;
+    bz_options options;
+    bz_device *device; /* NULL if the engine is only inspected */
+    const char *target;
+    bz_tensor_infos inputs, outputs;
+    int profile_count;               /* at least 1 */
+    const bz_shape_range **ranges;   /* for each profile, each input's range or NULL */
+    BZ_LIST(bz_variant *) variants;  /* those of the build, which are the ones saved */
+    bz_section model, model_weights; /* the source, if the engine was loaded */
+
+    pthread_mutex_t lock; /* guards the rest, and loading variants, once the engine is shared */
+    bz_network *network;  /* NULL until it is needed */
+    int late_count;
+    bz_variant *late[BZ_MAX_LATE_VARIANTS]; /* built on first sight of some inputs; most recently used first */
+};
+
+/* A hash of the library's sources. A plan is used only by the code that made it. */
+extern const char bz_build_id[];
+
+static inline const bz_shape_range *bz_engine_range(const bz_engine *e, int profile, int input) {
+    return e->ranges[profile * e->inputs.count + input];
+}
+
+static inline bool bz_same_shape(const bz_shape *a, const bz_shape *b) {
+    return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)BZ_MAX(a->rank, 0) * sizeof *a->dims);
+}
+
+/* A plan holds the types that it cannot compute in as bytes; for those the declared type stands. */
+static inline bz_type bz_output_type(bz_type declared, const bz_plan_port *port) {
+    return port->type == BZ_U8 && bz_type_of(declared) && !bz_type_of(declared)->compute ? declared : port->type;
+}
+
+/* engine.c. The caller releases *out even after a failure. Releasing needs no bz_protect(). */
+void bz_engine_create(const bz_options *options, bz_engine **out);
+void bz_engine_release(bz_engine *e);
+void bz_network_release(bz_network *network);
+const char *bz_device_kind_name(bz_device_kind kind);
+/* Opens the device that e->options ask for, and records its kind there. */
+bz_status bz_engine_open_device(bz_engine *e);
+bz_tensor_infos bz_describe_ports(bz_arena *arena, const bz_port *ports, int count);
+/* The tensor's index, or -1. */
+int bz_find_tensor(const bz_tensor_infos *tensors, const char *name);
+
+/* builder.c */
+/* Plans e->network for each profile, and fills in the engine's inputs and outputs. */
+bz_status bz_engine_plan(bz_engine *e);
+/* Fills in e->ranges from the options, which it checks. */
+bz_status bz_engine_index_profiles(bz_engine *e);
+/* Plans for these inputs, whose `data` is on the host or NULL. With `exact`, for no other shapes. *needs_data says
+ * whether missing data was the cause of a failure. Needs no bz_protect(). */
+bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bool exact, bool *needs_data,
+                           bz_variant **out);
+
+/* variant.c */
+/* The inputs of a run. Their elements are fetched only if a variant depends on them. */
+typedef struct {
+    const bz_array *arrays;
+    /* Gives the elements on the host, or NULL if the input has no address yet. */
+    bz_status (*fetch)(void *context, int input, void **data);
+    void *context;
+} bz_run_inputs;
+
+bz_variant *bz_variant_create(void);
+void bz_variant_release(bz_variant *v);
+/* Puts the variant on the device, once. Call with the engine's lock held. */
+bz_status bz_variant_load(bz_engine *e, bz_variant *v);
+/* Evaluates the plan's program for these shapes into `values`. Shapes that no variant could take are an error. */
+bz_status bz_variant_fits(const bz_variant *v, const bz_array *inputs, int64_t *values, bool *fits);
+bz_status bz_variant_data_fits(const bz_variant *v, const bz_run_inputs *inputs, bool *fits);
+/* The most arena bytes that the variant can need; -1 if its sizes have no bounds. */
+int64_t bz_variant_most_bytes(bz_arena *scratch, const bz_variant *v);
+/* Finds or builds a loaded variant for the inputs, which the caller releases. Thread-safe; needs no bz_protect(). */
+bz_status bz_engine_variant(bz_engine *e, const bz_run_inputs *inputs, bz_variant **out);
+
+#endif

@@ -1,0 +1,244 @@
+#include "engine/file.h"
+
+#include "engine/messages.h"
+
+#include <inttypes.h>
+
+_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header and the table are read as they lie");
+
+enum { FORMAT_VERSION = 1, ALIGNMENT = BZ_BUFFER_ALIGNMENT };
+/* The sections, in the table's order. Each variant has one of constants. */
+enum { OPTIONS, MODEL, MODEL_WEIGHTS, MAKER, PLANS, FIRST_CONSTANTS };
+
+static const char magic[8] = {'\x89', 'B', 'R', 'A', 'Z', 'E', '\r', '\n'};
+
+typedef struct {
+    uint64_t offset, size;
+    bz_hash checksum;
+} table_entry;
+
+typedef struct {
+    char magic[8];
+    uint32_t version, section_count;
+    bz_hash checksum; /* of what follows, to the table's end */
+    uint64_t file_size;
+    table_entry table[];
+} header;
+
+static bz_hash header_checksum(const header *h) {
+    return bz_checksum(&(bz_bytes){&h->file_size, sizeof h->file_size + h->section_count * sizeof *h->table}, 1);
+}
+
+static bz_section section_at(const header *h, uint32_t number) {
+    const table_entry *entry = &h->table[number];
+    return (bz_section){{(const char *)h + entry->offset, entry->size}, entry->checksum};
+}
+
+static bz_status verify(bz_section section, uint32_t number) {
+    static const char *const names[] = {"options", "model", "weights", "origins", "plans", "constants"};
+    if (bz_hash_equal(bz_checksum(&section.bytes, 1), section.checksum)) return BZ_OK;
+    return bz_error(BZ_INVALID_ENGINE, "the engine is damaged: the checksum of its %s is wrong",
+                    names[BZ_MIN(number, FIRST_CONSTANTS)]);
+}
+
+static bz_status read_section(const header *h, uint32_t number, bz_bytes *out) {
+    *out = section_at(h, number).bytes;
+    return verify(section_at(h, number), number);
+}
+
+static bz_status verify_source(const bz_engine *e) {
+    BZ_TRY(verify(e->model, MODEL));
+    return verify(e->model_weights, MODEL_WEIGHTS);
+}
+
+/* Writing. */
+
+typedef struct {
+    bz_arena *arena;
+    header *head;
+    bz_parts parts;
+} writer;
+
+static void append(writer *w, const bz_bytes *parts, int count) {
+    static const char zeros[ALIGNMENT];
+    for (int i = 0; i < count; i++) {
+        BZ_PUSH(w->arena, w->parts, parts[i]);
+        w->head->file_size += parts[i].size;
+    }
+    const size_t padding = -w->head->file_size % ALIGNMENT;
+    BZ_PUSH(w->arena, w->parts, (bz_bytes){zeros, padding});
+    w->head->file_size += padding;
+}
+
+/* Sections with the same contents, such as two variants' constants, share their bytes. */
+static void add_section(writer *w, int number, const bz_bytes *parts, int count) {
+    table_entry *entry = &w->head->table[number];
+    *entry = (table_entry){.offset = w->head->file_size, .checksum = bz_checksum(parts, count)};
+    for (int i = 0; i < count; i++) entry->size += parts[i].size;
+    for (const table_entry *earlier = w->head->table; earlier < entry; earlier++) {
+        if (earlier->size != entry->size || !bz_hash_equal(earlier->checksum, entry->checksum)) continue;
+        entry->offset = earlier->offset;
+        return;
+    }
+    append(w, parts, count);
+}
+
+static bz_status source_parts(const bz_engine *e, bz_arena *arena, bz_bytes *model, bz_parts *weights) {
+    if (!e->model.bytes.data) return bz_onnx_write(e->network, arena, model, weights);
+    *model = e->model.bytes;
+    BZ_PUSH(arena, *weights, e->model_weights.bytes);
+    return verify_source(e);
+}
+
+bz_status bz_engine_write(const bz_engine *e, bz_arena *arena, bz_parts *out) {
+    bz_bytes model;
+    bz_parts weights = {0};
+    BZ_TRY(source_parts(e, arena, &model, &weights));
+    const int section_count = FIRST_CONSTANTS + e->variants.count;
+    const size_t header_size = sizeof(header) + (size_t)section_count * sizeof(table_entry);
+    header *h = bz_arena_alloc(arena, header_size, 1);
+    memcpy(h->magic, magic, sizeof magic);
+    h->version = FORMAT_VERSION;
+    h->section_count = (uint32_t)section_count;
+
+    writer w = {arena, h};
+    append(&w, &(bz_bytes){h, header_size}, 1);
+    add_section(&w, OPTIONS, (bz_bytes[]){bz_options_pack(arena, &e->options)}, 1);
+    add_section(&w, MODEL, &model, 1);
+    add_section(&w, MODEL_WEIGHTS, weights.at, weights.count);
+    add_section(&w, MAKER, (bz_bytes[]){bz_maker_pack(arena, e)}, 1);
+    add_section(&w, PLANS, (bz_bytes[]){bz_plans_pack(arena, e)}, 1);
+    for (int i = 0; i < e->variants.count; i++)
+        add_section(&w, FIRST_CONSTANTS + i, &e->variants.at[i]->plan->constants, 1);
+    h->checksum = header_checksum(h);
+    *out = w.parts;
+    return BZ_OK;
+}
+
+/* Reading. */
+
+bool bz_has_engine_magic(bz_bytes file) { return file.size >= sizeof magic && !memcmp(file.data, magic, sizeof magic); }
+
+bz_bytes bz_engine_copy_file(bz_arena *arena, bz_bytes file) {
+    char *room = bz_arena_alloc(arena, file.size + ALIGNMENT, 1);
+    return (bz_bytes){memcpy(room + -(uintptr_t)room % ALIGNMENT, file.data, file.size), file.size};
+}
+
+static bz_status check_header(bz_bytes file) {
+    const header *h = file.data;
+    if (!bz_has_engine_magic(file))
+        return bz_error(BZ_INVALID_ENGINE, file.size ? "this is not a braze engine" : "the engine is empty");
+    if (file.size >= sizeof *h && h->version != FORMAT_VERSION)
+        return bz_error(BZ_INVALID_ENGINE, "the engine has format %" PRIu32 ", but braze %s reads format %d",
+                        h->version, BZ_VERSION, FORMAT_VERSION);
+    if (file.size < sizeof *h || h->section_count > (file.size - sizeof *h) / sizeof *h->table)
+        return bz_error(BZ_INVALID_ENGINE, "the engine is truncated or damaged: it ends inside its header");
+    bool sound = h->section_count >= FIRST_CONSTANTS && bz_hash_equal(h->checksum, header_checksum(h));
+    for (uint32_t i = 0; sound && i < h->section_count; i++) {
+        const table_entry *s = &h->table[i];
+        sound = s->offset % ALIGNMENT == 0 && s->offset <= h->file_size && s->size <= h->file_size - s->offset;
+    }
+    if (!sound) return bz_error(BZ_INVALID_ENGINE, "the engine is damaged: its header is wrong");
+    if (file.size == h->file_size) return BZ_OK;
+    return bz_error(BZ_INVALID_ENGINE, "the engine is %s: it has %zu bytes instead of %" PRIu64,
+                    file.size < h->file_size ? "truncated" : "damaged", file.size, h->file_size);
+}
+
+static bz_status read_maker(bz_arena *arena, const header *h, bz_maker *out) {
+    bz_bytes bytes;
+    BZ_TRY(read_section(h, MAKER, &bytes));
+    return bz_maker_unpack(arena, bytes, out);
+}
+
+/* Fails with the reason if the plans are not for this code on this device. */
+static bz_status check_maker(const bz_engine *e, const bz_maker *maker) {
+    if (maker->device != e->options.device || strcmp(maker->target, e->target) != 0)
+        return bz_error(BZ_INVALID_ENGINE, "the engine was planned for %s (%s), not %s (%s)",
+                        bz_device_kind_name(maker->device), maker->target, bz_device_kind_name(e->options.device),
+                        e->target);
+    if (strcmp(maker->build, bz_build_id) != 0)
+        return bz_error(BZ_INVALID_ENGINE, "the engine was planned by another build of braze (%s, %.12s)",
+                        maker->version, maker->build);
+    return BZ_OK;
+}
+
+static bz_status read_plans(bz_engine *e, const header *h) {
+    bz_bytes bytes;
+    BZ_TRY(read_section(h, PLANS, &bytes));
+    BZ_TRY(bz_plans_unpack(e, bytes));
+    if (h->section_count != (uint32_t)(FIRST_CONSTANTS + e->variants.count))
+        return bz_error(BZ_INVALID_ENGINE, "the engine's plans and constants do not match");
+    for (int i = 0; i < e->variants.count; i++)
+        BZ_TRY(read_section(h, (uint32_t)(FIRST_CONSTANTS + i), &e->variants.at[i]->plan->constants));
+    return bz_engine_index_profiles(e);
+}
+
+static bz_status choose_device(bz_engine *e, const bz_maker *maker) {
+    const bz_device_kind asked = e->options.device;
+    if (e->device) return BZ_OK;
+    if (asked == BZ_DEVICE_CPU || asked == BZ_DEVICE_CUDA) return bz_engine_open_device(e);
+    e->options.device = maker->device;
+    if (asked == BZ_DEVICE_NONE) {
+        e->target = maker->target;
+        if (!check_maker(e, maker)) return BZ_OK;
+        if (maker->device == BZ_DEVICE_CUDA) e->options.arch = maker->target; /* to plan again without a GPU */
+    }
+    BZ_TRY_IN(bz_engine_open_device(e), "the engine is for %s, and no other device was asked for",
+              bz_device_kind_name(maker->device));
+    return BZ_OK;
+}
+
+bz_status bz_engine_read(bz_engine *e, bz_bytes file) {
+    if ((uintptr_t)file.data % ALIGNMENT) file = bz_engine_copy_file(&e->arena, file);
+    BZ_TRY(check_header(file));
+    const header *h = file.data;
+    e->model = section_at(h, MODEL);
+    e->model_weights = section_at(h, MODEL_WEIGHTS);
+    bz_bytes options;
+    BZ_TRY(read_section(h, OPTIONS, &options));
+    BZ_TRY(bz_options_unpack(&e->arena, options, &e->options));
+    bz_maker maker;
+    BZ_TRY(read_maker(&e->arena, h, &maker));
+    BZ_TRY(choose_device(e, &maker));
+    if (!check_maker(e, &maker)) return read_plans(e, h);
+    bz_log(&e->options.monitor, BZ_LOG_WARNING, "%s; rebuilding it from its source", bz_error_text());
+    BZ_TRY(bz_engine_need_network(e));
+    return bz_engine_plan(e);
+}
+
+typedef struct {
+    const bz_engine *engine;
+    const header *head;
+} comparison;
+
+static bz_status compare(bz_arena *scratch, void *argument) {
+    const bz_engine *e = ((comparison *)argument)->engine;
+    const header *h = ((comparison *)argument)->head;
+    bz_maker maker;
+    BZ_TRY(read_maker(scratch, h, &maker));
+    BZ_TRY(check_maker(e, &maker));
+    if (!bz_hash_equal(h->table[OPTIONS].checksum, bz_checksum((bz_bytes[]){bz_options_pack(scratch, &e->options)}, 1)))
+        return bz_error(BZ_INVALID_ENGINE, "the engine was built with other options");
+    bz_bytes model;
+    bz_parts weights = {0};
+    BZ_TRY(source_parts(e, scratch, &model, &weights));
+    if (!bz_hash_equal(h->table[MODEL].checksum, bz_checksum(&model, 1)) ||
+        !bz_hash_equal(h->table[MODEL_WEIGHTS].checksum, bz_checksum(weights.at, weights.count)))
+        return bz_error(BZ_INVALID_ENGINE, "the engine was built from another model");
+    for (uint32_t i = 0; i < h->section_count; i++) BZ_TRY(verify(section_at(h, i), i));
+    return BZ_OK;
+}
+
+bz_status bz_engine_file_is_current(const bz_engine *e, bz_bytes file) {
+    BZ_TRY(check_header(file));
+    return bz_with_arena(compare, &(comparison){e, file.data});
+}
+
+bz_status bz_engine_need_network(bz_engine *e) {
+    if (e->network) return BZ_OK;
+    BZ_TRY(verify_source(e));
+    bz_network *network = NULL;
+    BZ_TRY_IN(bz_onnx_read(e->model.bytes, e->model_weights.bytes, &network), "the engine's source");
+    e->network = network;
+    return BZ_OK;
+}

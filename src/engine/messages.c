@@ -1,0 +1,276 @@
+#include "engine/messages.h"
+
+#include "engine.pb-c.h"
+
+/* A message with its defaults, in the arena. */
+#define NEW_MESSAGE(arena, name) new_message(arena, &bz__engine__##name##__descriptor)
+/* Sets a repeated field to pack(arena, &item) of each item. */
+#define PACK_ALL(arena, message, field, items, item_count, pack)                                    \
+    do {                                                                                            \
+        (message)->n_##field = (size_t)(item_count);                                                \
+        (message)->field = BZ_NEW(arena, __typeof__(*(message)->field), item_count);                \
+        for (int i_ = 0; i_ < (item_count); i_++) (message)->field[i_] = pack(arena, &(items)[i_]); \
+    } while (0)
+#define PACK_LIST(arena, message, field, list, pack) PACK_ALL(arena, message, field, (list).at, (list).count, pack)
+/* Appends unpack(arena, item) to the list for each item of a repeated field. */
+#define UNPACK_LIST(arena, message, field, list, unpack) \
+    for (size_t i_ = 0; i_ < (message)->n_##field; i_++) BZ_PUSH(arena, list, unpack(arena, (message)->field[i_]))
+/* A list of plain structs as bytes, and back. */
+#define LIST_BYTES(list) ((ProtobufCBinaryData){(size_t)(list).count * sizeof *(list).at, (uint8_t *)(list).at})
+#define BYTES_LIST(type, bytes) \
+    { (type *)(bytes).data, (int)((bytes).len / sizeof(type)) }
+
+static void *new_message(bz_arena *arena, const ProtobufCMessageDescriptor *descriptor) {
+    void *message = bz_arena_alloc(arena, 1, descriptor->sizeof_message);
+    protobuf_c_message_init(descriptor, message);
+    return message;
+}
+
+static bz_bytes to_bytes(bz_arena *arena, const ProtobufCMessage *message) {
+    uint8_t *bytes = bz_arena_alloc(arena, protobuf_c_message_get_packed_size(message), 1);
+    return (bz_bytes){bytes, protobuf_c_message_pack(message, bytes)};
+}
+
+static void *allocate(void *arena, size_t size) { return bz_arena_alloc(arena, size, 1); }
+static void keep(void *arena, void *memory) { (void)arena, (void)memory; }
+
+static void *from_bytes(bz_arena *arena, const ProtobufCMessageDescriptor *descriptor, bz_bytes bytes) {
+    ProtobufCAllocator allocator = {allocate, keep, arena};
+    return protobuf_c_message_unpack(descriptor, &allocator, bytes.size, bytes.data);
+}
+
+static bz_status malformed(const char *what) {
+    return bz_error(BZ_INVALID_ENGINE, "the engine's %s are malformed", what);
+}
+
+static Bz__Engine__Shape *pack_shape(bz_arena *a, const bz_shape *shape) {
+    Bz__Engine__Shape *m = NEW_MESSAGE(a, shape);
+    m->rank = shape->rank;
+    m->n_dims = (size_t)BZ_MAX(shape->rank, 0);
+    m->dims = (int64_t *)shape->dims;
+    return m;
+}
+
+static bz_shape unpack_shape(const Bz__Engine__Shape *m) {
+    bz_shape shape = {m->rank < 0 ? -1 : (int)BZ_MIN(m->n_dims, BZ_MAX_RANK)};
+    for (int i = 0; i < shape.rank; i++) shape.dims[i] = m->dims[i];
+    return shape;
+}
+
+static Bz__Engine__Range *pack_range(bz_arena *a, const bz_shape_range *range) {
+    Bz__Engine__Range *m = NEW_MESSAGE(a, range);
+    m->input = (char *)range->input;
+    m->min = pack_shape(a, &range->min);
+    m->opt = pack_shape(a, &range->opt);
+    m->max = pack_shape(a, &range->max);
+    return m;
+}
+
+bz_bytes bz_options_pack(bz_arena *arena, const bz_options *options) {
+    Bz__Engine__Options *m = NEW_MESSAGE(arena, options);
+    m->precision = (int32_t)options->precision;
+    m->effort = options->effort;
+    m->workspace = options->workspace;
+    PACK_ALL(arena, m, shapes, options->shapes, options->shape_count, pack_range);
+    m->n_outputs = (size_t)options->output_count;
+    m->outputs = (char **)options->outputs;
+    return to_bytes(arena, &m->base);
+}
+
+bz_status bz_options_unpack(bz_arena *arena, bz_bytes bytes, bz_options *options) {
+    const Bz__Engine__Options *m = from_bytes(arena, &bz__engine__options__descriptor, bytes);
+    if (!m) return malformed("options");
+    if (m->base.n_unknown_fields || !bz_precision_name((bz_precision)m->precision))
+        return bz_error(BZ_UNSUPPORTED, "the engine was built with options that braze " BZ_VERSION " does not have");
+    bz_shape_range *ranges = BZ_NEW(arena, bz_shape_range, m->n_shapes);
+    for (size_t i = 0; i < m->n_shapes; i++) {
+        const Bz__Engine__Range *r = m->shapes[i];
+        ranges[i] = (bz_shape_range){r->input, unpack_shape(r->min), unpack_shape(r->opt), unpack_shape(r->max)};
+    }
+    options->precision = (bz_precision)m->precision;
+    options->effort = m->effort;
+    options->workspace = m->workspace;
+    options->shapes = ranges;
+    options->shape_count = (int)m->n_shapes;
+    options->outputs = (const char *const *)m->outputs;
+    options->output_count = (int)m->n_outputs;
+    return BZ_OK;
+}
+
+bz_bytes bz_maker_pack(bz_arena *arena, const bz_engine *e) {
+    Bz__Engine__Maker *m = NEW_MESSAGE(arena, maker);
+    m->device = (char *)bz_device_kind_name(e->options.device);
+    m->target = (char *)e->target;
+    m->version = BZ_VERSION;
+    m->build = (char *)bz_build_id;
+    return to_bytes(arena, &m->base);
+}
+
+bz_status bz_maker_unpack(bz_arena *arena, bz_bytes bytes, bz_maker *out) {
+    const Bz__Engine__Maker *m = from_bytes(arena, &bz__engine__maker__descriptor, bytes);
+    if (!m) return malformed("origins");
+    const bool cuda = !strcmp(m->device, bz_device_kind_name(BZ_DEVICE_CUDA));
+    *out = (bz_maker){cuda ? BZ_DEVICE_CUDA : BZ_DEVICE_CPU, m->target, m->version, m->build};
+    return BZ_OK;
+}
+
+static Bz__Engine__Port *pack_port(bz_arena *a, const bz_plan_port *port) {
+    Bz__Engine__Port *m = NEW_MESSAGE(a, port);
+    m->type = (int32_t)port->type;
+    m->shape = pack_shape(a, &port->shape);
+    return m;
+}
+
+static bz_plan_port unpack_port(bz_arena *a, const Bz__Engine__Port *m) {
+    (void)a;
+    return (bz_plan_port){(bz_type)m->type, unpack_shape(m->shape)};
+}
+
+static Bz__Engine__Port *pack_tensor(bz_arena *a, const bz_tensor_info *tensor) {
+    bz_plan_port *port = BZ_NEW(a, bz_plan_port, 1);
+    *port = (bz_plan_port){tensor->type, tensor->shape};
+    Bz__Engine__Port *m = pack_port(a, port);
+    m->name = (char *)tensor->name;
+    return m;
+}
+
+static bz_tensor_info unpack_tensor(bz_arena *a, const Bz__Engine__Port *m) {
+    const bz_plan_port port = unpack_port(a, m);
+    return (bz_tensor_info){m->name ? m->name : "", port.type, port.shape};
+}
+
+static Bz__Engine__Guard *pack_guard(bz_arena *a, const bz_guard *guard) {
+    Bz__Engine__Guard *m = NEW_MESSAGE(a, guard);
+    m->value = guard->value;
+    m->low = guard->low;
+    m->high = guard->high;
+    m->outside = guard->outside;
+    m->failure = (char *)guard->failure;
+    return m;
+}
+
+static bz_guard unpack_guard(bz_arena *a, const Bz__Engine__Guard *m) {
+    (void)a;
+    return (bz_guard){m->value, m->low, m->high, m->outside, m->failure};
+}
+
+static Bz__Engine__Buffer *pack_buffer(bz_arena *a, const bz_buffer *buffer) {
+    Bz__Engine__Buffer *m = NEW_MESSAGE(a, buffer);
+    m->kind = (int32_t)buffer->kind;
+    m->index = buffer->index;
+    m->bytes = buffer->bytes;
+    m->n_below = (size_t)buffer->below.count;
+    m->below = buffer->below.at;
+    return m;
+}
+
+static bz_buffer unpack_buffer(bz_arena *a, const Bz__Engine__Buffer *m) {
+    (void)a;
+    return (bz_buffer){(bz_buffer_kind)m->kind, m->index, m->bytes, {m->below, (int)m->n_below}};
+}
+
+static ProtobufCBinaryData pack_kernel(bz_arena *a, const bz_bytes *kernel) {
+    (void)a;
+    return (ProtobufCBinaryData){kernel->size, (uint8_t *)kernel->data};
+}
+
+static bz_bytes unpack_kernel(bz_arena *a, ProtobufCBinaryData m) {
+    char *bytes = bz_arena_alloc(a, m.len + 1, 1); /* a kernel may be text, which then ends in a NUL */
+    return (bz_bytes){m.len ? memcpy(bytes, m.data, m.len) : bytes, m.len};
+}
+
+static Bz__Engine__Launch *pack_launch(bz_arena *a, const bz_launch *launch) {
+    Bz__Engine__Launch *m = NEW_MESSAGE(a, launch);
+    m->kernel = launch->kernel;
+    m->words = LIST_BYTES(launch->words);
+    return m;
+}
+
+static bz_launch unpack_launch(bz_arena *a, const Bz__Engine__Launch *m) {
+    (void)a;
+    return (bz_launch){m->kernel, BYTES_LIST(bz_word, m->words)};
+}
+
+static Bz__Engine__Step *pack_step(bz_arena *a, const bz_step *step) {
+    Bz__Engine__Step *m = NEW_MESSAGE(a, step);
+    m->tactic = (char *)step->tactic;
+    m->precision = (char *)step->precision;
+    m->n_origin = (size_t)step->origin.count;
+    m->origin = (int32_t *)step->origin.layers;
+    PACK_LIST(a, m, launches, step->launches, pack_launch);
+    m->n_after = (size_t)step->after.count;
+    m->after = step->after.at;
+    m->flops = step->flops;
+    m->bytes = step->bytes;
+    return m;
+}
+
+static bz_step unpack_step(bz_arena *a, const Bz__Engine__Step *m) {
+    bz_step step = {.tactic = m->tactic,
+                    .precision = m->precision,
+                    .origin = {(int)m->n_origin, m->origin},
+                    .after = {m->after, (int)m->n_after},
+                    .flops = m->flops,
+                    .bytes = m->bytes};
+    UNPACK_LIST(a, m, launches, step.launches, unpack_launch);
+    return step;
+}
+
+static Bz__Engine__Variant *pack_variant(bz_arena *a, bz_variant *const *variant) {
+    const bz_variant *v = *variant;
+    const bz_plan *plan = v->plan;
+    Bz__Engine__Variant *m = NEW_MESSAGE(a, variant);
+    m->profile = v->profile;
+    m->n_layers = (size_t)v->layers.count;
+    m->layers = (char **)v->layers.at;
+    m->program = LIST_BYTES(plan->program);
+    PACK_LIST(a, m, inputs, plan->inputs, pack_port);
+    PACK_LIST(a, m, outputs, plan->outputs, pack_port);
+    PACK_LIST(a, m, guards, plan->guards, pack_guard);
+    PACK_LIST(a, m, buffers, plan->buffers, pack_buffer);
+    m->n_arena_order = (size_t)plan->arena_order.count;
+    m->arena_order = plan->arena_order.at;
+    PACK_LIST(a, m, kernels, plan->kernels, pack_kernel);
+    PACK_LIST(a, m, steps, plan->steps, pack_step);
+    return m;
+}
+
+static void unpack_variant(bz_engine *e, const Bz__Engine__Variant *m) {
+    bz_arena *a = &e->arena;
+    BZ_PUSH(a, e->variants, bz_variant_create());
+    bz_variant *v = e->variants.at[e->variants.count - 1];
+    v->profile = m->profile;
+    v->layers = (bz_names){(const char **)m->layers, (int)m->n_layers};
+    v->pinned = BZ_NEW(a, bz_array, m->n_inputs);
+    bz_plan *plan = v->plan = BZ_NEW(a, bz_plan, 1);
+    *plan = (bz_plan){.target = e->target,
+                      .program = BYTES_LIST(bz_dim_instruction, m->program),
+                      .arena_order = {m->arena_order, (int)m->n_arena_order}};
+    UNPACK_LIST(a, m, inputs, plan->inputs, unpack_port);
+    UNPACK_LIST(a, m, outputs, plan->outputs, unpack_port);
+    UNPACK_LIST(a, m, guards, plan->guards, unpack_guard);
+    UNPACK_LIST(a, m, buffers, plan->buffers, unpack_buffer);
+    UNPACK_LIST(a, m, kernels, plan->kernels, unpack_kernel);
+    UNPACK_LIST(a, m, steps, plan->steps, unpack_step);
+}
+
+bz_bytes bz_plans_pack(bz_arena *arena, const bz_engine *e) {
+    Bz__Engine__Plans *m = NEW_MESSAGE(arena, plans);
+    PACK_LIST(arena, m, inputs, e->inputs, pack_tensor);
+    PACK_LIST(arena, m, outputs, e->outputs, pack_tensor);
+    PACK_LIST(arena, m, variants, e->variants, pack_variant);
+    return to_bytes(arena, &m->base);
+}
+
+bz_status bz_plans_unpack(bz_engine *e, bz_bytes bytes) {
+    const Bz__Engine__Plans *m = from_bytes(&e->arena, &bz__engine__plans__descriptor, bytes);
+    if (!m) return malformed("plans");
+    UNPACK_LIST(&e->arena, m, inputs, e->inputs, unpack_tensor);
+    UNPACK_LIST(&e->arena, m, outputs, e->outputs, unpack_tensor);
+    for (size_t i = 0; i < m->n_variants; i++) {
+        if (m->variants[i]->n_inputs != m->n_inputs || m->variants[i]->n_outputs != m->n_outputs)
+            return malformed("plans");
+        unpack_variant(e, m->variants[i]);
+    }
+    return BZ_OK;
+}

@@ -1,0 +1,88 @@
+"""Fixtures for all tests: the program, the devices to test on, and the shared cases beside the checkout."""
+
+import functools
+import json
+import os
+import subprocess
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+import pytest
+
+ROOT = Path(__file__).resolve().parent.parent
+BUILD = Path(os.environ.get("BRAZE_BUILD", ROOT / "build")).resolve()
+PROGRAM = BUILD / "braze"
+SHARED = Path(os.environ.get("BRAZE_SHARED", ROOT.parent / "shared"))
+
+
+class Braze:
+    """Runs the program. Arguments may be paths or numbers; keywords go to subprocess.run()."""
+
+    path = PROGRAM
+
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def __call__(self, *arguments: object, status: int | None = 0, **keywords: Any) -> subprocess.CompletedProcess[str]:
+        """Asserts the exit status, unless that is None."""
+        command = [str(word) for word in (self.path, *arguments)]
+        done = subprocess.run(command, capture_output=True, text=True, check=False, **keywords)
+        assert status in (None, done.returncode), f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
+        return done
+
+    def json(self, *arguments: object, **keywords: Any) -> Any:
+        return json.loads(self(*arguments, "--json", **keywords).stdout)
+
+    def input_options(self, inputs: dict[str, np.ndarray]) -> list[str]:
+        options = []
+        for number, (name, array) in enumerate(inputs.items()):
+            np.save(self.folder / f"input_{number}.npy", array)
+            options += ["--input", f"{name}={self.folder}/input_{number}.npy"]
+        return options
+
+    def run(self, source: Path | onnx.ModelProto, inputs: dict[str, np.ndarray], *options: object) -> list[np.ndarray]:
+        """The outputs of an engine or a model."""
+        if isinstance(source, onnx.ModelProto):
+            onnx.save(source, self.folder / "model.onnx")
+            source = self.folder / "model.onnx"
+        result = self.json("run", source, *self.input_options(inputs), "--save", self.folder / "outputs", *options)
+        return [np.load(output["file"]) for output in result["outputs"]]
+
+
+@functools.cache
+def gpu_absence() -> str | None:
+    """Why there is no GPU, or None if there is one."""
+    command = [PROGRAM, "build", ROOT / "examples/digits/digits.onnx", "-o", os.devnull, "--effort", "0"]
+    done = subprocess.run(command, capture_output=True, text=True, check=False)
+    return None if "device: cuda" in done.stderr else "there is no GPU"
+
+
+@pytest.fixture(scope="session", autouse=True)
+def private_cache() -> Iterator[None]:
+    """Keeps tests out of the user's cache, but lets them share compiled kernels."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("BRAZE_CACHE_DIR", os.environ.get("BRAZE_CACHE_DIR", str(BUILD / "cache")))
+        yield
+
+
+@pytest.fixture
+def braze(tmp_path: Path) -> Braze:
+    return Braze(tmp_path)
+
+
+@pytest.fixture(params=["cpu", "cuda"])
+def device(request: pytest.FixtureRequest) -> str:
+    """A value for --device."""
+    if request.param == "cuda" and (reason := gpu_absence()):
+        pytest.skip(reason)
+    return str(request.param)
+
+
+@pytest.fixture
+def shared() -> Path:
+    if not SHARED.is_dir():
+        pytest.skip("../shared is absent")
+    return SHARED
