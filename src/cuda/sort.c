@@ -83,8 +83,8 @@ static bz_cuda_kernel write_merge(sorter *t, int pass, int64_t span) {
     const bz_dim slots =
         bz_dim_product(dims, (bz_dim[]){sorting->lines, runs, bz_dim_min(dims, sorting->count, span)}, 3);
     /* Teams only shorten the wait where there are too few entries to fill the GPU. */
-    const int team = bz_power_of_two_from(
-        BZ_MIN(bz_dim_hint(dims, runs), (1 << 18) / BZ_MAX(bz_dim_hint(dims, slots), 1)), FAN);
+    const int team =
+        bz_power_of_two_from(BZ_MIN(bz_dim_hint(dims, runs), (1 << 18) / BZ_MAX(bz_dim_hint(dims, slots), 1)), FAN);
     bz_cuda_kernel k = begin_pass(t, pass, span * FAN, runs, MERGE_THREADS);
     const bz_dim needed = bz_dim_min(dims, bz_dim_sub(dims, runs, 1), 1);
     k.grid[0] = bz_dim_mul(dims, needed, bz_dim_ceil_div(dims, slots, MERGE_THREADS / team));

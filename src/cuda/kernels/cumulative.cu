@@ -8,11 +8,13 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     wait_for_inputs();
     for (idx first = 0; first < length; first += LANES) {
         VALUE x[LANES];
-        EACH_LANE(LANES) if (first + l < length) load(args, line, first + l, &x[l]);
-        EACH_LANE(LANES) if (first + l < length) {
-            total = combine(total, x[l]);
-            store(args, line, first + l, &total, &peak);
-        }
+        EACH_LANE (LANES)
+            if (first + l < length) load(args, line, first + l, &x[l]);
+        EACH_LANE (LANES)
+            if (first + l < length) {
+                total = combine(total, x[l]);
+                store(args, line, first + l, &total, &peak);
+            }
     }
     report_overflow(args, peak);
 }
@@ -23,7 +25,7 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
 INLINE VALUE scan_block(VALUE x, VALUE *carry) {
     __shared__ VALUE warp_totals[THREADS / 32];
     const int lane = threadIdx.x % 32, warp = threadIdx.x / 32;
-    UNROLL for (int step = 1; step < 32; step *= 2) {
+    UNROLLED_FOR (int step = 1; step < 32; step *= 2) {
         const VALUE earlier = (VALUE)__shfl_up_sync(~0u, x, step);
         if (lane >= step) x = combine(earlier, x);
     }
@@ -32,7 +34,7 @@ INLINE VALUE scan_block(VALUE x, VALUE *carry) {
     if (lane == 31) warp_totals[warp] = x;
     __syncthreads();
     VALUE before = *carry;
-    UNROLL for (int w = 0; w < THREADS / 32; w++) {
+    UNROLLED (w, THREADS / 32) {
         if (w == warp) before = *carry;
         *carry = combine(*carry, warp_totals[w]);
     }
@@ -53,10 +55,10 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
         const idx at = first + threadIdx.x * LANES;
         VALUE x[LANES], own = IDENTITY;
         if (at < end) load(args, line, at, x);
-        EACH_LANE(LANES) x[l] = own = at + l < end ? combine(own, x[l]) : own;
+        EACH_LANE (LANES) x[l] = own = at + l < end ? combine(own, x[l]) : own;
         const VALUE before = scan_block(own, &carry);
 #if !TOTALLING
-        EACH_LANE(LANES) x[l] = combine(before, x[l]);
+        EACH_LANE (LANES) x[l] = combine(before, x[l]);
         if (at < end) store(args, line, at, x, &peak);
 #endif
     }

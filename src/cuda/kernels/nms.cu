@@ -19,8 +19,8 @@ INLINE bool overlap(Box a, Box b, f32 limit) {
 }
 
 __shared__ Box boxes[CHUNK];
-__shared__ bool spared[CHUNK];           // a candidate that no box of an earlier chunk suppresses
-__shared__ u32 threats[WORDS][CHUNK];  // the earlier spared candidates that would suppress this one
+__shared__ bool spared[CHUNK];        // a candidate that no box of an earlier chunk suppresses
+__shared__ u32 threats[WORDS][CHUNK]; // the earlier spared candidates that would suppress this one
 __shared__ u32 verdicts[2][WORDS];
 
 // A candidate stays if none of its threats does. Starting from all, each round settles at least one more, and usually
@@ -30,13 +30,14 @@ INLINE void settle(void) {
         const u32 *old = verdicts[~round & 1];
         if (threadIdx.x < CHUNK) {
             u32 harm = 0;
-            if (round) UNROLL for (int w = 0; w < WORDS; w++) harm |= threats[w][threadIdx.x] & old[w];
+            if (round)
+                UNROLLED (w, WORDS) harm |= threats[w][threadIdx.x] & old[w];
             const u32 stay = __ballot_sync(~0u, spared[threadIdx.x] && !harm);
             if (threadIdx.x % 32 == 0) verdicts[round & 1][threadIdx.x / 32] = stay;
         }
         __syncthreads();
         bool settled = round > 0;
-        UNROLL for (int w = 0; w < WORDS; w++) settled = settled && verdicts[0][w] == verdicts[1][w];
+        UNROLLED (w, WORDS) settled = settled && verdicts[0][w] == verdicts[1][w];
         __syncthreads();
         if (settled) return;
     }
@@ -81,14 +82,14 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
         __syncthreads();
         const Box box = boxes[own];
         bool suppressed = false;
-        _Pragma("unroll 4") for (idx i = part; i < kept_count; i += PARTS) suppressed |= overlap(kept[i], box, limit);
+        FOR_IN_FOURS (idx i = part; i < kept_count; i += PARTS) suppressed |= overlap(kept[i], box, limit);
         if (suppressed) spared[own] = false;
         __syncthreads();
         find_threats(own, part, limit);
         __syncthreads();
         settle();
         idx rank = kept_count;
-        UNROLL for (int w = 0; w < WORDS; w++) {
+        UNROLLED (w, WORDS) {
             rank += __popc(verdicts[0][w] & (w < own / 32 ? ~0u : w == own / 32 ? (1u << own % 32) - 1 : 0));
             kept_count += __popc(verdicts[0][w]);
         }

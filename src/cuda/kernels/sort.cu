@@ -41,7 +41,7 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     release_next_kernel();
     wait_for_inputs();
     const idx first_run = (idx)blockIdx.x * (TILE / SPAN_AFTER);
-    UNROLL for (int i = threadIdx.x; i < TILE; i += THREADS) {
+    for (int i = threadIdx.x; i < TILE; i += THREADS) {
         const idx run = first_run + i / SPAN_AFTER, line = run / RUNS, at = run % RUNS * SPAN_AFTER + i % SPAN_AFTER;
         Entry entry = {~(KEY)0, ~(KEY)0};
         if (line < LINES && at < LENGTH) {
@@ -62,7 +62,7 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
         }
     __syncthreads();
     u32 peak = 0;
-    UNROLL for (int i = threadIdx.x; i < TILE; i += THREADS) {
+    for (int i = threadIdx.x; i < TILE; i += THREADS) {
         const idx run = first_run + i / SPAN_AFTER;
         if (entries[i].position != ~(KEY)0) put(args, run / RUNS, run % RUNS, i % SPAN_AFTER, entries[i], &peak);
     }
@@ -72,7 +72,7 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
 }
 #else // ---- An entry's new rank is the sum of its ranks in the runs that merge; TEAM threads share the searches.
 #define SPAN (SPAN_AFTER / FAN)
-#define RUN_LENGTH(run) (idx) min(KEPT(SPAN), (i64)(LENGTH - (run) * SPAN))
+#define RUN_LENGTH(run) (idx) min(KEPT(SPAN), (i64)(LENGTH - (run)*SPAN))
 
 KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     release_next_kernel();
@@ -88,7 +88,7 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
         for (idx other = first + threadIdx.x % TEAM; other < first + FAN && other < RUNS; other += TEAM)
             rank += other == run ? at : count_preceding(runs + other * kept, RUN_LENGTH(other), entry);
     }
-    UNROLL for (int step = 1; step < TEAM; step *= 2) rank += __shfl_xor_sync(~0u, rank, step);
+    UNROLLED_FOR (int step = 1; step < TEAM; step *= 2) rank += __shfl_xor_sync(~0u, rank, step);
     u32 peak = 0;
     if (exists && threadIdx.x % TEAM == 0) put(args, line, run / FAN, rank, entry, &peak);
 #ifndef SORTED
