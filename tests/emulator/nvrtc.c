@@ -63,7 +63,8 @@ int nvrtcCompileProgram(void *handle, int option_count, const char *const *optio
         "g++", "-std=gnu++17", "-O1", "-pipe", "-w", "-fmax-errors=5", "-mavx2", "-mfma", "-mf16c", "-fwrapv",
         "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions", "-fno-stack-protector", "-fvisibility=hidden",
         "-fsanitize=alignment,bounds", "-fno-sanitize-recover", "-nostdinc", "-I", EMU_DEVICE_FOLDER, "-include",
-        "builtins.cuh", architecture, "kernel.cc", "-fPIC", "-shared", "-nostdlib", "-s", library, "-o", "cubin", NULL};
+        "builtins.cuh", architecture, "kernel.cc", "-fPIC", "-shared", "-nostdlib", "-s", library, "-lgcc",
+        "-o", "cubin", NULL};
     /* clang-format on */
     posix_spawn_file_actions_t actions;
     posix_spawn_file_actions_init(&actions);
