@@ -192,10 +192,10 @@ INLINE void consume(const Args &args, const Shared s, const char *shares, int wa
     EACH_TILE (team, TEAMS) {
         const Tile t = tile_at(args, number);
         Fetched fetched[UNITS];
-#define FETCH(from, to)                                          \
-    UNROLLED_FOR (int i = from; i < (to) && i < UNITS; i++) {    \
-        const Unit u = unit_at(args, t, warp, i);                \
-        if (u.wanted) fetch(args, u.row, u.column, &fetched[i]); \
+#define FETCH(from, to)                                                       \
+    UNROLLED_FOR (int ahead = from; ahead < (to) && ahead < UNITS; ahead++) { \
+        const Unit u = unit_at(args, t, warp, ahead);                         \
+        if (u.wanted) fetch(args, u.row, u.column, &fetched[ahead]);          \
     }
         FETCH(0, AHEAD)
         float sums[BLOCKS][BN / 2];
