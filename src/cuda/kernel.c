@@ -115,6 +115,10 @@ void bz_cuda_define(bz_cuda_kernel *k, const char *name, bz_dim value) {
     bz_cuda_define_text(k, name, bz_cuda_dim_text(k, value));
 }
 
+void bz_cuda_define_each(bz_cuda_kernel *k, const bz_cuda_constant *constants) {
+    for (; constants->name; constants++) bz_cuda_define(k, constants->name, constants->value);
+}
+
 void bz_cuda_define_place(bz_cuda_kernel *k, const char *name, const bz_place *place, bool writes) {
     bz_cuda_define_text(k, name, bz_cuda_address_text(k, place, writes));
     for (int i = 0; i < place->shape.rank; i++)

@@ -42,6 +42,13 @@ void bz_cuda_count_to(bz_cuda_kernel *k, bz_dim extent);
 
 /* Macros. A fixed dim can be used in #if. A place NAME comes with NAME_STRIDE_0, NAME_STRIDE_1 and so on. */
 void bz_cuda_define(bz_cuda_kernel *k, const char *name, bz_dim value);
+typedef struct {
+    const char *name;
+    bz_dim value;
+} bz_cuda_constant;
+/* Several at once: BZ_CUDA_DEFINE(k, {"ROWS", rows}, {"COLUMNS", columns}). */
+#define BZ_CUDA_DEFINE(k, ...) bz_cuda_define_each(k, (const bz_cuda_constant[]){__VA_ARGS__, {0}})
+void bz_cuda_define_each(bz_cuda_kernel *k, const bz_cuda_constant *constants);
 void bz_cuda_define_text(bz_cuda_kernel *k, const char *name, const char *text);
 void bz_cuda_define_place(bz_cuda_kernel *k, const char *name, const bz_place *place, bool writes);
 /* NAME is a `const TensorMap *` for reading `place`; the address and element size in `map` are ignored. */

@@ -79,7 +79,9 @@ static bz_value widen_concat(bz_rewriter *r, bz_value concat) {
     return bz_slice_axis(g, bz_concat(g, parts, concat->in_count, axis), axis, start, concat->shape.dims[axis], 1);
 }
 
-static bz_value expand_attention(bz_rewriter *r, bz_value attention) { return bz_expand(r->g, attention); }
+static bz_value expand_attention(bz_rewriter *r, bz_value attention) {
+    return bz_cuda_fuses_attention(r->context, attention) ? NULL : bz_expand(r->g, attention);
+}
 
 bz_status bz_cuda_prepare(bz_planner *p) {
     static const bz_rule rules[] = {

@@ -30,14 +30,28 @@ typedef struct {
 bz_cuda_window bz_cuda_window_of(bz_value anchor);
 /* Defines IN_X, OUT_X, SIZE_X, STRIDE_X, DILATION_X and BEFORE_X, and the same for Y and Z. */
 void bz_cuda_define_window(bz_cuda_kernel *k, const bz_cuda_window *window);
+/* Whether the window of a tile of outputs can reach past the input on this axis. */
+bool bz_cuda_meets_padding(bz_dims *dims, const bz_cuda_window *w, int axis, int tile);
 /* The coordinates (batch, z, y, x, channel) of its input or result. */
 bz_cuda_space bz_cuda_window_space(bz_value anchor, int lanes);
+
+/* A constant, or an operand that is ROWS or constant, in the operands' type and with aligned rows. */
+bz_place bz_cuda_constant_rows(bz_cuda_search *s, bz_value v);
+bz_place bz_cuda_operand_rows(bz_cuda_search *s, int operand);
+/* As bz_cuda_define_place(), with strides that keep even the rows outside the place aligned. */
+void bz_cuda_define_rows(bz_cuda_kernel *k, const char *name, bz_place place);
+/* Defines OPERAND, the stored type; MMA, its warp-wide product; and for 16-bit types PACK. */
+void bz_cuda_define_operand_type(bz_cuda_kernel *k, bz_type type);
+/* Whether bz_cuda_offer_attention() takes the node; any other must be expanded. */
+bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention);
 
 /* Each offers its ways for the group, or none. */
 void bz_cuda_offer_pointwise(bz_cuda_search *s);
 void bz_cuda_offer_rows(bz_cuda_search *s);
 void bz_cuda_offer_window(bz_cuda_search *s);
 void bz_cuda_offer_wgmma(bz_cuda_search *s);
+void bz_cuda_offer_gemm(bz_cuda_search *s);
+void bz_cuda_offer_attention(bz_cuda_search *s);
 void bz_cuda_offer_plain_product(bz_cuda_search *s);
 void bz_cuda_offer_cumulative(bz_cuda_search *s);
 void bz_cuda_offer_sort(bz_cuda_search *s);

@@ -20,6 +20,9 @@ static const struct {
     {BZ_OP_CONV, bz_cuda_offer_window},
     {BZ_OP_CONV, bz_cuda_offer_wgmma},
     {BZ_OP_MATMUL, bz_cuda_offer_wgmma},
+    {BZ_OP_CONV, bz_cuda_offer_gemm},
+    {BZ_OP_MATMUL, bz_cuda_offer_gemm},
+    {BZ_OP_ATTENTION, bz_cuda_offer_attention},
     {BZ_OP_CONV, bz_cuda_offer_plain_product},
     {BZ_OP_MATMUL, bz_cuda_offer_plain_product},
 };
@@ -47,6 +50,7 @@ bz_operand_need bz_cuda_operand(const bz_planner *p, bz_value node, int operand)
         return (bz_operand_need){single && !bz_cuda_is_depthwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, single};
     case BZ_OP_MATMUL:
         return (bz_operand_need){!single ? BZ_OPERAND_INLINE : operand ? BZ_OPERAND_MATRIX : BZ_OPERAND_ROWS, single};
+    case BZ_OP_ATTENTION: return (bz_operand_need){operand < 3 ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, operand < 3};
     default: return (bz_operand_need){BZ_OPERAND_INLINE};
     }
 }

@@ -33,8 +33,7 @@ typedef struct {
     int lanes, y, x;
 } window_tile;
 
-/* Whether a tile's window can reach past the input on this axis. */
-static bool meets_padding(bz_dims *dims, const bz_cuda_window *w, int axis, int tile) {
+bool bz_cuda_meets_padding(bz_dims *dims, const bz_cuda_window *w, int axis, int tile) {
     const bz_dim last = bz_dim_sub(dims, bz_dim_mul(dims, bz_dim_ceil_div(dims, w->out[axis], tile), tile), 1);
     const bz_dim reach = bz_dim_mul(dims, bz_dim_sub(dims, w->size[axis], 1), w->dilation[axis]);
     const bz_dim end = bz_dim_add(dims, bz_dim_mul(dims, last, w->stride[axis]), reach);
@@ -79,8 +78,8 @@ static void offer_tile(bz_cuda_search *s, const bz_cuda_window *w, window_tile t
     bz_cuda_define(&k, "LANES", tile.lanes);
     bz_cuda_define(&k, "TILE_Y", tile.y);
     bz_cuda_define(&k, "TILE_X", tile.x);
-    bz_cuda_define(&k, "PADS_Y", meets_padding(dims, w, 1, tile.y));
-    bz_cuda_define(&k, "PADS_X", meets_padding(dims, w, 2, tile.x));
+    bz_cuda_define(&k, "PADS_Y", bz_cuda_meets_padding(dims, w, 1, tile.y));
+    bz_cuda_define(&k, "PADS_X", bz_cuda_meets_padding(dims, w, 2, tile.x));
     bz_cuda_define(&k, "SLIDING", can_slide(w));
     bz_cuda_define(&k, "WEIGHTED", weighted);
     bz_cuda_define_text(&k, "VALUE", bz_cuda_compute_type(anchor->type));

@@ -6,14 +6,15 @@
 
 enum { CHUNK = 16, TMA_ALIGNMENT = 128 };
 
-static void finish_copy(const emu_task *task) { memcpy(task->copy.to, task->copy.data, task->copy.bytes); }
+static void finish_copy(const emu_task *task) { memcpy(task->copy.to, task->copy.data, CHUNK); }
 
-void emu_copy_async(unsigned to, const void *from, int bytes, bool valid) {
-    EMU_REQUIRE(!valid || (uintptr_t)from % bytes == 0, "cp.async reads %d misaligned bytes at %p", bytes, from);
+void emu_copy_async(unsigned to, const void *from, int bytes) {
+    EMU_REQUIRE(bytes >= 0 && bytes <= CHUNK && (uintptr_t)from % CHUNK == 0, "cp.async cannot read %d bytes at %p",
+                bytes, from);
     emu_task *task = emu_push(&emu_self()->queues[EMU_COPIES], finish_copy);
-    task->copy.to = memset(emu_shared(to, bytes, bytes), EMU_POISON, bytes), task->copy.bytes = bytes;
-    if (valid) memcpy(task->copy.data, from, bytes);
-    else memset(task->copy.data, 0, bytes);
+    task->copy.to = memset(emu_shared(to, CHUNK, CHUNK), EMU_POISON, CHUNK);
+    memset(task->copy.data, 0, CHUNK);
+    if (bytes) memcpy(task->copy.data, from, bytes);
 }
 
 static void require_same_block(unsigned to, unsigned barrier) {
@@ -28,7 +29,7 @@ void emu_store_remote(unsigned to, const void *from, int bytes, unsigned barrier
 
 static void issue_load(const emu_task *load, int blocks) {
     require_same_block(load->bulk.shared, load->bulk.barrier);
-    EMU_EACH_BIT(rank, blocks ? blocks : 1 << (emu_block_of(load->bulk.shared) - emu.blocks)) {
+    EMU_EACH_BIT (rank, blocks ? blocks : 1 << (emu_block_of(load->bulk.shared) - emu.blocks)) {
         emu_task *task = emu_push(&emu.loads, load->finish);
         task->bulk = load->bulk;
         task->bulk.shared = emu_in_block(load->bulk.shared, (int)rank);

@@ -41,7 +41,6 @@ typedef struct emu_task {
     union {
         struct {
             char *to;
-            int bytes;
             char data[16];
         } copy;
         struct {

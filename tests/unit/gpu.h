@@ -12,13 +12,15 @@
 
 #include <cmocka.h>
 
-/* Where the machine has no NVIDIA driver, points braze at the emulator that lies beside the test program. */
-static inline void emulate_missing_gpu(char *program) {
+/* Points braze at the emulator that lies beside the test program, if that was built. */
+static inline bool emulate_gpu(char *program) {
     char library[4096];
     snprintf(library, sizeof library, "%s/libcuda_emulator.so", dirname(program));
-    if (!access("/dev/nvidiactl", F_OK) || access(library, R_OK)) return;
-    setenv("BRAZE_CUDA_DRIVER", library, 0);
-    setenv("BRAZE_NVRTC", library, 0);
+    return !access(library, R_OK) && !setenv("BRAZE_CUDA_DRIVER", library, 1) && !setenv("BRAZE_NVRTC", library, 1);
+}
+
+static inline void emulate_missing_gpu(char *program) {
+    if (access("/dev/nvidiactl", F_OK)) emulate_gpu(program);
 }
 
 static inline void close_gpu(void *device) { bz_cuda_backend.close(device); }

@@ -3,14 +3,11 @@
 #include "cuda/call.h"
 #include "cuda/compile.h"
 #include "cuda/launch.h"
+#include "gpu.h"
 
-#include <libgen.h>
 #include <math.h>
 #include <setjmp.h>
-#include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include <cmocka.h>
 
@@ -36,14 +33,11 @@ typedef struct {
     float data[COUNT]; /* a square matrix, which the map loads 32 columns at a time */
 } trial;
 
-static void close_device(void *device) { bz_cuda_close(device); }
-
 static bz_status run_trial(bz_arena *arena, void *argument) {
     trial *t = argument;
     for (int i = 0; i < COUNT; i++) t->data[i] = (float)(i * i % 13 - 6);
     bz_device *device;
-    BZ_TRY(bz_cuda_open(&(bz_device_request){0}, &device));
-    bz_arena_defer(arena, close_device, device);
+    BZ_TRY(open_gpu(arena, &device));
     const char *source = bz_format(arena, frame, t->body);
     bz_bytes cubin;
     void *function, **data = bz_cuda_owned(arena, device, bz_cu.cuMemFree);
@@ -94,7 +88,7 @@ static void reading_too_early_gives_nan(void **state) {
     (void)state;
     const char *const bodies[] = {
         GRAM(""),
-        "copy_async(tile + 16 * t, args.data + 4, true), copy_commit(), copy_wait(1); *args.data = *(float "
+        "copy_async(tile + 16 * t, args.data + 4, 16), copy_commit(), copy_wait(1); *args.data = *(float "
         "*)shared;",
         "((float *)shared)[t] = 1; args.data[0] += ((float *)shared)[t ^ 32];",
     };
@@ -126,12 +120,8 @@ static void a_fault_names_its_thread(void **state) {
 
 int main(int count, char **arguments) {
     (void)count;
-    char library[4096];
-    snprintf(library, sizeof library, "%s/libcuda_emulator.so", dirname(arguments[0]));
-    if (access(library, R_OK)) return 0;
-    if (setenv("BRAZE_CUDA_DRIVER", library, 1) || setenv("BRAZE_NVRTC", library, 1) ||
-        setenv("BRAZE_CACHE_MIB", "0", 1))
-        return 1;
+    if (!emulate_gpu(arguments[0])) return 0;
+    setenv("BRAZE_CACHE_MIB", "0", 1);
     const struct CMUnitTest tests[] = {cmocka_unit_test(a_swizzled_tile_is_multiplied),
                                        cmocka_unit_test(reading_too_early_gives_nan),
                                        cmocka_unit_test(a_fault_names_its_thread)};

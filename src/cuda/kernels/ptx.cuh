@@ -69,9 +69,9 @@ INLINE void prefetch_l2(const void *p) { asm volatile("prefetch.global.L2 [%0];"
 INLINE void pin(float *x) { asm volatile("" : "+f"(*x)::"memory"); }
 
 // ---- sm_80: asynchronous copies and warp-wide products.
-// Copies 16 bytes, or writes zeros if not `valid`.
-INLINE void copy_async(u32 to, const void *from, bool valid) {
-    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(valid ? 16 : 0) : "memory");
+// Writes 16 bytes: `bytes` that it copies, then zeros.
+INLINE void copy_async(u32 to, const void *from, int bytes) {
+    asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
 INLINE void copy_commit(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
 #define copy_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")

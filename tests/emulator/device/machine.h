@@ -44,7 +44,7 @@ void emu_barrier_init(unsigned barrier, int count);
 void emu_barrier_update(unsigned barrier, int arrivals, int bytes);
 bool emu_barrier_passed(unsigned barrier, int parity);
 
-void emu_copy_async(unsigned to, const void *from, int bytes, bool valid);
+void emu_copy_async(unsigned to, const void *from, int bytes);
 void emu_store_remote(unsigned to, const void *from, int bytes, unsigned barrier);
 /* `blocks` is a multicast mask, or 0. `offsets` is null unless the load is im2col. */
 void emu_bulk_load(unsigned to, const void *from, int bytes, unsigned barrier, int blocks);

@@ -1,0 +1,117 @@
+/* Fused attention: picks tile shapes for kernels/attention.cu, and writes the kernel for each. */
+#include "cuda/tactic.h"
+
+#include <math.h>
+
+enum { WIDEST_HEAD = 256, MOST_STAGES = 4, REGISTER_FILE = 65536, LANES = 8, PADDING = 8 };
+
+typedef struct {
+    bz_dim batch, groups, sharing, queries, keys, rows;
+    int key_size, value_size;
+} problem;
+
+typedef struct {
+    int warps_m, warps_n, warp_rows, warp_keys;
+    int stages, per_sm, shared_bytes;
+    double cost;
+} tiling;
+
+/* From those for many rows, which share each key among them, to those for few, which divide the keys. */
+static const tiling shapes[] = {{4, 1, 32, 64}, {7, 1, 32, 64}, {8, 1, 16, 64}, {7, 1, 16, 64}, {4, 1, 16, 64},
+                                {4, 1, 16, 32}, {4, 2, 16, 64}, {2, 2, 16, 64}, {2, 4, 16, 32}, {2, 4, 16, 64},
+                                {1, 4, 16, 32}, {1, 4, 16, 64}, {1, 8, 16, 16}, {1, 8, 16, 32}, {1, 4, 16, 16}};
+
+bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention) {
+    return bz_type_size(bz_cuda_operand_type(p, attention)) == 2 && attention->in[0]->shape.dims[3] <= WIDEST_HEAD &&
+           attention->shape.dims[3] <= WIDEST_HEAD;
+}
+
+/* In a row of a tile. */
+static int chunks_for(int size) {
+    int chunks = 2;
+    while (8 * chunks < size) chunks *= 2;
+    return chunks;
+}
+
+static int threads_of(const tiling *t) { return 32 * t->warps_m * t->warps_n; }
+
+static bz_dim block_count(bz_dims *dims, const problem *q, const tiling *t) {
+    const bz_dim counts[] = {q->batch, q->groups, bz_dim_ceil_div(dims, q->rows, (int64_t)t->warps_m * t->warp_rows)};
+    return bz_dim_product(dims, counts, BZ_COUNT(counts));
+}
+
+/* Sets the rest of the tiling; per_sm is 0 if it does not fit. Costs are in cycles. */
+static void assess(const bz_cuda_search *s, const problem *q, tiling *t) {
+    const double L2_BYTES_PER_CYCLE = 40, LOAD_LATENCY = 900;
+    bz_dims *dims = s->p->g->dims;
+    const int rows = t->warps_m * t->warp_rows, keys = t->warps_n * t->warp_keys, limit = s->device->shared_bytes;
+    const int width = (int)bz_round_up(q->value_size, 16), both = (int)bz_round_up(q->key_size, 16) + width;
+    const int query_bytes = rows * chunks_for(q->key_size) * 16;
+    const int stage = keys * (chunks_for(q->key_size) + chunks_for(q->value_size)) * 16;
+    const int registers = (int)bz_round_up(t->warp_rows * (width + t->warp_keys) / 32 + 64, 8);
+    const int by_registers = registers > 256 ? 0 : REGISTER_FILE / threads_of(t) / registers;
+    const double on_sm = fmax(ceil((double)bz_dim_hint(dims, block_count(dims, q, t)) / s->device->multiprocessors), 1);
+    const int room = limit / (int)fmax(fmin(on_sm, by_registers), 2) - 1024 - query_bytes;
+    const int64_t most_steps = (BZ_MAX(bz_dim_high(dims, q->keys), 1) - 1) / keys + 1;
+    t->stages =
+        (int)BZ_MIN(BZ_MAX(BZ_MIN(room / stage, MOST_STAGES), query_bytes + 2 * stage <= limit ? 2 : 1), most_steps);
+    t->shared_bytes = BZ_MAX(query_bytes + t->stages * stage, t->warps_n * rows * (width + PADDING) * 4);
+    t->per_sm = BZ_MIN(by_registers, (limit + 1024) / (t->shared_bytes + 1024));
+
+    const double length = (double)bz_dim_hint(dims, q->keys), steps = ceil(length / keys);
+    const double together = fmax(fmin(on_sm, t->per_sm), 1), warps = together * threads_of(t) / 32;
+    /* A score costs products, a softmax and reads of shared memory; few warps cannot overlap them. */
+    const double each = both / 2048.0 + 0.07 + both / 100.0 / t->warp_rows;
+    const double work = rows * (t->warps_n > 1 ? steps * keys : length) * each * (1 + 4 / warps);
+    const double loads = (query_bytes + length * stage / keys) / L2_BYTES_PER_CYCLE;
+    const double waits = (LOAD_LATENCY * ceil(steps / t->stages) + 150 * steps) / together;
+    t->cost = on_sm * (fmax(work, loads) + 0.3 * fmin(work, loads) + waits + 0.1 * t->warps_n * rows * width);
+}
+
+static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
+    bz_dims *dims = s->p->g->dims;
+    bz_value anchor = s->group->anchor;
+    bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    k.threads = threads_of(t), k.shared_bytes = t->shared_bytes, k.grid[0] = block_count(dims, q, t);
+    BZ_CUDA_DEFINE(&k, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm}, {"WARPS_M", t->warps_m},
+                   {"WARPS_N", t->warps_n}, {"WM", t->warp_rows}, {"WN", t->warp_keys}, {"STAGES", t->stages},
+                   {"ONE_STEP", bz_dim_high(dims, q->keys) <= (int64_t)t->warps_n * t->warp_keys}, {"LANES", LANES},
+                   {"GROUPS", q->groups}, {"SHARING", q->sharing}, {"QUERIES", q->queries}, {"KEYS", q->keys},
+                   {"KEY_SIZE", q->key_size}, {"KEY_CHUNKS", chunks_for(q->key_size)}, {"VALUE_SIZE", q->value_size},
+                   {"VALUE_CHUNKS", chunks_for(q->value_size)}, {"BIASED", anchor->in_count > 3},
+                   {"CAUSAL", anchor->is.attention.causal}, {"SHIFT", anchor->is.attention.shift});
+    bz_append(&k.text, "#define SCALE ((f32)%a)\n", anchor->is.attention.scale);
+    bz_cuda_define_operand_type(&k, bz_cuda_operand_type(s->p, anchor));
+    for (int i = 0; i < 3; i++) bz_cuda_define_rows(&k, (const char *[]){"Q", "K", "V"}[i], bz_cuda_operand_rows(s, i));
+    if (anchor->in_count > 3) bz_cuda_define_load(&k, "load_bias", 3, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, 2});
+    bz_cuda_define_store(&k, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, LANES}, false);
+    bz_cuda_offer(s, &k, "attention.cu", "attention %dx%d warps %dx%d stages %d", t->warps_m * t->warp_rows,
+                  t->warps_n * t->warp_keys, t->warps_m, t->warps_n, t->stages);
+}
+
+void bz_cuda_offer_attention(bz_cuda_search *s) {
+    enum { USUAL_WAYS = 6 };
+    bz_dims *dims = s->p->g->dims;
+    bz_value anchor = s->group->anchor;
+    const bz_dim *queries = anchor->in[0]->shape.dims, *values = anchor->in[2]->shape.dims;
+    problem q = {queries[0],
+                 values[1],
+                 bz_dim_div(dims, queries[1], values[1]),
+                 queries[2],
+                 values[2],
+                 .key_size = (int)queries[3],
+                 .value_size = (int)values[3]};
+    q.rows = bz_dim_mul(dims, q.sharing, q.queries);
+    tiling tilings[BZ_COUNT(shapes)];
+    for (int i = 0; i < BZ_COUNT(shapes); i++) tilings[i] = shapes[i], assess(s, &q, &tilings[i]);
+    while (s->choice->ways.count < bz_cuda_ways_wanted(s, USUAL_WAYS)) {
+        tiling *best = NULL;
+        for (tiling *t = tilings; t < tilings + BZ_COUNT(tilings); t++)
+            if (t->per_sm && (!best || t->cost < best->cost)) best = t;
+        if (!best) break;
+        offer_tiling(s, &q, best);
+        best->per_sm = 0;
+    }
+    /* There is no plain kernel, so the ways are checked against each other. */
+    if (s->choice->ways.count > 1) s->choice->plain = s->choice->ways.at[0];
+}

@@ -1,0 +1,248 @@
+// Attention in one pass over the keys, with a running softmax, on 16-bit tensor cores.
+//
+// The SHARING heads that have the same keys and values count as ROWS rows together, and a block takes BM of those.
+// Keys and values pass through a ring of STAGES stages. Warps divide the rows, WM each, and also the keys of a stage,
+// WN each: that gives short rows of work enough threads, and their sums are merged at the end.
+#include "tiles.cuh"
+
+#define ROWS (SHARING * QUERIES)
+#define BM (WARPS_M * WM)
+#define BN (WARPS_N * WN)
+#define BLOCKS (WM / 16)
+#define KEY_STEPS CEIL_DIV(KEY_SIZE, 16)
+#define VALUE_STEPS CEIL_DIV(VALUE_SIZE, 16)
+#define Q_BYTES (BM * KEY_CHUNKS * 16)
+#define K_BYTES (BN * KEY_CHUNKS * 16)
+#define STAGE_BYTES (K_BYTES + BN * VALUE_CHUNKS * 16)
+#define PITCH PITCH_OF(16 * VALUE_STEPS)
+#define LOG2_E 1.44269504f
+// Without a bias, scores stay unscaled until the exponential. With one they cannot: a mask may be the least float.
+#define UNSCALED (!BIASED && SCALE > 0)
+#define TO_EXPONENT (UNSCALED ? SCALE * LOG2_E : LOG2_E)
+
+typedef struct {
+    idx batch, group, row;
+} Tile;
+
+typedef struct {
+    idx head, query;
+} Row;
+
+// Rows past the end repeat the last one.
+INLINE Row row_at(const Args &args, const Tile t, u32 down) {
+    const idx row = ROWS % BM == 0 ? t.row + down : min(t.row + (idx)down, (idx)ROWS - 1);
+    __builtin_assume(row >= 0);
+    if (SHARING == 1) return {t.group, row};
+    return {t.group * SHARING + row / QUERIES, row % QUERIES};
+}
+
+// A row of `size` elements, or of zeros, filled up with zeros to a multiple of 16.
+INLINE void copy_row(u32 tile, u32 chunks, u32 row, const OPERAND *from, int size, bool exists) {
+    const u32 chunk = threadIdx.x % chunks;
+    if (chunk >= CEIL_DIV(size, 16) * 2) return;
+    copy_async(tile + chunk_at(chunks, row, chunk), from + chunk * CHUNK,
+               exists ? bytes_within(chunk * CHUNK, size) : 0);
+}
+
+INLINE void copy_stage(const Args &args, const Tile t, u32 stage, idx first) {
+    const OPERAND *keys = K + (t.batch * K_STRIDE_0 + t.group * K_STRIDE_1);
+    const OPERAND *values = V + (t.batch * V_STRIDE_0 + t.group * V_STRIDE_1);
+    EACH_ROW (BN, KEY_CHUNKS) {
+        const idx key = first + row;
+        copy_row(stage, KEY_CHUNKS, row, keys + key * K_STRIDE_2, KEY_SIZE, KEYS % BN == 0 || key < KEYS);
+    }
+    EACH_ROW (BN, VALUE_CHUNKS) {
+        const idx key = first + row;
+        copy_row(stage + K_BYTES, VALUE_CHUNKS, row, values + key * V_STRIDE_2, VALUE_SIZE,
+                 KEYS % BN == 0 || key < KEYS);
+    }
+}
+
+// A thread holds two rows of each block of 16, and of each 8 columns two: element 4 * j + 2 * half + l.
+#define EACH_OWN_ROW()   \
+    UNROLLED (i, BLOCKS) \
+        UNROLLED (half, 2)
+#define OWN_ROW (warp_row() + 16 * i + 8 * half + threadIdx.x % 32 / 4)
+#define EACH_OWN_PAIR()  \
+    UNROLLED (j, WN / 8) \
+        if (!edge || j / 2 * 16 < count)
+#define OWN_KEY (first + 8 * j + (idx)(threadIdx.x % 4 * 2))
+typedef float Scores[BLOCKS][WN / 2];
+
+typedef struct {
+    float sums[BLOCKS][8 * VALUE_STEPS], greatest[BLOCKS][2], total[BLOCKS][2];
+} State;
+
+INLINE u32 warp_row(void) { return threadIdx.x / 32 % WARPS_M * WM; }
+INLINE u32 warp_share(void) { return threadIdx.x / 32 / WARPS_M % WARPS_N; }
+
+// A warp works on the keys from `first`. At an `edge` only `count` of them are wanted, and some may be masked.
+INLINE void load_biases(const Args &args, const Tile t, idx first, idx count, bool edge, Scores biases) {
+#if BIASED
+    EACH_OWN_ROW () {
+        const Row row = row_at(args, t, OWN_ROW);
+        EACH_OWN_PAIR ()
+            if (!edge || OWN_KEY < KEYS)
+                load_bias(args, t.batch, row.head, row.query, OWN_KEY, biases[i] + 4 * j + 2 * half);
+    }
+#endif
+}
+
+INLINE void score(u32 queries, u32 keys, idx count, bool edge, Scores scores) {
+    UNROLLED (k, KEY_STEPS) {
+        u32 a[BLOCKS][4], b[4];
+        UNROLLED (i, BLOCKS) load_left(a[i], queries, KEY_CHUNKS, warp_row() + 16 * i, 2 * k);
+        EACH_OWN_PAIR () {
+            if (j % 2 == 0) load_right(b, keys, KEY_CHUNKS, warp_share() * WN + 8 * j, 2 * k, false);
+            UNROLLED (i, BLOCKS) MMA(scores[i] + 4 * j, a[i], b + j % 2 * 2);
+        }
+    }
+}
+
+// e to the power of a score less the greatest, which is -infinity while all keys are masked.
+INLINE float weight(float score, float greatest) {
+    const float base = greatest == -INFINITE ? 0 : greatest;
+    return fast_exp2(UNSCALED ? fmaf(score, TO_EXPONENT, -base * TO_EXPONENT) : (score - base) * TO_EXPONENT);
+}
+
+// Turns scores into weights, and scales what has been summed to the new greatest score.
+INLINE void weigh(const Args &args, const Tile t, idx first, idx count, bool edge, const Scores biases, Scores scores,
+                  State *state) {
+    EACH_OWN_ROW () {
+        const idx end = CAUSAL ? min(row_at(args, t, OWN_ROW).query + SHIFT + 1, (idx)KEYS) : KEYS;
+        float greatest = state->greatest[i][half];
+        EACH_OWN_PAIR ()
+            EACH_LANE (2) {
+                float *s = &scores[i][4 * j + 2 * half + l];
+                if (!UNSCALED) *s = fmaf(*s, SCALE, biases[i][4 * j + 2 * half + l]);
+                if (edge && OWN_KEY + l >= end) *s = -INFINITE;
+                greatest = fmaxf(greatest, *s);
+            }
+        EACH_LANE (2) greatest = fmaxf(greatest, __shfl_xor_sync(~0u, greatest, 1 + l));
+        if (!ONE_STEP) {
+            const float fading = weight(state->greatest[i][half], greatest);
+            state->total[i][half] *= fading;
+            UNROLLED (j, 2 * VALUE_STEPS)
+                EACH_LANE (2) state->sums[i][4 * j + 2 * half + l] *= fading;
+        }
+        state->greatest[i][half] = greatest;
+        EACH_OWN_PAIR ()
+            EACH_LANE (2) {
+                float *s = &scores[i][4 * j + 2 * half + l];
+                state->total[i][half] += *s = weight(*s, greatest);
+            }
+    }
+}
+
+INLINE void add_values(u32 values, idx count, bool edge, const Scores weights, State *state) {
+    EACH_OWN_PAIR ()
+        if (j % 2 == 0) {
+            u32 a[BLOCKS][4], b[4];
+            UNROLLED (i, BLOCKS)
+                EACH_LANE (4) a[i][l] = PACK(weights[i][4 * j + 2 * l], weights[i][4 * j + 2 * l + 1]);
+            UNROLLED (e, 2 * VALUE_STEPS) {
+                if (e % 2 == 0) load_right(b, values, VALUE_CHUNKS, warp_share() * WN + 8 * j, e, true);
+                UNROLLED (i, BLOCKS) MMA(state->sums[i] + 4 * e, a[i], b + e % 2 * 2);
+            }
+        }
+}
+
+// One stage, of the `keys` that the block needs.
+INLINE void attend(const Args &args, const Tile t, u32 memory, idx step, idx keys, bool edge, State *state) {
+    const u32 stage = memory + Q_BYTES + (u32)step % STAGES * STAGE_BYTES;
+    const idx first = step * BN + warp_share() * WN, count = keys - first;
+    const bool early = BLOCKS * WN <= 64; // there are registers to hold the biases while the keys arrive
+    Scores scores = {}, biases = {};
+    if (early) load_biases(args, t, first, count, edge, biases);
+    copy_wait(STAGES - 1);
+    __syncthreads();
+    if ((ROWS % BM == 0 || t.row + warp_row() < ROWS) && (!edge || count > 0)) {
+        score(memory, stage, count, edge, scores);
+        if (!early) load_biases(args, t, first, count, edge, biases);
+        weigh(args, t, first, count, edge, biases, scores, state);
+        add_values(stage + K_BYTES, count, edge, scores, state);
+    }
+    if (STAGES * BN < KEYS && (step + STAGES) * BN < keys) {
+        __syncthreads();
+        copy_stage(args, t, stage, (step + STAGES) * BN);
+    }
+    copy_commit();
+}
+
+// Each warp leaves its rows' sums, and in their padding the greatest score and the total weight.
+INLINE void stage_state(float *staged, const State *state) {
+    staged += warp_share() * BM * PITCH;
+    UNROLLED (i, BLOCKS)
+        UNROLLED (j, 2 * VALUE_STEPS)
+            stage_fragment(staged + (warp_row() + 16 * i) * PITCH + 8 * j, PITCH, state->sums[i] + 4 * j);
+    EACH_OWN_ROW () {
+        float total = state->total[i][half];
+        EACH_LANE (2) total += __shfl_xor_sync(~0u, total, 1 + l);
+        if (threadIdx.x % 4 == 0)
+            *(float2 *)(staged + OWN_ROW * PITCH + 16 * VALUE_STEPS) = make_float2(state->greatest[i][half], total);
+    }
+}
+
+INLINE void merge(const float *row, u32 column, float *out) {
+    float2 facts[WARPS_N];
+    float greatest = -INFINITE, total = 0;
+    UNROLLED (w, WARPS_N) {
+        facts[w] = *(const float2 *)(row + w * BM * PITCH + 16 * VALUE_STEPS);
+        greatest = fmaxf(greatest, facts[w].x);
+    }
+    UNROLLED (w, WARPS_N) {
+        const float fading = WARPS_N == 1 ? 1 : weight(facts[w].x, greatest);
+        u32 bits[LANES];
+        load_words(bits, row + w * BM * PITCH + column, LANES, 16, false);
+        EACH_LANE (LANES) out[l] = w ? fmaf(f32_in(bits, l), fading, out[l]) : f32_in(bits, l) * fading;
+        total += facts[w].y * fading;
+    }
+    EACH_LANE (LANES) out[l] *= fast_reciprocal(total);
+}
+
+KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
+    DYNAMIC_SHARED(memory);
+    release_next_kernel();
+    const u32 base = shared_address(memory), tiles = CEIL_DIV(ROWS, BM);
+    // Later rows see more keys when causal, so they start first.
+    const Tile t = {(idx)(blockIdx.x / tiles / GROUPS), (idx)(blockIdx.x / tiles % GROUPS),
+                    (idx)(tiles - 1 - blockIdx.x % tiles) * BM};
+    idx keys = KEYS, unmasked = KEYS; // that any row sees, and that all rows see
+    if (CAUSAL) {
+        const Row top = row_at(args, t, 0), bottom = row_at(args, t, BM - 1);
+        keys = min(keys, (top.head == bottom.head ? bottom.query + 1 : QUERIES) + SHIFT);
+        unmasked = min(keys, (top.head == bottom.head ? top.query + 1 : 1) + SHIFT);
+    }
+
+    wait_for_inputs();
+    EACH_ROW (BM, KEY_CHUNKS) {
+        const Row own = row_at(args, t, row);
+        copy_row(base, KEY_CHUNKS, row, Q + (t.batch * Q_STRIDE_0 + own.head * Q_STRIDE_1 + own.query * Q_STRIDE_2),
+                 KEY_SIZE, true);
+    }
+    ROLLED_FOR (int s = 0; s < STAGES; s++) {
+        if (s * BN < keys) copy_stage(args, t, base + Q_BYTES + s * STAGE_BYTES, s * BN);
+        copy_commit();
+    }
+    State state = {};
+    EACH_OWN_ROW () state.greatest[i][half] = -INFINITE;
+    const idx whole_steps = ONE_STEP && (CAUSAL || KEYS % BN) ? 0 : max(unmasked, (idx)0) / BN;
+    ROLLED_FOR (idx step = 0; step < whole_steps; step++) attend(args, t, base, step, keys, false, &state);
+    ROLLED_FOR (idx step = whole_steps; step * BN < keys; step++) attend(args, t, base, step, keys, true, &state);
+
+    copy_wait(0);
+    __syncthreads();
+    stage_state((float *)memory, &state);
+    __syncthreads();
+    const u32 vectors = CEIL_DIV(VALUE_SIZE, LANES);
+    u32 peak = 0;
+    FOR_IN_FOURS (u32 unit = threadIdx.x; unit < BM * vectors; unit += THREADS) {
+        const u32 down = unit / vectors, column = unit % vectors * LANES;
+        if (ROWS % BM != 0 && t.row + down >= ROWS) break;
+        const Row row = row_at(args, t, down);
+        float out[LANES];
+        merge((const float *)memory + down * PITCH, column, out);
+        store(args, t.batch, row.head, row.query, column, out, &peak);
+    }
+    report_overflow(args, peak);
+}

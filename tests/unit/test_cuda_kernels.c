@@ -1,0 +1,109 @@
+/* The GPU's kernels against the plain evaluator, on the GPU or else in the emulator. The tuner compares every way that
+ * it times with a plain one, so a warning fails a trial. $BRAZE_TRIALS multiplies their number and times more ways, and
+ * an argument picks families by a pattern. */
+#include "gpu.h"
+#include "trials.h"
+
+#include <float.h>
+
+typedef struct {
+    bz_value (*build)(trial *t);
+    int trials;
+    bool portable; /* keeps off Hopper's own kernels */
+    bool narrow;   /* takes 16-bit operands only */
+    int seed;
+} family;
+
+static bz_value grouped(trial *t) {
+    return convolve(t, ONE_OF(t, 2, 4, 6, 16), ONE_OF(t, 1, 2, 4, 8, 12), ONE_OF(t, 2, 4, 9, 32), false);
+}
+
+static bz_value wide_conv(trial *t) {
+    return convolve(t, 1, ONE_OF(t, 16, 24, 64, 136), ONE_OF(t, 16, 40, 64, 130), one_in(t, 2));
+}
+
+static bz_value matmul(trial *t) {
+    const bz_dim m = varying(t, ONE_OF(t, 1, 7, 64, 150)), batch = varying(t, between(t, 1, 3));
+    bz_dim k = ONE_OF(t, 1, 6, 33, 64, 301, 1024), n = ONE_OF(t, 1, 3, 16, 45, 136);
+    const bool constant = one_in(t, 2);
+    if (!constant) k = varying(t, k), n = varying(t, n);
+    const bz_shape b =
+        one_in(t, 2) || (constant && t->symbolic) ? *BZ_SHAPE(k, n) : *BZ_SHAPE(ONE_OF(t, 1, 2), batch, k, n);
+    const bz_shape *a = BZ_SHAPE(2, batch, m, k);
+    bz_value x = !constant && !t->symbolic && one_in(t, 4) ? weights(t, a) : input(t, a);
+    return epilogue(t, bz_matmul(t->g, x, constant ? weights(t, &b) : input(t, &b)));
+}
+
+static bz_value attention(trial *t) {
+    const int64_t groups = between(t, 1, 2), heads = groups * ONE_OF(t, 1, 1, 3), queries = ONE_OF(t, 1, 5, 64, 197);
+    const int64_t d = ONE_OF(t, 3, 16, 40, 64, 64, 128, 256), e = one_in(t, 3) ? ONE_OF(t, 5, 32, 80) : d;
+    const bz_dim batch = varying(t, between(t, 1, 2)), m = varying(t, queries);
+    const bz_dim n = varying(t, queries + ONE_OF(t, 0, 0, 7, 64, 300));
+    bz_value q = input(t, BZ_SHAPE(batch, heads, m, d)), k = input(t, BZ_SHAPE(batch, groups, n, d));
+    bz_value v = input(t, BZ_SHAPE(batch, groups, n, e)), bias = NULL;
+    if (!one_in(t, 3)) bias = input(t, one_in(t, 2) ? BZ_SHAPE(batch, 1, 1, n) : BZ_SHAPE(heads, m, n));
+    if (bias && one_in(t, 2)) /* a mask, which hides every key of some rows */
+        bias = bz_where(t->g, bz_binary(t->g, BZ_FN_LESS, bias, bz_scalar_like(t->g, bias, 0.5)),
+                        bz_scalar_like(t->g, bias, -FLT_MAX), bias);
+    return epilogue(t,
+                    bz_attention(t->g, q, k, v, bias, 4 / sqrt((double)d), one_in(t, 2), bz_dim_sub(t->g->dims, n, m)));
+}
+
+static void fail_on_warning(void *user, bz_severity severity, const char *message) {
+    const trial *t = user;
+    if (severity <= BZ_LOG_WARNING) fail_msg("seed %d: %s\n%s", t->seed, message, bz_graph_text(t->g));
+}
+
+static bz_status run_trial(bz_arena *arena, void *argument) {
+    /* Of the largest element. */
+    static const double tolerances[] = {
+        [BZ_PRECISION_FP32] = 2e-5, [BZ_PRECISION_TF32] = 3e-3, [BZ_PRECISION_FP16] = 4e-3, [BZ_PRECISION_BF16] = 3e-2};
+    const family *f = argument;
+    const bz_precision precision = f->narrow ? BZ_PRECISION_FP16 + f->seed % 2 : f->seed % BZ_COUNT(tolerances);
+    trial t = begin_trial(arena, f->seed);
+    t.symbolic = f->seed % 3 == 2;
+    bz_array expected;
+    BZ_TRY(expect(&t, f->build, &expected));
+    /* With few multiprocessors, small graphs get the tiles of large ones. */
+    setenv("BRAZE_EMULATOR_MULTIPROCESSORS", one_in(&t, 2) ? "132" : one_in(&t, 2) ? "8" : "1", 1);
+    if (f->portable) setenv("BRAZE_CUDA_PORTABLE", "1", 1);
+    else unsetenv("BRAZE_CUDA_PORTABLE");
+    bz_device *device;
+    bz_plan *plan;
+    BZ_TRY(open_gpu(arena, &device));
+    const bz_plan_options options = {precision, 1 << 30, getenv("BRAZE_TRIALS") ? 3 : 1,
+                                     &(bz_monitor){fail_on_warning, .user = &t}};
+    BZ_TRY(bz_plan_build(arena, t.g, device, &options, &plan));
+    compare(&t, &expected, run_plan(&t, device, plan), tolerances[precision], device->name);
+    return BZ_OK;
+}
+
+static void run_family(void **state) {
+    family *f = *state;
+    skip_without_gpu();
+    const char *factor = getenv("BRAZE_TRIALS");
+    for (f->seed = 0; f->seed < f->trials * (factor ? strtol(factor, NULL, 10) : 1); f->seed++)
+        if (bz_with_arena(run_trial, f)) fail_msg("seed %d: %s", f->seed, bz_error_text());
+}
+
+int main(int count, char **arguments) {
+    emulate_missing_gpu(arguments[0]);
+    setenv("BRAZE_CACHE_MIB", "0", 1);
+    if (count > 1) cmocka_set_test_filter(arguments[1]);
+    const struct CMUnitTest tests[] = {
+        {"maps", run_family, .initial_state = &(family){maps, 8}},
+        {"moves", run_family, .initial_state = &(family){moves, 6}},
+        {"lines", run_family, .initial_state = &(family){lines, 8}},
+        {"pool", run_family, .initial_state = &(family){pool, 6}},
+        {"depthwise", run_family, .initial_state = &(family){depthwise, 6}},
+        {"hopper conv", run_family, .initial_state = &(family){wide_conv, 4, .narrow = true}},
+        {"hopper grouped", run_family, .initial_state = &(family){grouped, 3, .narrow = true}},
+        {"hopper matmul", run_family, .initial_state = &(family){matmul, 4, .narrow = true}},
+        {"portable conv", run_family, .initial_state = &(family){conv, 4, .portable = true}},
+        {"portable wide", run_family, .initial_state = &(family){wide_conv, 4, .portable = true}},
+        {"portable grouped", run_family, .initial_state = &(family){grouped, 4, .portable = true}},
+        {"portable matmul", run_family, .initial_state = &(family){matmul, 8, .portable = true}},
+        {"attention", run_family, .initial_state = &(family){attention, 6, .narrow = true}},
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
