@@ -38,7 +38,7 @@ static bz_status open_as(bz_engine *e, bz_device_kind kind) {
     e->device = device;
     e->target = device->target;
     e->options.device = kind;
-    bz_log(&e->options.monitor, BZ_LOG_INFO, "device: %s (%s, %s)", backend->name, device->name, device->target);
+    bz_log(&e->options.monitor, BZ_LOG_INFO, "device: %s (%s)", backend->name, device->name);
     return BZ_OK;
 }
 

@@ -1,9 +1,10 @@
 #include "engine/messages.h"
 
+#include "base/message.h"
 #include "engine.pb-c.h"
 
 /* A message with its defaults, in the arena. */
-#define NEW_MESSAGE(arena, name) new_message(arena, &bz__engine__##name##__descriptor)
+#define NEW_MESSAGE(arena, name) bz_message_create(arena, &bz__engine__##name##__descriptor)
 /* Sets a repeated field to pack(arena, &item) of each item. */
 #define PACK_ALL(arena, message, field, items, item_count, pack)                                    \
     do {                                                                                            \
@@ -19,25 +20,6 @@
 #define LIST_BYTES(list) ((ProtobufCBinaryData){(size_t)(list).count * sizeof *(list).at, (uint8_t *)(list).at})
 #define BYTES_LIST(type, bytes) \
     { (type *)(bytes).data, (int)((bytes).len / sizeof(type)) }
-
-static void *new_message(bz_arena *arena, const ProtobufCMessageDescriptor *descriptor) {
-    void *message = bz_arena_alloc(arena, 1, descriptor->sizeof_message);
-    protobuf_c_message_init(descriptor, message);
-    return message;
-}
-
-static bz_bytes to_bytes(bz_arena *arena, const ProtobufCMessage *message) {
-    uint8_t *bytes = bz_arena_alloc(arena, protobuf_c_message_get_packed_size(message), 1);
-    return (bz_bytes){bytes, protobuf_c_message_pack(message, bytes)};
-}
-
-static void *allocate(void *arena, size_t size) { return bz_arena_alloc(arena, size, 1); }
-static void keep(void *arena, void *memory) { (void)arena, (void)memory; }
-
-static void *from_bytes(bz_arena *arena, const ProtobufCMessageDescriptor *descriptor, bz_bytes bytes) {
-    ProtobufCAllocator allocator = {allocate, keep, arena};
-    return protobuf_c_message_unpack(descriptor, &allocator, bytes.size, bytes.data);
-}
 
 static bz_status malformed(const char *what) {
     return bz_error(BZ_INVALID_ENGINE, "the engine's %s are malformed", what);
@@ -74,11 +56,11 @@ bz_bytes bz_options_pack(bz_arena *arena, const bz_options *options) {
     PACK_ALL(arena, m, shapes, options->shapes, options->shape_count, pack_range);
     m->n_outputs = (size_t)options->output_count;
     m->outputs = (char **)options->outputs;
-    return to_bytes(arena, &m->base);
+    return bz_message_pack(arena, &m->base);
 }
 
 bz_status bz_options_unpack(bz_arena *arena, bz_bytes bytes, bz_options *options) {
-    const Bz__Engine__Options *m = from_bytes(arena, &bz__engine__options__descriptor, bytes);
+    const Bz__Engine__Options *m = bz_message_unpack(arena, &bz__engine__options__descriptor, bytes);
     if (!m) return malformed("options");
     if (m->base.n_unknown_fields || !bz_precision_name((bz_precision)m->precision))
         return bz_error(BZ_UNSUPPORTED, "the engine was built with options that braze " BZ_VERSION " does not have");
@@ -103,11 +85,11 @@ bz_bytes bz_maker_pack(bz_arena *arena, const bz_engine *e) {
     m->target = (char *)e->target;
     m->version = BZ_VERSION;
     m->build = (char *)bz_build_id;
-    return to_bytes(arena, &m->base);
+    return bz_message_pack(arena, &m->base);
 }
 
 bz_status bz_maker_unpack(bz_arena *arena, bz_bytes bytes, bz_maker *out) {
-    const Bz__Engine__Maker *m = from_bytes(arena, &bz__engine__maker__descriptor, bytes);
+    const Bz__Engine__Maker *m = bz_message_unpack(arena, &bz__engine__maker__descriptor, bytes);
     if (!m) return malformed("origins");
     const bool cuda = !strcmp(m->device, bz_device_kind_name(BZ_DEVICE_CUDA));
     *out = (bz_maker){cuda ? BZ_DEVICE_CUDA : BZ_DEVICE_CPU, m->target, m->version, m->build};
@@ -259,11 +241,11 @@ bz_bytes bz_plans_pack(bz_arena *arena, const bz_engine *e) {
     PACK_LIST(arena, m, inputs, e->inputs, pack_tensor);
     PACK_LIST(arena, m, outputs, e->outputs, pack_tensor);
     PACK_LIST(arena, m, variants, e->variants, pack_variant);
-    return to_bytes(arena, &m->base);
+    return bz_message_pack(arena, &m->base);
 }
 
 bz_status bz_plans_unpack(bz_engine *e, bz_bytes bytes) {
-    const Bz__Engine__Plans *m = from_bytes(&e->arena, &bz__engine__plans__descriptor, bytes);
+    const Bz__Engine__Plans *m = bz_message_unpack(&e->arena, &bz__engine__plans__descriptor, bytes);
     if (!m) return malformed("plans");
     UNPACK_LIST(&e->arena, m, inputs, e->inputs, unpack_tensor);
     UNPACK_LIST(&e->arena, m, outputs, e->outputs, unpack_tensor);

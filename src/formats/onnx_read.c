@@ -39,7 +39,7 @@ static bz_status read_declared_shape(const BzOnnx__Shape *shape, bz_port *out) {
 }
 
 static bz_status unwrap(reader *r, const BzOnnx__Container *container, const BzOnnx__Type **type) {
-    *type = bz_onnx_unpack(r->arena, &bz_onnx__type__descriptor, bytes_of(container->element));
+    *type = bz_message_unpack(r->arena, &bz_onnx__type__descriptor, bytes_of(container->element));
     return *type ? BZ_OK : bz_error(BZ_INVALID_MODEL, "its type is damaged");
 }
 
@@ -58,7 +58,7 @@ static bz_status read_type(reader *r, const BzOnnx__Type *type, bz_port *out) {
 static bz_status read_nested(reader *r, ProtobufCBinaryData bytes, bz_body *out) {
     if (r->depth == BZ_MAX_NESTING)
         return bz_error(BZ_UNSUPPORTED, "subgraphs are nested more than %d deep", BZ_MAX_NESTING);
-    const BzOnnx__Graph *graph = bz_onnx_unpack(r->arena, &bz_onnx__graph__descriptor, bytes_of(bytes));
+    const BzOnnx__Graph *graph = bz_message_unpack(r->arena, &bz_onnx__graph__descriptor, bytes_of(bytes));
     if (!graph) return bz_error(BZ_INVALID_MODEL, "a subgraph is damaged");
     r->depth++;
     const bz_status status = read_graph(r, graph, out);
@@ -191,7 +191,7 @@ static bz_status read_model(bz_network *network, void *argument) {
     reader *r = argument;
     r->network = network;
     r->arena = r->store.arena = &network->arena;
-    const BzOnnx__Model *model = bz_onnx_unpack(r->arena, &bz_onnx__model__descriptor, r->model);
+    const BzOnnx__Model *model = bz_message_unpack(r->arena, &bz_onnx__model__descriptor, r->model);
     if (!model || !model->graph) return bz_diagnose(BZ_INVALID_MODEL, r->model, "an ONNX model");
     read_opsets(r, model->opsets, model->n_opsets, &network->opsets);
     if (!model->n_opsets && model->ir_version >= FIRST_IR_WITH_OPSETS)

@@ -13,13 +13,6 @@ const bz_onnx_kind bz_onnx_kinds[] = {
     [BZ_ATTRIBUTE_ARRAYS] = {4, 9}, [BZ_ATTRIBUTE_BODIES] = {5, 10}, [BZ_ATTRIBUTE_TYPES] = {13, 14},
 };
 
-static void *allocate(void *arena, size_t size) { return bz_arena_alloc(arena, size, 1); }
-static void keep(void *arena, void *memory) { (void)arena, (void)memory; }
-
-void *bz_onnx_unpack(bz_arena *arena, const ProtobufCMessageDescriptor *kind, bz_bytes bytes) {
-    return protobuf_c_message_unpack(kind, &(ProtobufCAllocator){allocate, keep, arena}, bytes.size, bytes.data);
-}
-
 bz_status bz_onnx_element_type(int number, bz_type *out) {
     enum { STRING = 8, COMPLEX64 = 14, COMPLEX128 = 15 };
     if (number == STRING) return bz_error(BZ_UNSUPPORTED, "strings are not supported");

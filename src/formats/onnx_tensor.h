@@ -2,6 +2,7 @@
 #ifndef BZ_FORMATS_ONNX_TENSOR_H
 #define BZ_FORMATS_ONNX_TENSOR_H
 
+#include "base/message.h"
 #include "formats/onnx.h"
 #include "onnx.pb-c.h"
 
@@ -19,8 +20,6 @@ typedef struct {
     bz_table files;     /* those mapped so far */
 } bz_onnx_store;
 
-/* The message, in the arena; NULL if the bytes are malformed. */
-void *bz_onnx_unpack(bz_arena *arena, const ProtobufCMessageDescriptor *kind, bz_bytes bytes);
 bz_status bz_onnx_element_type(int number, bz_type *out);
 /* The array may borrow from the message. Errors name the tensor. */
 bz_status bz_onnx_tensor(bz_onnx_store *store, const BzOnnx__Tensor *tensor, bz_array *out);

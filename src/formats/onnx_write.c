@@ -17,12 +17,7 @@ typedef struct {
 
 static BzOnnx__Graph *write_graph(writer *w, const bz_body *body);
 
-static void *message(writer *w, const ProtobufCMessageDescriptor *kind) {
-    void *m = bz_arena_alloc(w->arena, 1, kind->sizeof_message);
-    protobuf_c_message_init(kind, m);
-    return m;
-}
-#define MESSAGE(w, name) message(w, &bz_onnx__##name##__descriptor)
+#define MESSAGE(w, name) bz_message_create((w)->arena, &bz_onnx__##name##__descriptor)
 #define SET(m, field, value) ((m)->has_##field = 1, (m)->field = (value))
 /* Sizes a repeated field, and heads a loop over its items. */
 #define EACH(w, m, field, count)                                                                        \
@@ -30,8 +25,8 @@ static void *message(writer *w, const ProtobufCMessageDescriptor *kind) {
     for (size_t i = 0; i < (m)->n_##field; i++)
 
 static ProtobufCBinaryData pack(writer *w, const ProtobufCMessage *m) {
-    uint8_t *data = BZ_NEW(w->arena, uint8_t, protobuf_c_message_get_packed_size(m));
-    return (ProtobufCBinaryData){protobuf_c_message_pack(m, data), data};
+    const bz_bytes bytes = bz_message_pack(w->arena, m);
+    return (ProtobufCBinaryData){bytes.size, (uint8_t *)bytes.data};
 }
 
 static BzOnnx__Pair *write_pair(writer *w, const char *key, const char *value) {
@@ -196,8 +191,7 @@ static bz_status write_model(void *argument) {
     model->metadata[i] = write_pair(w, network->metadata.at[i].key, network->metadata.at[i].value);
     if (protobuf_c_message_get_packed_size(&model->base) > INT_MAX)
         return bz_error(BZ_UNSUPPORTED, "the model is larger than the 2 GiB that one ONNX file holds");
-    const ProtobufCBinaryData bytes = pack(w, &model->base);
-    *w->model = (bz_bytes){bytes.data, bytes.len};
+    *w->model = bz_message_pack(w->arena, &model->base);
     return BZ_OK;
 }
 

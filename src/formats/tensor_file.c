@@ -98,7 +98,7 @@ static bz_status read_tensor_file(void *argument) {
     *r->name = "";
     if (r->file.size >= MAGIC_BYTES && !memcmp(r->file.data, npy_magic, MAGIC_BYTES))
         return read_npy(r->arena, r->file, r->out);
-    const BzOnnx__Tensor *tensor = bz_onnx_unpack(r->arena, &bz_onnx__tensor__descriptor, r->file);
+    const BzOnnx__Tensor *tensor = bz_message_unpack(r->arena, &bz_onnx__tensor__descriptor, r->file);
     if (!tensor || !tensor->has_type) return bz_diagnose(BZ_INVALID_ARGUMENT, r->file, "a .npy or ONNX tensor file");
     *r->name = tensor->name;
     return bz_onnx_tensor(&(bz_onnx_store){r->arena}, tensor, r->out);
