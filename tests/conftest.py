@@ -86,3 +86,12 @@ def shared() -> Path:
     if not SHARED.is_dir():
         pytest.skip("../shared is absent")
     return SHARED
+
+
+def pytest_terminal_summary(terminalreporter: Any) -> None:
+    """Counts the tests inside the C programs, each of which is one test to pytest."""
+    reports = terminalreporter.getreports("passed") + terminalreporter.getreports("failed")
+    counts = [dict(report.user_properties) for report in reports]
+    passed, skipped = (sum(count.get(key, 0) for count in counts) for key in ("c_passed", "c_skipped"))
+    if passed or skipped:
+        terminalreporter.write_line(f"in the C programs: {passed} passed, {skipped} skipped")

@@ -1,0 +1,19 @@
+"""Runs the cmocka programs of unit/, so that one report covers the whole suite."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from conftest import BUILD, ROOT
+
+
+@pytest.mark.parametrize("name", sorted(source.stem for source in (ROOT / "tests/unit").glob("test_*.c")))
+def test_program(name, record_property, tmp_path):
+    if not (BUILD / name).exists() and not (BUILD / "CMakeCache.txt").exists():
+        pytest.skip(f"{name} is not in the pack")
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    done = subprocess.run([BUILD / name], cwd=ROOT, env=environment, capture_output=True, text=True, errors="replace")
+    record_property("c_passed", len(re.findall(r"^\[ +OK \]", done.stdout, re.MULTILINE)))
+    record_property("c_skipped", len(re.findall(r"^\[ +SKIPPED \]", done.stdout, re.MULTILINE)))
+    assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-8000:]
