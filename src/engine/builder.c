@@ -43,6 +43,7 @@ typedef struct {
     bz_engine *engine;
     int profile;
     const bz_array *inputs; /* or NULL */
+    bz_dim_list observed;
     bool exact, needs_data;
     bz_variant *variant;
 } variant_job;
@@ -86,7 +87,7 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     BZ_TRY(bz_progress(&o->monitor, "lowering", 0, 1));
     bz_graph *g = NULL;
     const bz_names outputs = {(const char **)o->outputs, o->output_count};
-    const bz_status lowered = bz_lower(scratch, e->network, requests, outputs, &g);
+    const bz_status lowered = bz_lower_observed(scratch, e->network, requests, outputs, job->observed, &g);
     for (int i = 0; i < e->inputs.count; i++) job->needs_data |= lowered && requests[i].needs_data && !requests[i].data;
     BZ_TRY(lowered);
 
@@ -103,9 +104,9 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     return bz_progress(&o->monitor, "planning", 1, 1);
 }
 
-bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bool exact, bool *needs_data,
-                           bz_variant **out) {
-    variant_job job = {e, profile, inputs, exact};
+bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bz_dim_list observed, bool exact,
+                           bool *needs_data, bz_variant **out) {
+    variant_job job = {e, profile, inputs, observed, exact};
     const bz_status status = bz_with_arena(build_variant, &job);
     if (status) bz_variant_release(job.variant);
     *out = status ? NULL : job.variant;
@@ -115,8 +116,8 @@ bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bo
 
 static bz_status add_variant(bz_engine *e, int profile, const bz_array *inputs, bool *needs_data) {
     BZ_PUSH(&e->arena, e->variants, NULL); /* first, so that no variant is lost if memory runs out */
-    const bz_status status =
-        bz_variant_build(e, profile, inputs, false, needs_data, &e->variants.at[e->variants.count - 1]);
+    const bz_status status = bz_variant_build(e, profile, inputs, (bz_dim_list){0}, false, needs_data,
+                                              &e->variants.at[e->variants.count - 1]);
     if (status) e->variants.count--;
     return status;
 }

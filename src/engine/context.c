@@ -61,14 +61,14 @@ static bz_status fetch_input(void *argument, int input, void **data) {
 
 static void release_setup(bz_context *c, bz_setup *setup) {
     bz_execute_forget(c, setup);
+    bz_script_forget(c, setup);
     bz_variant_release(setup->variant);
     bz_arena_release(&setup->arena);
 }
 
 static bz_status create_setup(void *argument) {
     preparation *p = argument;
-    const bz_context *c = p->context;
-    const bz_engine *e = c->engine;
+    bz_context *c = p->context;
     const bz_plan *plan = p->variant->plan;
     bz_arena arena = {0};
     bz_setup *s = p->setup = BZ_NEW(&arena, bz_setup, 1);
@@ -80,13 +80,22 @@ static bz_status create_setup(void *argument) {
     bool fits;
     BZ_TRY(bz_variant_fits(s->variant, c->tensors, s->values, &fits));
     s->arena_bytes = bz_plan_offsets(plan, s->values, s->offsets);
+    s->buffers = BZ_NEW(&s->arena, void *, plan->buffers.count);
+    return bz_setup_shape_outputs(c, s, plan->script.statements.count ? bz_script_prepare(c, s) : NULL);
+}
+
+bz_status bz_setup_shape_outputs(const bz_context *c, bz_setup *s, const bool *late) {
+    const bz_engine *e = c->engine;
     for (int i = 0; i < e->outputs.count; i++) {
-        const bz_plan_port *port = &plan->outputs.at[i];
+        const bz_plan_port *port = &s->variant->plan->outputs.at[i];
         bz_array *output = &s->tensors[e->inputs.count + i];
         *output = (bz_array){bz_output_type(e->outputs.at[i].type, port), {port->shape.rank}};
-        for (int axis = 0; axis < port->shape.rank; axis++)
-            output->shape.dims[axis] = bz_dim_value(s->values, port->shape.dims[axis]);
-        if (bz_array_bytes(output) < 0)
+        for (int axis = 0; axis < port->shape.rank; axis++) {
+            const bz_dim dim = port->shape.dims[axis];
+            output->shape.dims[axis] =
+                late && !bz_dim_is_fixed(dim) && late[(uint32_t)dim] ? -1 : bz_dim_value(s->values, dim);
+        }
+        if (!late && bz_array_bytes(output) < 0)
             return bz_error(BZ_INVALID_ARGUMENT, "with these inputs, output '%s' would have the impossible shape %s",
                             e->outputs.at[i].name, bz_shape_format(&output->shape).chars);
     }
@@ -122,7 +131,7 @@ static bz_status add_setup(preparation *p) {
 static bz_status take_setup(preparation *p) {
     bz_context *c = p->context;
     for (bz_setup **link = &c->setups; *link; link = &(*link)->next) {
-        bool fits = true;
+        bool fits = !bz_was_tried(&c->detour, (*link)->variant);
         for (int i = 0; fits && i < c->engine->inputs.count; i++)
             fits = bz_same_shape(&(*link)->tensors[i].shape, &c->tensors[i].shape);
         if (fits) BZ_TRY(bz_variant_data_fits((*link)->variant, &p->inputs, &fits));
@@ -135,7 +144,7 @@ static bz_status take_setup(preparation *p) {
 }
 
 bz_status bz_context_prepare(bz_context *c, void *stream) {
-    preparation p = {c, stream, {c->tensors, fetch_input, &p}};
+    preparation p = {c, stream, {c->tensors, fetch_input, &p, &c->detour}};
     BZ_TRY(take_setup(&p));
     if (!p.setup) BZ_TRY(add_setup(&p));
     p.setup->next = c->setups;
@@ -205,6 +214,7 @@ void bz_context_release(bz_context *c) {
         release_block(c, &c->slots[i].own);
         bz_arena_release(&c->slots[i].host_arena);
     }
+    for (int i = 0; i < c->variables.count; i++) release_block(c, &c->variables.at[i]);
     release_block(c, &c->workspace);
     if (c->fault) c->backend->release_fault(c->device, c->fault);
     if (c->has_stream) c->backend->destroy_stream(c->device, c->stream);

@@ -35,6 +35,11 @@ typedef struct bz_setup {
     int64_t *values;   /* of the plan's program */
     int64_t *offsets, arena_bytes;
     bz_binding bindings[BZ_MAX_BINDINGS]; /* most recently used first */
+    void **buffers;                       /* the address of each */
+    /* For a plan with a script. */
+    struct bz_block_binding *blocks; /* by statement */
+    int64_t *observed, *hints;       /* what the run has set: by instruction, and by the script's symbol */
+    int64_t *words;                  /* room for any block's */
 } bz_setup;
 
 struct bz_context {
@@ -55,6 +60,15 @@ struct bz_context {
 
     bz_setup *setups; /* most recently used first */
     bz_setup *ran;    /* that of the latest run, or NULL; it stays among them */
+
+    /* For scripts. */
+    BZ_LIST(bz_block) variables;
+    int64_t reading; /* where a READ lands */
+    bz_detour detour;
+    struct {
+        int runs;
+        double *us; /* if not NULL, blocks add their steps' times */
+    } profile;
 };
 
 /* context.c. The caller releases *out even after a failure. */
@@ -66,7 +80,20 @@ bz_status bz_context_fetch(bz_context *c, int tensor, const bz_array *array, voi
 /* Puts the setup for the bound inputs first in c->setups. Inputs whose values matter are read in `stream`'s order. */
 bz_status bz_context_prepare(bz_context *c, void *stream);
 
+/* Gives the setup's outputs their shapes; -1 for a size that is the result of an instruction that is `late`. */
+bz_status bz_setup_shape_outputs(const bz_context *c, bz_setup *setup, const bool *late);
+
+/* script.c. Preparing needs bz_protect(), and returns for each instruction whether it depends on the run. */
+const bool *bz_script_prepare(bz_context *c, bz_setup *setup);
+void bz_script_forget(bz_context *c, bz_setup *setup);
+/* Runs the first setup's script. Unless it is *done, it has added to c->detour, and another variant must start over. */
+bz_status bz_script_run(bz_context *c, void *stream, bool *done);
+
 /* execute.c */
+/* Gives the inputs, or the outputs, their addresses. */
+bz_status bz_execute_place(bz_context *c, const bz_setup *setup, bool inputs);
+/* Evaluates the words of `count` steps from `first`, and returns how many there are. */
+int bz_execute_words(const bz_context *c, const bz_setup *setup, int first, int count, int64_t *words);
 bz_status bz_execute(bz_context *c, void *stream);
 /* Turns a set fault word into an error, and clears it. */
 bz_status bz_execute_status(bz_context *c);

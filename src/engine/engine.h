@@ -11,7 +11,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
-enum { BZ_MAX_LATE_VARIANTS = 16 };
+enum { BZ_MAX_LATE_VARIANTS = 16, BZ_MAX_DETOURS = 8 };
 
 /* A plan, and what it is valid for beyond its own ports and guards. */
 typedef struct {
@@ -26,6 +26,19 @@ typedef struct {
     bz_program *program;
     void *constants;
 } bz_variant;
+
+/* The variants that one run has given up, because they assumed something else of a size that the data decides. */
+typedef struct {
+    int tried_count;
+    bz_variant *tried[BZ_MAX_DETOURS];
+    bz_dim_list observed; /* see bz_lower_observed() */
+} bz_detour;
+
+static inline bool bz_was_tried(const bz_detour *detour, const bz_variant *v) {
+    for (int i = 0; i < detour->tried_count; i++)
+        if (detour->tried[i] == v) return true;
+    return false;
+}
 
 /* A part of an engine file. Its checksum is compared when it is first used. */
 typedef struct {
@@ -87,8 +100,8 @@ bz_status bz_engine_plan(bz_engine *e);
 bz_status bz_engine_index_profiles(bz_engine *e);
 /* Plans for these inputs, whose `data` is on the host or NULL. With `exact`, for no other shapes. *needs_data says
  * whether missing data was the cause of a failure. Needs no bz_protect(). */
-bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bool exact, bool *needs_data,
-                           bz_variant **out);
+bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bz_dim_list observed, bool exact,
+                           bool *needs_data, bz_variant **out);
 
 /* variant.c */
 /* The inputs of a run. Their elements are fetched only if a variant depends on them. */
@@ -97,6 +110,7 @@ typedef struct {
     /* Gives the elements on the host, or NULL if the input has no address yet. */
     bz_status (*fetch)(void *context, int input, void **data);
     void *context;
+    const bz_detour *detour;
 } bz_run_inputs;
 
 bz_variant *bz_variant_create(void);

@@ -25,6 +25,13 @@ static bz_status place_tensor(bz_context *c, const bz_setup *setup, int tensor) 
     return BZ_OK;
 }
 
+bz_status bz_execute_place(bz_context *c, const bz_setup *setup, bool inputs) {
+    const int first_output = c->engine->inputs.count;
+    for (int i = inputs ? 0 : first_output; i < (inputs ? first_output : c->tensor_count); i++)
+        BZ_TRY(place_tensor(c, setup, i));
+    return BZ_OK;
+}
+
 /* Moves the inputs, or the outputs, whose launches could not use the caller's memory. */
 static bz_status copy_misplaced(bz_context *c, const bz_setup *setup, bool inputs, void *stream) {
     const int first_output = c->engine->inputs.count;
@@ -47,32 +54,39 @@ static void *buffer_address(const bz_context *c, const bz_setup *setup, int numb
     case BZ_BUFFER_OUTPUT: return c->addresses[c->engine->inputs.count + index];
     case BZ_BUFFER_CONSTANT: return (char *)setup->variant->constants + index;
     case BZ_BUFFER_ARENA: return (char *)c->workspace.memory + setup->offsets[number];
+    case BZ_BUFFER_VARIABLE: return c->variables.at[index].memory;
     default: return c->fault;
     }
+}
+
+int bz_execute_words(const bz_context *c, const bz_setup *setup, int first, int count, int64_t *words) {
+    int done = 0;
+    for (int s = first; s < first + count; s++) {
+        const bz_step *step = &setup->variant->plan->steps.at[s];
+        for (int i = 0; i < step->launches.count; i++)
+            for (int w = 0; w < step->launches.at[i].words.count; w++) {
+                const bz_word word = step->launches.at[i].words.at[w];
+                if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE)
+                    setup->buffers[word.buffer] = buffer_address(c, setup, word.buffer);
+                words[done++] = bz_word_value(word, s, setup->values, setup->buffers);
+            }
+    }
+    return done;
 }
 
 typedef struct {
     const bz_context *context;
     const bz_setup *setup;
-    int first, count;
     bz_bound *bound;
 } binder;
 
 static bz_status bind_steps(bz_arena *scratch, void *argument) {
     binder *b = argument;
-    const bz_plan *plan = b->setup->variant->plan;
-    void **addresses = BZ_NEW(scratch, void *, plan->buffers.count);
-    for (int i = 0; i < plan->buffers.count; i++) addresses[i] = buffer_address(b->context, b->setup, i);
-    BZ_LIST(int64_t) words = {0};
-    for (int s = b->first; s < b->first + b->count; s++) {
-        const bz_step *step = &plan->steps.at[s];
-        for (int i = 0; i < step->launches.count; i++) {
-            const bz_words *launch = &step->launches.at[i].words;
-            for (int w = 0; w < launch->count; w++)
-                BZ_PUSH(scratch, words, bz_word_value(launch->at[w], s, b->setup->values, addresses));
-        }
-    }
-    return b->context->backend->bind(b->setup->variant->program, b->first, b->count, words.at, &b->bound);
+    const bz_variant *v = b->setup->variant;
+    const int count = v->plan->steps.count;
+    int64_t *words = BZ_NEW(scratch, int64_t, bz_word_count(v->plan, 0, count));
+    bz_execute_words(b->context, b->setup, 0, count, words);
+    return b->context->backend->bind(v->program, 0, count, words, &b->bound);
 }
 
 /* Puts the binding for c->addresses first in the setup's, in place of the least recently used one if it is new. */
@@ -83,7 +97,7 @@ static bz_status bind(bz_context *c, bz_setup *setup) {
     while (at < BZ_MAX_BINDINGS && !(bindings[at].bound && !memcmp(bindings[at].addresses, c->addresses, key_size)))
         at++;
     if (at == BZ_MAX_BINDINGS) {
-        binder b = {c, setup, 0, setup->variant->plan->steps.count};
+        binder b = {c, setup};
         BZ_TRY(bz_with_arena(bind_steps, &b));
         if (bindings[--at].bound) c->backend->unbind(bindings[at].bound);
         bindings[at].bound = b.bound;
@@ -100,19 +114,32 @@ void bz_execute_forget(bz_context *c, bz_setup *setup) {
         if (setup->bindings[i].bound) c->backend->unbind(setup->bindings[i].bound);
 }
 
-bz_status bz_execute(bz_context *c, void *stream) {
-    BZ_TRY(bz_execute_status(c));
-    BZ_TRY(bz_context_prepare(c, stream));
-    bz_setup *setup = c->setups;
-    c->ran = NULL; /* its outputs may be reallocated now */
-    for (int i = 0; i < c->tensor_count; i++) BZ_TRY(place_tensor(c, setup, i));
+static bz_status run_steps(bz_context *c, bz_setup *setup, void *stream) {
+    BZ_TRY(bz_execute_place(c, setup, false));
     BZ_TRY_IN(bz_block_reserve(c, &c->workspace, setup->arena_bytes), "the engine's working memory");
     c->addresses[c->tensor_count] = c->workspace.memory;
     BZ_TRY(bind(c, setup));
+    return c->backend->enqueue(setup->bindings[0].bound, stream);
+}
+
+static bz_status run_variant(bz_context *c, void *stream, bool *done) {
+    BZ_TRY(bz_context_prepare(c, stream));
+    bz_setup *setup = c->ran = c->setups;
+    BZ_TRY(bz_execute_place(c, setup, true));
     BZ_TRY(copy_misplaced(c, setup, true, stream));
-    c->ran = setup;
-    BZ_TRY(c->backend->enqueue(setup->bindings[0].bound, stream));
-    return copy_misplaced(c, setup, false, stream);
+    *done = true;
+    BZ_TRY(setup->blocks ? bz_script_run(c, stream, done) : run_steps(c, setup, stream));
+    return *done ? copy_misplaced(c, setup, false, stream) : BZ_OK;
+}
+
+bz_status bz_execute(bz_context *c, void *stream) {
+    BZ_TRY(bz_execute_status(c));
+    bz_status status = BZ_OK;
+    for (bool done = false; !done && !status;) status = run_variant(c, stream, &done);
+    for (int i = 0; i < c->detour.tried_count; i++) bz_variant_release(c->detour.tried[i]);
+    c->detour = (bz_detour){0};
+    if (status) c->ran = NULL; /* its outputs may have been reallocated */
+    return status;
 }
 
 bz_status bz_execute_status(bz_context *c) {
@@ -138,7 +165,11 @@ bz_status bz_execute_status(bz_context *c) {
 bz_status bz_execute_profile(bz_context *c, bz_arena *arena, int runs, double **us) {
     BZ_TRY(bz_execute(c, c->stream));
     *us = BZ_NEW(arena, double, c->ran->variant->plan->steps.count);
-    BZ_TRY(c->backend->profile(c->ran->bindings[0].bound, c->stream, runs, *us));
+    c->profile.runs = runs, c->profile.us = *us;
+    const bz_status status = c->ran->blocks ? bz_execute(c, c->stream)
+                                            : c->backend->profile(c->ran->bindings[0].bound, c->stream, runs, *us);
+    c->profile.us = NULL;
+    BZ_TRY(status);
     BZ_TRY(c->backend->synchronise(c->device, c->stream));
     return bz_execute_status(c);
 }

@@ -214,6 +214,10 @@ static Bz__Engine__Variant *pack_variant(bz_arena *a, bz_variant *const *variant
     m->arena_order = plan->arena_order.at;
     PACK_LIST(a, m, kernels, plan->kernels, pack_kernel);
     PACK_LIST(a, m, steps, plan->steps, pack_step);
+    m->statements = LIST_BYTES(plan->script.statements);
+    PACK_LIST(a, m, checks, plan->script.checks, pack_guard);
+    m->symbols = LIST_BYTES(plan->script.symbols);
+    m->variable_count = plan->script.variable_count;
     return m;
 }
 
@@ -234,6 +238,9 @@ static void unpack_variant(bz_engine *e, const Bz__Engine__Variant *m) {
     UNPACK_LIST(a, m, buffers, plan->buffers, unpack_buffer);
     UNPACK_LIST(a, m, kernels, plan->kernels, unpack_kernel);
     UNPACK_LIST(a, m, steps, plan->steps, unpack_step);
+    plan->script = (bz_script){BYTES_LIST(bz_statement, m->statements), .symbols = BYTES_LIST(bz_dim, m->symbols),
+                               m->variable_count};
+    UNPACK_LIST(a, m, checks, plan->script.checks, unpack_guard);
 }
 
 bz_bytes bz_plans_pack(bz_arena *arena, const bz_engine *e) {

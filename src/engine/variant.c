@@ -49,8 +49,8 @@ bz_status bz_variant_fits(const bz_variant *v, const bz_array *inputs, int64_t *
     bz_dim_run(&plan->program, values);
     for (int i = 0; i < plan->guards.count; i++) {
         const bz_guard *guard = &plan->guards.at[i];
-        const int64_t value = bz_dim_value(values, guard->value);
-        if ((value >= guard->low && value <= guard->high) != guard->outside) continue;
+
+        if (bz_guard_holds(guard, bz_dim_value(values, guard->value))) continue;
         *fits = false; /* later guards assume that this one holds */
         return guard->failure ? bz_error(BZ_INVALID_ARGUMENT, "%s", guard->failure) : BZ_OK;
     }
@@ -134,7 +134,7 @@ static const char *shapes_text(bz_arena *scratch, const search *s) {
 }
 
 static bz_status consider(bz_arena *scratch, search *s, bz_variant *v) {
-    bool fits = v->profile == s->profile;
+    bool fits = v->profile == s->profile && !bz_was_tried(s->inputs->detour, v);
     if (fits) BZ_TRY(bz_variant_data_fits(v, s->inputs, &fits));
     if (fits)
         BZ_TRY_IN(bz_variant_fits(v, s->inputs->arrays, BZ_NEW(scratch, int64_t, v->plan->program.count), &fits),
@@ -157,7 +157,8 @@ static bz_status build_late(bz_arena *scratch, search *s, bool exact) {
     bz_log(&e->options.monitor, BZ_LOG_INFO, "building a variant for %s", shapes);
     bz_variant *v;
     bool needs_data;
-    BZ_TRY_IN(bz_variant_build(e, s->profile, inputs, exact, &needs_data, &v), "with %s", shapes);
+    BZ_TRY_IN(bz_variant_build(e, s->profile, inputs, s->inputs->detour->observed, exact, &needs_data, &v), "with %s",
+              shapes);
     if (e->late_count == BZ_MAX_LATE_VARIANTS) bz_variant_release(e->late[--e->late_count]);
     e->late[e->late_count] = v;
     move_to_front(e, e->late_count++);

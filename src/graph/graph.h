@@ -124,6 +124,9 @@ typedef struct {
     bool outside;
     const char *failure;
 } bz_guard;
+static inline bool bz_guard_holds(const bz_guard *guard, int64_t value) {
+    return (value >= guard->low && value <= guard->high) != guard->outside;
+}
 
 typedef struct {
     bz_arena *arena;
@@ -134,6 +137,7 @@ typedef struct {
     const char *place; /* starts the failure texts of the guards made now: "layer 'conv1' (Conv)" */
     bz_status status;  /* the first failure; bz_error_text() has its cause */
     int node_count;
+    struct bz_flow *flow; /* NULL unless the host takes part in a run: see graph/flow.h */
     struct bz_graph_private *private_state;
 } bz_graph;
 
@@ -162,6 +166,9 @@ bz_status bz_graph_verify(bz_graph *g);
 /* One line for each live node. */
 const char *bz_graph_text(bz_graph *g);
 
+void bz_guard_add(bz_graph *g, bz_guard guard);
+/* Later conditions no longer take the guard for granted. */
+void bz_guard_forget(bz_graph *g, bz_guard guard);
 /* Conditions that the bounds don't settle become guards. A decision follows the symbols' hints. */
 bool bz_decide_equal(bz_graph *g, bz_dim a, bz_dim b);
 bool bz_decide_less(bz_graph *g, bz_dim a, bz_dim b);

@@ -6,11 +6,17 @@ static bool has_guard(const bz_graph *g, bz_guard guard) {
     return bz_table_find(&g->private_state->guards, key, sizeof key);
 }
 
-static void add_guard(bz_graph *g, bz_guard guard) {
+static void record(bz_graph *g, bz_guard guard, const void *held) {
     const int64_t key[] = {guard.value, guard.low, guard.high, guard.outside};
-    bz_table_put(g->arena, &g->private_state->guards, key, sizeof key, g);
+    bz_table_put(g->arena, &g->private_state->guards, key, sizeof key, held);
+}
+
+void bz_guard_add(bz_graph *g, bz_guard guard) {
+    record(g, guard, g);
     BZ_PUSH(g->arena, g->guards, guard);
 }
+
+void bz_guard_forget(bz_graph *g, bz_guard guard) { record(g, guard, NULL); }
 
 static bz_guard equality(bz_graph *g, bz_dim a, bz_dim b) {
     if (bz_dim_is_fixed(a) || bz_dim_is_fixed(b)) {
@@ -39,7 +45,7 @@ static bool decide(bz_graph *g, bz_guard condition) {
     if (always(g, condition)) return true;
     const int64_t hint = bz_dim_hint(g->dims, condition.value);
     condition.outside = hint < condition.low || hint > condition.high;
-    if (!has_guard(g, condition)) add_guard(g, condition);
+    if (!has_guard(g, condition)) bz_guard_add(g, condition);
     return !condition.outside;
 }
 
@@ -51,7 +57,7 @@ static void require(bz_graph *g, bz_guard condition, const char *format, va_list
     const char *text = bz_vformat(g->arena, format, arguments);
     condition.failure = g->place ? bz_format(g->arena, "%s: %s", g->place, text) : text;
     if (never(g, condition)) bz_fail(g, BZ_INVALID_MODEL, "%s", text);
-    else add_guard(g, condition);
+    else bz_guard_add(g, condition);
 }
 
 bz_dim bz_require_equal(bz_graph *g, bz_dim a, bz_dim b, const char *format, ...) {

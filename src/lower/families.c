@@ -6,21 +6,25 @@
     X(activation) \
     X(arithmetic) \
     X(attention) \
+    X(branch) \
     X(cast) \
     X(constant) \
     X(convolution) \
     X(einsum) \
     X(indexing) \
+    X(loop) \
     X(ngram) \
     X(norm) \
     X(pooling) \
     X(product) \
     X(quantized) \
     X(random) \
+    X(recurrent) \
     X(reduction) \
     X(resize) \
     X(sampling) \
     X(selection) \
+    X(sequence) \
     X(shape) \
     X(signal) \
     X(slice)

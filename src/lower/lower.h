@@ -19,6 +19,10 @@ typedef struct {
  * network's outputs. Call under bz_protect(). */
 bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
                    bz_graph **out);
+/* The same, tuned for the values that a run gave the symbols of an earlier graph's script (BZ_UNSET where it gave
+ * none). */
+bz_status bz_lower_observed(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
+                            bz_dim_list observed, bz_graph **out);
 /* Sets supported[layer->index] for each of the network's layers: whether its operator is known. Call under
  * bz_protect(). */
 void bz_find_supported(bz_arena *arena, const bz_network *network, bool *supported);

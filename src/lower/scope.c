@@ -16,6 +16,11 @@ const bz_item *bz_array_item(bz_graph *g, const bz_array *array) {
     return bz_tensor_item(g, bz_constant(g, &held), array->type);
 }
 
+void bz_item_values(bz_graph *g, const bz_item *item, bz_values *out) {
+    if (item->value) BZ_PUSH(g->arena, *out, item->value);
+    for (int k = 0; k < item->elements.count; k++) BZ_PUSH(g->arena, *out, item->elements.at[k]);
+}
+
 static const bz_item left_out;
 
 const bz_item *bz_scope_find(const bz_scope *scope, const char *name) {
@@ -24,6 +29,16 @@ const bz_item *bz_scope_find(const bz_scope *scope, const char *name) {
         if (item) return item == &left_out ? NULL : item;
     }
     return NULL;
+}
+
+bz_values bz_captured_values(bz_graph *g, const bz_lowering *n, const bz_body *body) {
+    const bz_schedule *schedule = bz_schedule_of(&n->scope->session->catalogue.schedules, body);
+    bz_values values = {0};
+    for (int i = 0; schedule && i < schedule->captures.count; i++) {
+        const bz_item *item = bz_scope_find(n->scope, schedule->captures.at[i].name);
+        if (item) bz_item_values(g, item, &values);
+    }
+    return values;
 }
 
 static void define(bz_scope *scope, const char *name, const bz_item *item) {
@@ -118,6 +133,16 @@ static void apply_row(bz_graph *g, bz_lowering *n) {
         const bool keeps_bits = !n->out_type[i] && n->out[i]->type == BZ_U8 && n->in[0] && n->in[0]->type == BZ_U8;
         n->out_items[i] = bz_tensor_item(g, n->out[i], keeps_bits ? n->in_type[0] : n->out_type[i]);
     }
+}
+
+bz_value bz_lower_unary(bz_graph *g, const bz_lowering *n, const bz_layer *layer, bz_value x) {
+    const bz_function newest = {.opsets = {&(bz_opset){"", BZ_NEWEST_OPSET}, 1}};
+    const bz_operator op = bz_find_operator(&n->scope->session->catalogue, &newest, layer);
+    if (!op.row) return bz_fail(g, BZ_UNSUPPORTED, "%s is not supported here", layer->type);
+    bz_lowering inner = {layer, op.row, op.opset, 1, 1, .scope = n->scope};
+    inner.in_items = (const bz_item *[]){bz_tensor_item(g, x, BZ_NO_TYPE)};
+    apply_row(g, &inner);
+    return g->status ? x : inner.out[0];
 }
 
 static void lower_layer(bz_graph *g, bz_scope *scope, const bz_layer *given) {

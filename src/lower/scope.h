@@ -4,26 +4,45 @@
 
 #include "lower/catalogue.h"
 #include "lower/lower.h"
+#include "lower/script.h"
 
 /* What a name stands for. An optional that holds something is that thing. */
 typedef struct bz_item {
-    enum { BZ_ITEM_TENSOR, BZ_ITEM_SEQUENCE, BZ_ITEM_NOTHING } kind;
-    bz_type type;       /* as the Network has it */
-    bz_value value;     /* a tensor's */
-    bz_values elements; /* a sequence's */
+    enum {
+        BZ_ITEM_TENSOR,   /* `value` */
+        BZ_ITEM_NOTHING,  /* an empty optional */
+        BZ_ITEM_SEQUENCE, /* of `elements` */
+        BZ_ITEM_JOINED,   /* a sequence of symbolic `length`, joined on `axis` as `value` by layer number `maker` */
+        BZ_ITEM_GROWING,  /* in a run-time loop, its state number `axis`: a list, to which `elements` are appended */
+    } kind;
+    bz_type type; /* as the Network has it */
+    bz_value value;
+    bz_values elements;
+    int axis;
+    bz_dim length;
+    int maker;
 } bz_item;
+enum { BZ_STACKED = -1 }; /* as an item's axis: a new first one */
 
-/* What earlier attempts at lowering have shown that an input needs. */
 typedef struct {
-    bool fixed[BZ_MAX_RANK]; /* the graph is specialised to this size */
-} bz_input_lesson;
+    bz_dim symbol, value; /* what the layers see in its place */
+} bz_input_symbol;
 
 typedef struct {
     bz_catalogue catalogue;
     bz_input_request *requests;
-    bz_input_lesson *lessons;
+    bz_dim_list observed;
+    bz_dims *dims;
+    bz_shape *shapes; /* of the inputs */
+
+    /* What earlier attempts have taught. */
+    BZ_LIST(bz_input_symbol) symbols;
+    BZ_LIST(bz_guard) guards; /* under which the symbols have their values */
+    bool *is_static;          /* by layer index: see bz_make_static() */
+
+    /* The current attempt. */
     bz_graph *g;
-    bool again;     /* this attempt has taught something, and is given up */
+    bool again;     /* it has taught something, and is given up */
     int64_t budget; /* how many more layers calls and unrolled loops may lower */
 } bz_session;
 
@@ -46,5 +65,20 @@ const bz_item *bz_scope_find(const bz_scope *scope, const char *name);
 void bz_lower_layers(bz_scope *scope, const bz_body *body, const bz_item *const *inputs);
 /* Lowers a body of the layer, and returns its outputs; NULL if the graph failed. */
 const bz_item **bz_lower_body(bz_graph *g, const bz_lowering *n, const bz_body *body, const bz_item *const *inputs);
+/* Lowers a layer that is no part of the network, with the newest meaning of its type, on one input. */
+bz_value bz_lower_unary(bz_graph *g, const bz_lowering *n, const bz_layer *layer, bz_value x);
+
+/* Appends the values that an item holds. */
+void bz_item_values(bz_graph *g, const bz_item *item, bz_values *out);
+/* What a body of the layer reads of the bodies around it. */
+bz_values bz_captured_values(bz_graph *g, const bz_lowering *n, const bz_body *body);
+/* The parts, each with a new axis, joined on it. */
+bz_value bz_stack(bz_graph *g, bz_values parts, int64_t axis);
+
+/* Undoes the graph's failure, and the script since `mark`, to try another way. False if no other way can help. */
+bool bz_retreat(bz_graph *g, const bz_lowering *n, bz_mark mark);
+/* Starts lowering again, with that layer told to fix its trip count or length while building. */
+void bz_make_static(bz_graph *g, const bz_lowering *n, int layer);
+static inline bool bz_is_static(const bz_lowering *n) { return n->scope->session->is_static[n->layer->index]; }
 
 #endif

@@ -9,8 +9,12 @@ static int64_t extent(const bz_buffer *buffer, const int64_t *values) {
 }
 
 int64_t bz_plan_offsets(const bz_plan *plan, const int64_t *values, int64_t *offsets) {
+    return bz_block_offsets(plan, 0, plan->arena_order.count, values, offsets);
+}
+
+int64_t bz_block_offsets(const bz_plan *plan, int first, int count, const int64_t *values, int64_t *offsets) {
     int64_t size = 0;
-    for (int i = 0; i < plan->arena_order.count; i++) {
+    for (int i = first; i < first + count; i++) {
         const int number = plan->arena_order.at[i];
         const bz_buffer *buffer = &plan->buffers.at[number];
         int64_t start = 0;
@@ -22,6 +26,14 @@ int64_t bz_plan_offsets(const bz_plan *plan, const int64_t *values, int64_t *off
         size = BZ_MAX(size, offsets[number] + extent(buffer, values));
     }
     return size;
+}
+
+int bz_word_count(const bz_plan *plan, int first, int count) {
+    int words = 0;
+    for (int s = first; s < first + count; s++)
+        for (int i = 0; i < plan->steps.at[s].launches.count; i++)
+            words += plan->steps.at[s].launches.at[i].words.count;
+    return words;
 }
 
 int64_t bz_word_value(bz_word word, int step, const int64_t *values, void *const *addresses) {

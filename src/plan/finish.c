@@ -82,16 +82,30 @@ static bz_status fill_constants(copier *c) {
     return BZ_OK;
 }
 
+static bz_guard guard_of(copier *c, bz_guard guard) {
+    guard.value = dim_of(c, guard.value), guard.failure = text_of(c, guard.failure);
+    return guard;
+}
+
+static bz_script script_of(copier *c, const bz_script *from) {
+    bz_script script = {.variable_count = from->variable_count};
+    for (int i = 0; i < from->statements.count; i++) {
+        bz_statement statement = from->statements.at[i];
+        statement.x = dim_of(c, statement.x), statement.y = dim_of(c, statement.y);
+        BZ_PUSH(c->arena, script.statements, statement);
+    }
+    for (int i = 0; i < from->checks.count; i++) BZ_PUSH(c->arena, script.checks, guard_of(c, from->checks.at[i]));
+    for (int i = 0; i < from->symbols.count; i++) BZ_PUSH(c->arena, script.symbols, dim_of(c, from->symbols.at[i]));
+    return script;
+}
+
 bz_status bz_plan_finish(bz_planner *p, bz_ints arena_order, bz_arena *arena, bz_plan *out) {
     copier c = {p, arena, out, BZ_NEW(p->arena, int, p->buffers.count), BZ_NEW(p->arena, int, p->kernels.count)};
     out->target = text_of(&c, p->device->target);
     for (int i = 0; i < p->g->inputs.count; i++) BZ_PUSH(arena, out->inputs, port_of(&c, p->g->inputs.at[i]));
     for (int i = 0; i < p->g->outputs.count; i++) BZ_PUSH(arena, out->outputs, port_of(&c, p->g->outputs.at[i]));
-    for (int i = 0; i < p->g->guards.count; i++) {
-        bz_guard guard = p->g->guards.at[i];
-        guard.value = dim_of(&c, guard.value), guard.failure = text_of(&c, guard.failure);
-        BZ_PUSH(arena, out->guards, guard);
-    }
+    for (int i = 0; i < p->g->guards.count; i++) BZ_PUSH(arena, out->guards, guard_of(&c, p->g->guards.at[i]));
+    if (p->g->flow) out->script = script_of(&c, &p->g->flow->script);
     for (int i = 0; i < p->steps.count; i++) BZ_PUSH(arena, out->steps, step_of(&c, &p->steps.at[i]));
     for (int i = 0; i < arena_order.count; i++) {
         const int number = c.buffers[arena_order.at[i]] - 1;

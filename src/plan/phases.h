@@ -52,6 +52,9 @@ void bz_plan_lay_out(bz_planner *p); /* their places, and p->groups */
 void bz_plan_order(bz_planner *p);   /* after the back end's emit: each step's `after` */
 /* Each arena buffer's `below`; returns those that steps use, lowest first. */
 bz_ints bz_plan_allocate(bz_planner *p);
+/* All of the above, for the graph's outputs; and for each block of a graph with control flow. */
+bz_status bz_plan_steps(bz_planner *p, bz_ints *arena_order);
+bz_status bz_plan_blocks(bz_planner *p, bz_ints *arena_order);
 bz_status bz_plan_finish(bz_planner *p, bz_ints arena_order, bz_arena *arena, bz_plan *out);
 
 #endif

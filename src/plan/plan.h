@@ -4,7 +4,7 @@
 #define BZ_PLAN_PLAN_H
 
 #include "base/file.h"
-#include "graph/graph.h"
+#include "graph/flow.h"
 
 enum {
     BZ_BUFFER_ALIGNMENT = 256, /* of arena and constant buffers; a vector may be read that ends within this grain */
@@ -18,6 +18,7 @@ typedef enum {
     BZ_BUFFER_ARENA,    /* in the context's arena, above all the buffers that `below` lists */
     BZ_BUFFER_PART,     /* has the address of buffer `index`, but touches only some of its elements */
     BZ_BUFFER_FAULT,    /* the context's fault word */
+    BZ_BUFFER_VARIABLE, /* variable number `index` of the script, dense */
 } bz_buffer_kind;
 
 typedef struct {
@@ -60,6 +61,7 @@ typedef struct {
     bz_ints after;               /* the earlier steps that must end first; it may run beside the others */
     bz_dim flops, bytes;         /* the least work that it does */
 } bz_step;
+typedef BZ_LIST(bz_step) bz_steps;
 
 typedef struct {
     bz_type type;
@@ -74,12 +76,17 @@ typedef struct {
     BZ_LIST(bz_buffer) buffers;
     bz_ints arena_order; /* the arena's buffers, each after those below it */
     BZ_LIST(bz_bytes) kernels;
-    BZ_LIST(bz_step) steps;
+    bz_steps steps;
+    bz_script script; /* what the host does; without statements, it just runs all the steps */
     bz_bytes constants;
 } bz_plan;
 
 /* Gives each arena buffer its byte offset for these values of the program, and returns the arena's size. */
 int64_t bz_plan_offsets(const bz_plan *plan, const int64_t *values, int64_t *offsets);
+/* The same for `count` entries of arena_order from `first`, which are those of one block. */
+int64_t bz_block_offsets(const bz_plan *plan, int first, int count, const int64_t *values, int64_t *offsets);
+/* How many words the launches of `count` steps from `first` have. */
+int bz_word_count(const bz_plan *plan, int first, int count);
 /* A word of step number `step`, given each buffer's address. */
 int64_t bz_word_value(bz_word word, int step, const int64_t *values, void *const *addresses);
 

@@ -129,22 +129,31 @@ bz_step bz_step_for(bz_planner *p, const bz_group *group, const char *tactic, co
                      .bytes = bz_dim_mul(dims, moved, bz_type_size(group->to.type))};
 }
 
+bz_status bz_plan_steps(bz_planner *p, bz_ints *arena_order) {
+    bz_graph *g = p->g;
+    struct bz_planner_private *state = p->private_state;
+    state->order = bz_graph_order(g, g->outputs.at, g->outputs.count, false);
+    state->note_count = g->node_count;
+    state->notes = BZ_NEW(g->arena, bz_note, state->note_count);
+    bz_plan_group(p);
+    bz_plan_narrow(p);
+    bz_plan_lay_out(p);
+    BZ_TRY(g->status);
+    BZ_TRY(state->backend->emit(p));
+    BZ_TRY(g->status);
+    bz_plan_order(p);
+    *arena_order = bz_plan_allocate(p);
+    return BZ_OK;
+}
+
 bz_status bz_plan_build(bz_arena *arena, bz_graph *g, bz_device *device, const bz_plan_options *options,
                         bz_plan **out) {
     struct bz_planner_private state = {.backend = device->backend};
     bz_planner p = {.g = g, .arena = g->arena, .device = device, .options = *options, .private_state = &state};
     BZ_TRY(state.backend->prepare(&p));
-    state.order = bz_graph_order(g, g->outputs.at, g->outputs.count, false);
-    state.note_count = g->node_count;
-    state.notes = BZ_NEW(g->arena, bz_note, state.note_count);
     bz_add_buffer(&p, BZ_BUFFER_FAULT, 0, sizeof(uint32_t));
-    bz_plan_group(&p);
-    bz_plan_narrow(&p);
-    bz_plan_lay_out(&p);
-    BZ_TRY(g->status);
-    BZ_TRY(state.backend->emit(&p));
-    BZ_TRY(g->status);
-    bz_plan_order(&p);
+    bz_ints arena_order;
+    BZ_TRY(g->flow ? bz_plan_blocks(&p, &arena_order) : bz_plan_steps(&p, &arena_order));
     *out = BZ_NEW(arena, bz_plan, 1);
-    return bz_plan_finish(&p, bz_plan_allocate(&p), arena, *out);
+    return bz_plan_finish(&p, arena_order, arena, *out);
 }

@@ -38,7 +38,7 @@ struct bz_planner {
     /* Growing; buffers and kernels that no step uses are dropped at the end. */
     BZ_LIST(bz_buffer) buffers;
     BZ_LIST(bz_bytes) kernels;
-    BZ_LIST(bz_step) steps;
+    bz_steps steps;
     struct bz_planner_private *private_state;
 };
 

@@ -1,0 +1,78 @@
+/* Plans a graph with control flow: each block on its own, into one list of steps. */
+#include "graph/flow.h"
+#include "plan/phases.h"
+
+typedef struct {
+    bz_planner *p;
+    bz_script script; /* the plan's, with the graph's dims */
+    bz_steps steps;
+    bz_ints arena_order;
+} linker;
+
+/* The guards that passes add repeat what a statement checks, or what holds only inside a region. */
+static bz_status drop_late_guards(bz_graph *g) {
+    int kept = g->flow->guard_count;
+    for (int i = kept; i < g->guards.count; i++) {
+        const bz_guard guard = g->guards.at[i];
+        if (guard.failure) continue;
+        if (bz_script_defines(g, &g->flow->script, 0, guard.value))
+            return bz_error(BZ_INTERNAL_ERROR, "a pass made an assumption about a size that only a run defines");
+        g->guards.at[kept++] = guard;
+    }
+    g->guards.count = kept;
+    return BZ_OK;
+}
+
+/* The block was planned with its loads as inputs and its stores as outputs. */
+static void turn_ports_into_variables(bz_planner *p, int first_buffer, bz_ints stores) {
+    const bz_flow *flow = p->g->flow;
+    for (bz_buffer *b = p->buffers.at + first_buffer; b < p->buffers.at + p->buffers.count; b++) {
+        const bool load = b->kind == BZ_BUFFER_INPUT && b->index >= flow->input_count;
+        if (!load && !(b->kind == BZ_BUFFER_OUTPUT && stores.count)) continue;
+        b->index = load ? flow->loads.at[b->index - flow->input_count] : stores.at[b->index];
+        b->kind = BZ_BUFFER_VARIABLE;
+    }
+}
+
+static bz_status add_block(linker *l, bz_block_results results) {
+    bz_planner *p = l->p;
+    const int first_buffer = p->buffers.count, first_step = l->steps.count;
+    if (!results.values.count) return BZ_OK;
+    for (int i = 0; i < results.variables.count; i++)
+        BZ_PUSH(
+            p->arena, l->script.statements,
+            (bz_statement){BZ_DO_RESERVE, results.variables.at[i], .x = bz_value_bytes(p->g, results.values.at[i])});
+    p->g->outputs = results.values;
+    p->groups.count = p->steps.count = 0;
+    bz_ints order;
+    BZ_TRY(bz_plan_steps(p, &order));
+    turn_ports_into_variables(p, first_buffer, results.variables);
+    BZ_PUSH(p->arena, l->script.statements,
+            (bz_statement){BZ_DO_BLOCK, first_step, p->steps.count, l->arena_order.count, order.count});
+    for (int i = 0; i < order.count; i++) BZ_PUSH(p->arena, l->arena_order, order.at[i]);
+    for (int i = 0; i < p->steps.count; i++) {
+        for (int k = 0; k < p->steps.at[i].after.count; k++) p->steps.at[i].after.at[k] += first_step;
+        BZ_PUSH(p->arena, l->steps, p->steps.at[i]);
+    }
+    return BZ_OK;
+}
+
+bz_status bz_plan_blocks(bz_planner *p, bz_ints *arena_order) {
+    bz_graph *g = p->g;
+    const bz_block_results *blocks = bz_flow_split(g);
+    const bz_script *script = &g->flow->script;
+    linker l = {p};
+    int *moved = BZ_NEW(p->arena, int, script->statements.count);
+    for (int i = 0; i < script->statements.count; i++) {
+        moved[i] = l.script.statements.count;
+        if (script->statements.at[i].action == BZ_DO_BLOCK) BZ_TRY(add_block(&l, blocks[i]));
+        else BZ_PUSH(p->arena, l.script.statements, script->statements.at[i]);
+    }
+    for (bz_statement *s = l.script.statements.at; s < l.script.statements.at + l.script.statements.count; s++)
+        if (s->action == BZ_DO_JUMP) s->a = moved[s->a];
+    g->flow->script.statements = l.script.statements;
+    g->inputs.count = g->flow->input_count;
+    p->steps = l.steps;
+    *arena_order = l.arena_order;
+    return drop_late_guards(g);
+}
