@@ -1,0 +1,122 @@
+"""Seeded layers of awkward sizes against ONNX Runtime. While tuning, each tactic is also held against the plain one."""
+
+import numpy as np
+import onnxruntime
+import pytest
+from onnx import TensorProto, helper, numpy_helper
+
+
+class Net:
+    """Builds a model from one input, with seeded weights."""
+
+    def __init__(self, *shape):
+        self.random = np.random.default_rng(sum(shape))
+        self.input = self.random.standard_normal(shape).astype(np.float32)
+        self.nodes, self.weights = [], []
+
+    def constant(self, array):
+        self.weights.append(numpy_helper.from_array(np.asarray(array), f"w{len(self.weights)}"))
+        return self.weights[-1].name
+
+    def weight(self, *shape, depth=1):
+        return self.constant((self.random.standard_normal(shape) / np.sqrt(depth)).astype(np.float32))
+
+    def add(self, kind, *inputs, **attributes):
+        self.nodes.append(helper.make_node(kind, inputs, [f"t{len(self.nodes)}"], **attributes))
+        return self.nodes[-1].output[0]
+
+    def conv(self, x, channels, filters, size=1, stride=1, group=1, dilation=1):
+        w = self.weight(filters, channels // group, size, size, depth=size * size * channels // group)
+        geometry = {"strides": [stride] * 2, "dilations": [dilation] * 2, "pads": [size // 2 * dilation] * 4}
+        return self.add("Conv", x, w, self.weight(filters), group=group, **geometry)
+
+    def linear(self, x, depth, width):
+        return self.add("Add", self.add("MatMul", x, self.weight(depth, width, depth=depth)), self.weight(width))
+
+    def layer_norm(self, x, width):
+        return self.add("LayerNormalization", x, self.weight(width), self.weight(width))
+
+    def model(self, output):
+        source = helper.make_tensor_value_info("x", TensorProto.FLOAT, self.input.shape)
+        result = helper.make_tensor_value_info(output, TensorProto.FLOAT, None)
+        graph = helper.make_graph(self.nodes, "test", [source], [result], self.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=9)
+
+
+def convolution(batch, channels, height, width, filters, **geometry):
+    n = Net(batch, channels, height, width)
+    return n, n.add("Relu", n.conv("x", channels, filters, **geometry))
+
+
+def bottleneck(batch, channels, size):
+    n = Net(batch, channels, size, size)
+    x = n.add("Relu", n.conv("x", channels, 4 * channels))
+    for _ in range(2):
+        y = n.add("Relu", n.conv(x, 4 * channels, channels))
+        y = n.add("Relu", n.conv(y, channels, channels, 3))
+        x = n.add("Relu", n.add("Add", n.conv(y, channels, 4 * channels), x))
+    return n, n.add("GlobalAveragePool", x)
+
+
+def stem(size, filters, window):
+    n = Net(2, 3, size, size + 3)
+    x = n.add("Relu", n.conv("x", 3, filters, window, 2))
+    return n, n.conv(n.add("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4), filters, 24)
+
+
+def inverted_residual(batch, channels, size, window, stride):
+    n = Net(batch, channels, size, size + 1)
+    x, wide = n.conv("x", channels, channels), 6 * channels
+    limits = n.constant(np.float32(0)), n.constant(np.float32(6))
+    y = n.add("Clip", n.conv(x, channels, wide), *limits)
+    y = n.conv(n.add("Clip", n.conv(y, wide, wide, window, stride, wide), *limits), wide, channels)
+    return n, n.conv(n.add("Add", x, y) if stride == 1 else y, channels, 8)
+
+
+def inception(channels, size):
+    n = Net(2, channels, size, size)
+    x = n.add("Relu", n.conv("x", channels, channels))
+    parts = [n.add("Relu", n.conv(x, channels, width)) for width in (24, 16, 8)]
+    parts[1:] = [n.add("Relu", n.conv(parts[1], 16, 40, 3)), n.add("Relu", n.conv(parts[2], 8, 19, 5))]
+    parts.append(n.conv(n.add("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4), channels, 13))
+    return n, n.conv(n.add("Concat", *parts, axis=1), 96, 10)
+
+
+def perceptron(rows, width, norm_first):
+    n = Net(2, rows, width)
+    x = n.linear("x", width, width)
+    for _ in range(2):
+        y = n.layer_norm(x, width)
+        x = n.add("Add", x if norm_first else y, n.linear(n.add("Gelu", n.linear(y, width, 200)), 200, width))
+    return n, n.add("Softmax", x)
+
+
+LAYERS = {
+    "1x1 deep": lambda: convolution(1, 520, 7, 7, 72),
+    "1x1 strided": lambda: convolution(3, 64, 15, 13, 136, stride=2),
+    "3x3 narrow": lambda: convolution(2, 16, 37, 41, 16, size=3),
+    "3x3 strided": lambda: convolution(2, 40, 23, 30, 64, size=3, stride=2),
+    "3x3 dilated": lambda: convolution(1, 32, 24, 24, 33, size=3, dilation=2),
+    "7x7 odd": lambda: convolution(1, 121, 14, 18, 38, size=7),
+    "grouped": lambda: convolution(2, 128, 16, 12, 128, size=3, group=32),
+    "depthwise": lambda: convolution(3, 24, 29, 31, 24, size=5, stride=2, group=24),
+    "bottleneck": lambda: bottleneck(3, 32, 20),
+    "stem 7x7": lambda: stem(61, 64, 7),
+    "stem 3x3": lambda: stem(48, 16, 3),
+    "inverted residual": lambda: inverted_residual(2, 24, 21, 3, 1),
+    "inverted residual strided": lambda: inverted_residual(3, 16, 30, 5, 2),
+    "inception": lambda: inception(48, 14),
+    "norm first": lambda: perceptron(70, 192, True),
+    "norm last": lambda: perceptron(33, 88, False),
+}
+
+
+@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-5), ("fp16", 1e-2)])
+@pytest.mark.parametrize("name", LAYERS)
+def test_layers_match_onnx_runtime(braze, gpu, name, precision, tolerance):
+    net, output = LAYERS[name]()
+    model = net.model(output)
+    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": net.input})
+    (got,) = braze.run(model, {"x": net.input}, *gpu, "--precision", precision)
+    assert "passing over" not in braze.log
+    assert np.linalg.norm(got - expected) <= tolerance * np.linalg.norm(expected)
