@@ -124,6 +124,12 @@ INLINE bool barrier_passed(u32 barrier, int parity) {
     return passed;
 }
 
+// True in one thread of the warp. The compiler knows that, and issues TMA without a loop over threads.
+INLINE bool elect_one(void) {
+    u32 elected;
+    asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
+    return elected;
+}
 INLINE int cluster_rank(void) {
     int rank;
     asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));

@@ -28,6 +28,16 @@ typedef struct {
     u32 a, b, sums, a_full, a_empty, b_full, b_empty, gathered;
 } Shared;
 
+// A position in a ring of stages. Its phase flips with each lap.
+typedef struct {
+    u32 stage, phase;
+} Ring;
+
+INLINE Ring ring_at(u32 count, u32 stages) { return Ring{count % stages, count / stages & 1}; }
+INLINE void advance(Ring *r, u32 stages, bool wraps) {
+    if (++r->stage == stages && wraps) r->stage = 0, r->phase ^= 1;
+}
+
 // Where a tile starts: at a row, and for the windowed modes at that row's pixel.
 typedef struct {
     idx row;
@@ -51,26 +61,43 @@ INLINE Tile tile_at(const Args &args, u32 number) {
          turn += stride, number += stride * gridDim.x)
 
 // ---- Producers.
+INLINE void init_ring(u32 full, u32 empty, int stages, bool wraps) {
+    UNROLLED (i, stages) {
+        barrier_init(full + 8 * i, 1);
+        if (wraps) barrier_init(empty + 8 * i, 4 * WARPGROUPS);
+    }
+}
+
 INLINE void load_pixels(const Args &args, const Shared s, int first_step, int end_step) {
-    prefetch_map(PIXELS);
-    wait_for_inputs();
-    u32 count = 0;
+    Ring r = {0, 1}; // a fresh barrier counts as having ended phase 1
     EACH_TILE (0, 1) {
         const Tile t = tile_at(args, number);
-        const int first_channel = GROUPED ? t.column / GROUP_COLUMNS * GROUP_DEPTH : 0;
-        for (u32 block = first_step / STEPS_PER_A; block * STEPS_PER_A < end_step; block++, count++) {
-            const u32 stage = count % A_STAGES, to = s.a + stage * A_PITCH, full = s.a_full + 8 * stage;
-            if (A_WRAPS && count >= A_STAGES) barrier_wait(s.a_empty + 8 * stage, (count / A_STAGES - 1) & 1);
-            barrier_expect(full, A_BYTES);
-#if MODE == MATRIX
-            tma_load_2d(to, PIXELS, full, first_channel + block * BK, t.row);
-#elif MODE == IM2COL
-            const u32 tap = block % (SIZE_Y * SIZE_X);
-            tma_load_im2col(to, PIXELS, full, first_channel + block / (SIZE_Y * SIZE_X) * BK, t.x * STRIDE_X - BEFORE_X,
-                            t.y * STRIDE_Y - BEFORE_Y, t.n, tap % SIZE_X * DILATION_X, tap / SIZE_X * DILATION_Y);
+        const u32 first = first_step / STEPS_PER_A;
+        int channel = GROUPED ? t.column / GROUP_COLUMNS * GROUP_DEPTH : 0;
+#if MODE == IM2COL
+        int dx = first % SIZE_X, dy = first / SIZE_X % SIZE_Y;
+        channel += first / (SIZE_X * SIZE_Y) * BK;
 #else
-            tma_load_4d(to, PIXELS, full, first_channel + block * BK, t.x - BEFORE_X, t.y - BEFORE_Y, t.n);
+        channel += first * BK;
 #endif
+        if (turn == 0) wait_for_inputs();
+        ROLLED_FOR (int step = first * STEPS_PER_A; step < end_step; step += STEPS_PER_A) {
+            const u32 to = s.a + r.stage * A_PITCH, full = s.a_full + 8 * r.stage;
+            if (A_WRAPS) barrier_wait(s.a_empty + 8 * r.stage, r.phase);
+            barrier_expect(full, A_BYTES);
+#if MODE == IM2COL
+            tma_load_im2col(to, PIXELS, full, channel, t.x * STRIDE_X - BEFORE_X, t.y * STRIDE_Y - BEFORE_Y, t.n,
+                            dx * DILATION_X, dy * DILATION_Y);
+            if (++dx == SIZE_X) dx = 0, dy++;
+            if (dy == SIZE_Y) dy = 0, channel += BK;
+#elif MODE == PATCH
+            tma_load_4d(to, PIXELS, full, channel, t.x - BEFORE_X, t.y - BEFORE_Y, t.n);
+            channel += BK;
+#else
+            tma_load_2d(to, PIXELS, full, channel, t.row);
+            channel += BK;
+#endif
+            advance(&r, A_STAGES, A_WRAPS);
         }
     }
 }
@@ -79,78 +106,82 @@ INLINE const char *weights_at(const Args &args, int tap, int column) {
     return (const char *)WEIGHTS + ((i64)tap * PACKED_COLUMNS + column) * ROW_BYTES;
 }
 
-// Weights don't depend on the previous kernel, so they load while it still runs. RESIDENT ones are loaded once.
+// Weights don't depend on the previous kernel, so they load while it still runs; those that don't fit the ring yet go
+// as far as L2. RESIDENT ones are loaded once.
 INLINE void load_weights(const Args &args, const Shared s, int first_step, int end_step) {
-    u32 count = 0;
+    Ring r = {0, 1};
     EACH_TILE (0, 1) {
         const int column = number % N_TILES * BN;
-        for (int step = first_step; step < end_step; step++, count++) {
-            const u32 stage = count % B_STAGES, to = s.b + stage * B_BYTES, full = s.b_full + 8 * stage;
-            if (!RESIDENT && count == B_STAGES && number < N_TILES)
-                for (int tap = step * STEP_TAPS; tap < end_step * STEP_TAPS; tap++)
+        ROLLED_FOR (int step = first_step; step < end_step; step++) {
+            const u32 to = s.b + r.stage * B_BYTES, full = s.b_full + 8 * r.stage;
+            if (!RESIDENT && step == first_step + B_STAGES && number < N_TILES)
+                ROLLED_FOR (int tap = step * STEP_TAPS; tap < end_step * STEP_TAPS; tap++)
                     bulk_prefetch(weights_at(args, tap, column), TAP_BYTES);
-            if (!RESIDENT && count >= B_STAGES) barrier_wait(s.b_empty + 8 * stage, (count / B_STAGES - 1) & 1);
+            if (!RESIDENT) barrier_wait(s.b_empty + 8 * r.stage, r.phase);
             barrier_expect(full, B_BYTES);
-            if (PACKED_COLUMNS == BN) bulk_load(to, weights_at(args, step * STEP_TAPS, 0), B_BYTES, full);
-            else
-                UNROLLED (i, STEP_TAPS)
-                    bulk_load(to + i * TAP_BYTES, weights_at(args, step * STEP_TAPS + i, column), TAP_BYTES, full);
+            const int parts = PACKED_COLUMNS == BN ? 1 : STEP_TAPS;
+            UNROLLED (i, parts)
+                bulk_load(to + i * TAP_BYTES, weights_at(args, step * STEP_TAPS + i, column), B_BYTES / parts, full);
+            advance(&r, B_STAGES, !RESIDENT);
         }
         if (RESIDENT) break;
     }
 }
 
 // ---- Consumers.
-// A swizzled operand whose groups of 8 rows lie `pitch` rows apart. Adding n moves it by 16 n bytes.
-INLINE u64 descriptor(u32 address, int pitch) {
+// A swizzled operand at 16 times `at`, whose groups of 8 rows lie `pitch` rows apart.
+INLINE u64 descriptor(u32 at, int pitch) {
     const u64 swizzle = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
-    return (address & 0x3ffff) >> 4 | 1ull << 16 | (u64)(pitch * ROW_BYTES >> 4) << 32 | swizzle << 62;
+    return at | (u64)(pitch * ROW_BYTES / 16) << 32 | swizzle << 62;
 }
+INLINE u32 descriptor_start(u32 address) { return (address & 0x3ffff) / 16 | 1 << 16; }
 
 // Rows of a stage of A: from its start to a block of 64 rows, and from there to a tap's view of them.
 #if MODE == PATCH
 #define GROUP_PITCH PATCH_X
-INLINE int block_row(int block) { return block / (TILE_X / 8) * 8 * PATCH_X + block % (TILE_X / 8) * 8; }
+INLINE int block_row(u32 block) { return block / (TILE_X / 8) * 8 * PATCH_X + block % (TILE_X / 8) * 8; }
 INLINE int tap_row(u32 tap) { return tap / SIZE_X * DILATION_Y * PATCH_X + tap % SIZE_X * DILATION_X; }
+INLINE int step_row(u32 step) { return STEP_TAPS == SIZE_X ? step * tap_row(SIZE_X) : tap_row(step * STEP_TAPS); }
 #else
 #define GROUP_PITCH 8
-INLINE int block_row(int block) { return 64 * block; }
+INLINE int block_row(u32 block) { return 64 * block; }
 INLINE int tap_row(u32) { return 0; }
+INLINE int step_row(u32) { return 0; }
 #endif
 
-INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], int warpgroup, u32 turn, int first_step, int end_step,
+INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], u32 warpgroup, u32 turn, int first_step, int end_step,
                      bool hands_over) {
     const bool signals = threadIdx.x % 32 == 0;
-    u32 a_count = turn * (STEPS / STEPS_PER_A) - 1, b_count = RESIDENT ? 0 : turn * STEPS;
-    ROLLED_FOR (int step = first_step; step < end_step; step++, b_count++) {
-        const bool new_a = step == first_step || (u32)step % STEPS_PER_A == 0;
-        a_count += new_a;
-        if (!RESIDENT || turn < TEAMS) barrier_wait(s.b_full + 8 * (b_count % B_STAGES), b_count / B_STAGES & 1);
-        if (new_a) barrier_wait(s.a_full + 8 * (a_count % A_STAGES), a_count / A_STAGES & 1);
-        const u32 pixels =
-            s.a + a_count % A_STAGES * A_PITCH + tap_row((u32)step % STEPS_PER_A * STEP_TAPS) * ROW_BYTES;
-        const u64 b = descriptor(s.b + b_count % B_STAGES * B_BYTES, 8);
-        u64 a[BLOCKS];
-        UNROLLED (i, BLOCKS) a[i] = descriptor(pixels + block_row(warpgroup * BLOCKS + i) * ROW_BYTES, GROUP_PITCH);
+    Ring a = ring_at(turn * (STEPS / STEPS_PER_A), A_STAGES), b = ring_at(RESIDENT ? 0 : turn * STEPS, B_STAGES);
+    u32 a_used = 0, b_used = 0, starts[BLOCKS], within = (u32)first_step % STEPS_PER_A;
+    UNROLLED (i, BLOCKS) starts[i] = descriptor_start(s.a + block_row(warpgroup * BLOCKS + i) * ROW_BYTES);
+    ROLLED_FOR (int step = first_step; step < end_step; step++) {
+        const bool first = step == first_step, new_a = STEPS_PER_A == 1 || within == 0 || first;
+        const u32 pixels = a.stage * (A_PITCH / 16) + step_row(within) * (ROW_BYTES / 16);
+        const u32 weights = descriptor_start(s.b) + b.stage * (B_BYTES / 16);
+        if (!RESIDENT || turn < TEAMS) barrier_wait(s.b_full + 8 * b.stage, b.phase);
+        if (new_a) barrier_wait(s.a_full + 8 * a.stage, a.phase);
         wgmma_fence();
         UNROLLED (tap, STEP_TAPS)
             UNROLLED (k, ROW_BYTES / 32)
                 UNROLLED (i, BLOCKS)
-                    product(sums[i], a[i] + (tap_row(tap) * ROW_BYTES / 16 + 2 * k), b + (tap * TAP_BYTES / 16 + 2 * k),
-                            tap || k || step != first_step);
+                    product(sums[i],
+                            descriptor(starts[i] + pixels + tap_row(tap) * (ROW_BYTES / 16) + 2 * k, GROUP_PITCH),
+                            descriptor(weights + tap * (TAP_BYTES / 16) + 2 * k, 8), tap || k || !first);
         wgmma_commit();
-        if (!A_WRAPS && RESIDENT) continue;
-        wgmma_wait(1);
-        if (step == first_step || !signals) continue;
-        if (A_WRAPS && new_a) barrier_arrive(s.a_empty + 8 * ((a_count - 1) % A_STAGES));
-        if (!RESIDENT) barrier_arrive(s.b_empty + 8 * ((b_count - 1) % B_STAGES));
+        if (A_WRAPS || !RESIDENT) wgmma_wait(1); // the step before has ended, so its stages are free
+        if (A_WRAPS && new_a && !first && signals) barrier_arrive(s.a_empty + 8 * a_used);
+        if (!RESIDENT && !first && signals) barrier_arrive(s.b_empty + 8 * b_used);
+        a_used = a.stage, b_used = b.stage;
+        advance(&b, B_STAGES, !RESIDENT);
+        if (STEPS_PER_A == 1 || ++within == STEPS_PER_A) within = 0, advance(&a, A_STAGES, A_WRAPS);
     }
     if (hands_over) arrive_named(1 + (turn + 1) % 2, CONSUMERS);
     wgmma_wait(0);
+    if (PERSISTENT && signals) barrier_arrive(s.a_empty + 8 * a_used);
+    if (PERSISTENT && signals && !RESIDENT) barrier_arrive(s.b_empty + 8 * b_used);
     UNROLLED (i, BLOCKS)
         UNROLLED (j, BN / 2) pin(&sums[i][j]);
-    if (PERSISTENT && signals) barrier_arrive(s.a_empty + 8 * (a_count % A_STAGES));
-    if (PERSISTENT && signals && !RESIDENT) barrier_arrive(s.b_empty + 8 * ((b_count - 1) % B_STAGES));
 }
 
 // A unit is LANES sums of one thread. The units of a cluster's warps are dealt out among its blocks to finish.
@@ -160,11 +191,11 @@ typedef struct {
     bool wanted;
 } Unit;
 
-INLINE Unit unit_at(const Args &args, const Tile t, int warp, int unit) {
-    const int lane = threadIdx.x % 32, block = warp / 4 * BLOCKS + unit / (2 * VECTORS), half = unit % 2;
+INLINE Unit unit_at(const Args &args, const Tile t, u32 warp, int unit) {
+    const u32 lane = threadIdx.x % 32, block = warp / 4 * BLOCKS + unit / (2 * VECTORS), half = unit % 2;
     const u32 number = warp * UNITS + unit;
-    Unit u = {0, t.column + (unit / 2 % VECTORS * 4 + lane % 4) * LANES, (int)(number % SPLIT), (int)(number / SPLIT),
-              false};
+    Unit u = {0, t.column + (int)(unit / 2 % VECTORS * 4 + lane % 4) * LANES, (int)(number % SPLIT),
+              (int)(number / SPLIT), false};
 #if MODE == PATCH
     const int y = t.y + block / (TILE_X / 8) * 8 + warp % 4 * 2 + half, x = t.x + block % (TILE_X / 8) * 8 + lane / 4;
     u.row = ((idx)t.n * OUT_Y + y) * OUT_X + x;
@@ -185,9 +216,10 @@ INLINE u32 share_offset(const Unit u, int other, int l) {
     return (u.slot * (SPLIT - 1) + other) * UNIT_BYTES + l / 2 * 256 + threadIdx.x % 32 * 8;
 }
 
-INLINE void consume(const Args &args, const Shared s, const char *shares, int warp, int team, int first_step,
+INLINE void consume(const Args &args, const Shared s, const char *shares, u32 warp, int team, int first_step,
                     int end_step) {
     u32 peak = 0;
+    if (SPLIT > 1) cluster_wait(); // every block's barrier is ready for sums
     wait_for_inputs();
     EACH_TILE (team, TEAMS) {
         const Tile t = tile_at(args, number);
@@ -202,7 +234,6 @@ INLINE void consume(const Args &args, const Shared s, const char *shares, int wa
         if (TEAMS > 1 && turn > 0) sync_named(1 + team, CONSUMERS);
         multiply(s, sums, warp / 4, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
 #if SPLIT > 1
-        cluster_wait();
         UNROLLED (i, UNITS) {
             const Unit u = unit_at(args, t, warp, i);
             const int other = PART - (PART > u.owner);
@@ -246,17 +277,20 @@ __cluster_dims__(SPLIT, 1, 1)
                       barriers + 16 * A_STAGES,
                       barriers + 16 * A_STAGES + 8 * B_STAGES,
                       barriers + 16 * (A_STAGES + B_STAGES)};
-    const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
+    const u32 warp = __shfl_sync(~0u, threadIdx.x / 32, 0);
     const int first_step = PART * STEPS / SPLIT, end_step = (PART + 1) * STEPS / SPLIT;
 
     release_next_kernel();
-    for (u32 at = barriers + 8 * threadIdx.x; at <= s.gathered; at += 8 * THREADS) {
-        const bool empties = (at >= s.a_empty && at < s.b_full) || (at >= s.b_empty && at < s.gathered);
-        barrier_init(at, empties ? 4 * WARPGROUPS : 1);
-        if (SPLIT > 1 && at == s.gathered)
-            barrier_expect(at, CEIL_DIV(4 * WARPGROUPS * UNITS - PART, SPLIT) * (SPLIT - 1) * UNIT_BYTES);
-        publish_barriers();
+    if (warp == CONSUMERS / 32 && elect_one()) {
+        prefetch_map(PIXELS);
+        init_ring(s.a_full, s.a_empty, A_STAGES, A_WRAPS);
+    } else if (warp == CONSUMERS / 32 + 1 && elect_one()) {
+        init_ring(s.b_full, s.b_empty, B_STAGES, !RESIDENT);
+    } else if (SPLIT > 1 && warp == 0 && elect_one()) {
+        barrier_init(s.gathered, 1);
+        barrier_expect(s.gathered, CEIL_DIV(4 * WARPGROUPS * UNITS - PART, SPLIT) * (SPLIT - 1) * UNIT_BYTES);
     }
+    publish_barriers();
     __syncthreads();
     if (SPLIT > 1) cluster_arrive();
 
@@ -264,12 +298,13 @@ __cluster_dims__(SPLIT, 1, 1)
 #if CONSUMER_REGISTERS
         lower_registers(PRODUCER_REGISTERS);
 #endif
-        if (threadIdx.x == CONSUMERS) load_pixels(args, s, first_step, end_step);
-        else if (threadIdx.x == CONSUMERS + 32) load_weights(args, s, first_step, end_step);
+        if (warp == CONSUMERS / 32 && elect_one()) load_pixels(args, s, first_step, end_step);
+        else if (warp == CONSUMERS / 32 + 1 && elect_one()) load_weights(args, s, first_step, end_step);
     } else {
 #if CONSUMER_REGISTERS
         raise_registers(CONSUMER_REGISTERS);
 #endif
-        consume(args, s, memory + SUMS_AT, warp % (4 * WARPGROUPS), warp / (4 * WARPGROUPS), first_step, end_step);
+        consume(args, s, memory + SUMS_AT, TEAMS > 1 ? warp % (4 * WARPGROUPS) : warp,
+                TEAMS > 1 ? warp / (4 * WARPGROUPS) : 0, first_step, end_step);
     }
 }
