@@ -21,6 +21,6 @@ set_target_properties(cuda_emulator PROPERTIES LIBRARY_OUTPUT_DIRECTORY ${CMAKE_
 target_compile_options(cuda_emulator PRIVATE -O3 -mavx2 -mfma -mf16c -ffp-contract=fast -fno-strict-aliasing
   -fno-sanitize=all -fcf-protection=none)
 target_link_libraries(cuda_emulator PRIVATE -Wl,-Bsymbolic-functions,--no-as-needed m dl)
-foreach(target checks test_emulator test_cuda_kernels test_cuda_tactics)
+foreach(target checks test_emulator test_cuda_kernels test_cuda_tune)
   add_dependencies(${target} cuda_emulator)
 endforeach()

@@ -11,6 +11,7 @@ typedef struct {
     int trials;
     bool portable; /* keeps off Hopper's own kernels */
     bool narrow;   /* takes 16-bit operands only */
+    bool exact;
     int seed;
 } family;
 
@@ -49,6 +50,83 @@ static bz_value attention(trial *t) {
                     bz_attention(t->g, q, k, v, bias, 4 / sqrt((double)d), one_in(t, 2), bz_dim_sub(t->g->dims, n, m)));
 }
 
+#define IN_TURN(index, ...) ((const int64_t[]){__VA_ARGS__}[(index) % BZ_COUNT(((int64_t[]){__VA_ARGS__}))])
+
+/* Like varying(), but at times without a bound. */
+static bz_dim flexible(trial *t, int64_t size) {
+    if (!t->symbolic || one_in(t, 2)) return varying(t, size);
+    BZ_PUSH(t->arena, t->bindings, (binding){bz_dim_symbol(t->g->dims, "length", 0, 2 * size, INT64_MAX), size});
+    return t->bindings.at[t->bindings.count - 1].symbol;
+}
+
+static bz_type any_type(trial *t) {
+    return (bz_type)ONE_OF(t, BZ_F32, BZ_F32, BZ_F64, BZ_F16, BZ_BF16, BZ_I8, BZ_U16, BZ_I32, BZ_I64, BZ_U64);
+}
+
+/* An input of whole numbers in [low, high], so that ties are many and results exact. With `special`, a few are NaN,
+ * infinite or minus zero. */
+static bz_value whole(trial *t, bz_type type, const bz_shape *shape, int64_t low, int64_t high, bool special) {
+    bz_array array = noise(t, shape);
+    const int64_t count = bz_shape_count(&array.shape);
+    float *values = array.data;
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t odd = special && bz_type_is_float(type) ? between(t, 0, 99) : 99;
+        values[i] = odd < 5 ? (float[]){NAN, -NAN, INFINITY, -INFINITY, -0.0f}[odd] : (float)between(t, low, high);
+        if (bz_type_of(type)->kind == BZ_KIND_UNSIGNED) values[i] = fabsf(values[i]);
+    }
+    array = (bz_array){type, array.shape, BZ_NEW(t->arena, int64_t, count)};
+    bz_convert(BZ_F32, values, type, array.data, count);
+    t->inputs[t->g->inputs.count] = array;
+    return bz_input(t->g, type, shape);
+}
+
+static bz_value cumulative(trial *t) {
+    const int64_t length = IN_TURN(t->seed, 5, 1027, 30001, 40, 1, 9000, 300000);
+    const int64_t inner = length == 40 ? 1100 : length < 2000 ? ONE_OF(t, 1, 3) : 1;
+    const bool product = t->seed % 3 == 1;
+    const bz_shape shape = {3, {2, flexible(t, length), inner}};
+    bz_value x = whole(t, any_type(t), &shape, product ? 0 : -3, product ? 1 : 3, false);
+    if (product) x = bz_sub(t->g, bz_add(t->g, x, x), bz_scalar_like(t->g, x, 1));
+    return bz_cumulative(t->g, product ? BZ_FN_MUL : BZ_FN_ADD, x, 1);
+}
+
+static bz_value sort(trial *t) {
+    const int64_t length = IN_TURN(t->seed, 7, 300, 5000, 70001, 1, 2048, 33, 4097);
+    const bz_shape shape = {3, {length < 40 ? 50 : length < 9000 ? 2 : 1, flexible(t, length), length < 999 ? 3 : 1}};
+    const bz_dim count = bz_dim_min(t->g->dims, shape.dims[1], ONE_OF(t, 1, 50, 2500, length));
+    return bz_sort(t->g, whole(t, any_type(t), &shape, -120, 120, true), 1, count, between(t, 0, 1));
+}
+
+/* Along one axis with indices that are full or repeated, or of whole slices by two indices. */
+static bz_value scatter(trial *t) {
+    const bz_fn fn = (bz_fn)ONE_OF(t, BZ_FN_CAST, BZ_FN_CAST, BZ_FN_ADD, BZ_FN_MINIMUM, BZ_FN_MAXIMUM);
+    const bz_dim length = flexible(t, IN_TURN(t->seed / 2, 3, 200, 2500, 60));
+    const bz_type type = any_type(t);
+    bz_value x = whole(t, type, BZ_SHAPE(3, 41, 5), -9, 9, false);
+    if (t->seed % 2) {
+        bz_value updates = whole(t, type, BZ_SHAPE(2, length, 4), -3, 3, false);
+        bz_value indices = whole(t, BZ_I64, BZ_SHAPE(ONE_OF(t, 1, 2), length, ONE_OF(t, 1, 4)), -41, 40, false);
+        return bz_scatter(t->g, fn, x, updates, &(bz_indexing){{0, -1, 2}}, &indices);
+    }
+    bz_value updates = whole(t, type, BZ_SHAPE(length, 2, 5), -3, 3, false);
+    bz_value first = whole(t, BZ_I32, BZ_SHAPE(length, 1, 1), -3, 2, false);
+    bz_value second = whole(t, BZ_I64, BZ_SHAPE(length, 2, 1), -41, 40, false);
+    return bz_scatter(t->g, fn, x, updates, &(bz_indexing){{-1, -2, 2}}, (bz_value[]){first, second});
+}
+
+static bz_value nms(trial *t) {
+    bz_graph *g = t->g;
+    const bz_dim n = flexible(t, IN_TURN(t->seed, 6, 700, 256, 1100));
+    bz_value corners = whole(t, BZ_F32, BZ_SHAPE(2, n, 2), 0, ONE_OF(t, 9, 80), false);
+    bz_value sizes = whole(t, BZ_F32, BZ_SHAPE(2, n, 2), 0, 20, false);
+    bz_value boxes = bz_concat(g, (bz_value[]){corners, bz_add(g, corners, sizes)}, 2, 2);
+    bz_value order = whole(t, BZ_I64, BZ_SHAPE(2, 2, n), 0, t->inputs[0].shape.dims[1] - 1, false);
+    bz_value left = whole(t, BZ_I64, BZ_SHAPE(2, 2, 1), 0, 1500, false);
+    order = bz_where(g, bz_binary(g, BZ_FN_LESS, bz_iota(g, n), left), order, bz_integer(g, BZ_I64, -1));
+    return bz_nms(g, boxes, order, bz_real(g, BZ_F32, t->seed % 3 * 0.25),
+                  bz_integer(g, BZ_I64, ONE_OF(t, 3, 90, 999)));
+}
+
 static void fail_on_warning(void *user, bz_severity severity, const char *message) {
     const trial *t = user;
     if (severity <= BZ_LOG_WARNING) fail_msg("seed %d: %s\n%s", t->seed, message, bz_graph_text(t->g));
@@ -74,7 +152,7 @@ static bz_status run_trial(bz_arena *arena, void *argument) {
     const bz_plan_options options = {precision, 1 << 30, getenv("BRAZE_TRIALS") ? 3 : 1,
                                      &(bz_monitor){fail_on_warning, .user = &t}};
     BZ_TRY(bz_plan_build(arena, t.g, device, &options, &plan));
-    compare(&t, &expected, run_plan(&t, device, plan), tolerances[precision], device->name);
+    compare(&t, &expected, run_plan(&t, device, plan), f->exact ? 0 : tolerances[precision], device->name);
     return BZ_OK;
 }
 
@@ -104,6 +182,10 @@ int main(int count, char **arguments) {
         {"portable grouped", run_family, .initial_state = &(family){grouped, 4, .portable = true}},
         {"portable matmul", run_family, .initial_state = &(family){matmul, 8, .portable = true}},
         {"attention", run_family, .initial_state = &(family){attention, 6, .narrow = true}},
+        {"cumulative", run_family, .initial_state = &(family){cumulative, 7, .exact = true}},
+        {"sort", run_family, .initial_state = &(family){sort, 8, .exact = true}},
+        {"scatter", run_family, .initial_state = &(family){scatter, 8, .exact = true}},
+        {"nms", run_family, .initial_state = &(family){nms, 4, .exact = true}},
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
