@@ -4,12 +4,12 @@
 #include <math.h>
 
 /* Rows, columns, chunks; warps along each. Small tiles divide the depth among warps, so as to keep wide warp tiles. */
-static const bz_gemm_tiling scalar_shapes[] = {{128, 128, 4, 4, 2, 1}, {128, 128, 4, 2, 2, 1},
-                                               {128, 64, 4, 4, 1, 1},  {64, 128, 4, 2, 2, 1},
-                                               {64, 64, 8, 2, 1, 2},   {64, 64, 8, 2, 1, 4},
-                                               {128, 32, 4, 4, 1, 1},  {32, 64, 8, 1, 1, 8},
-                                               {32, 64, 8, 1, 1, 4},   {64, 32, 8, 2, 1, 4},
-                                               {32, 32, 8, 1, 1, 8},   {16, 32, 16, 1, 1, 8},
+static const bz_gemm_tiling scalar_shapes[] = {{128, 128, 4, 2, 2, 1}, {128, 64, 4, 4, 1, 1},
+                                               {64, 128, 4, 2, 2, 1},  {64, 64, 8, 2, 1, 2},
+                                               {64, 64, 16, 2, 1, 4},  {128, 32, 4, 4, 1, 1},
+                                               {32, 64, 16, 1, 1, 8},  {32, 64, 8, 1, 1, 4},
+                                               {64, 32, 16, 2, 1, 4},  {64, 32, 8, 2, 1, 2},
+                                               {32, 32, 16, 1, 1, 8},  {16, 32, 16, 1, 1, 8},
                                                {4, 32, 16, 1, 1, 8},   {0}};
 static const bz_gemm_tiling tensor_shapes[] = {{128, 128, 8, 2, 2, 1}, {128, 128, 4, 2, 2, 1}, {128, 64, 8, 2, 2, 1},
                                                {64, 128, 8, 2, 2, 1},  {128, 64, 4, 4, 1, 1},  {128, 32, 4, 4, 1, 1},
@@ -38,7 +38,7 @@ static void fit(const trial *v, bz_gemm_tiling *t) {
     const int threads = bz_gemm_threads(t), sums = t->rows * t->columns * t->warps_k / threads;
     const int stage = (t->rows + t->columns) * t->chunks * 16,
               staged = t->warps_k * t->rows * (t->columns + PADDING) * 4;
-    const int by_registers = REGISTER_FILE / threads / (sums > 64 ? 256 : sums > 32 && threads < 256 ? 168 : 128);
+    const int by_registers = REGISTER_FILE / threads / (sums > 64 ? 256 : sums > 32 ? 168 : 128);
     const int64_t on_sm = bz_ceil_div(v->tiles * t->split, device->multiprocessors);
     const int room = device->shared_bytes / (int)BZ_MAX(BZ_MIN(on_sm, by_registers), 2) - 1024;
     t->stages = BZ_MAX(BZ_MIN(room / stage, v->size->scalar && on_sm > 1 ? 4 : MOST_STAGES), 3);
@@ -63,14 +63,14 @@ static double cost_of(const trial *v, const bz_gemm_tiling *t) {
 }
 
 /* The shape with its best split. Every block of a split has some steps, and their sums fit the workspace. */
-static bz_gemm_tiling best_split(const bz_cuda_search *s, const bz_gemm_size *size, bz_gemm_tiling t) {
+static bz_gemm_tiling best_split(const bz_cuda_search *s, const bz_gemm_size *size, bz_gemm_tiling t, int most) {
     bz_dims *dims = s->p->g->dims;
     const trial v = {s, size, BZ_MAX(bz_dim_hint(dims, bz_gemm_tile_count(dims, size, &t)), 1),
                      BZ_MAX(bz_ceil_div(bz_dim_hint(dims, size->chunks), t.chunks), 1)};
     const double share_bytes = 4.0 * t.rows * t.columns * (double)bz_dim_high(dims, bz_gemm_tile_count(dims, size, &t));
     const bool splits = bz_dim_is_fixed(size->chunks) && v.tiles < 4 * (int64_t)s->device->multiprocessors;
     bz_gemm_tiling best = {.cost = INFINITY};
-    for (t.split = 1; t.split <= (splits ? MOST_SPLIT : 1); t.split++) {
+    for (t.split = 1; t.split <= (splits ? most : 1); t.split++) {
         if (t.split > 1 && share_bytes * t.split > fmin((double)s->p->options.workspace, 1 << 26)) break;
         if ((t.split - 1) * bz_ceil_div(v.steps, t.split) >= v.steps) continue;
         fit(&v, &t);
@@ -80,15 +80,25 @@ static bz_gemm_tiling best_split(const bz_cuda_search *s, const bz_gemm_size *si
     return best;
 }
 
-int bz_gemm_tilings(const bz_cuda_search *s, const bz_gemm_size *size, int most, bz_gemm_tiling *out) {
+static int rank_shapes(const bz_cuda_search *s, const bz_gemm_size *size, int most_split, int most,
+                       bz_gemm_tiling *out) {
     int count = 0;
     for (const bz_gemm_tiling *shape = size->scalar ? scalar_shapes : tensor_shapes; shape->rows; shape++) {
-        const bz_gemm_tiling t = best_split(s, size, *shape);
+        const bz_gemm_tiling t = best_split(s, size, *shape, most_split);
         if (!t.per_sm) continue;
         int at = count < most ? count++ : most;
         for (; at > 0 && out[at - 1].cost > t.cost; at--)
             if (at < most) out[at] = out[at - 1];
         if (at < most) out[at] = t;
     }
+    return count;
+}
+
+/* What a second launch costs is hard to foresee, so a way without one is always timed. */
+int bz_gemm_tilings(const bz_cuda_search *s, const bz_gemm_size *size, int most, bz_gemm_tiling *out) {
+    const int count = rank_shapes(s, size, MOST_SPLIT, most, out);
+    bool all_split = count > 1;
+    for (int i = 0; i < count; i++) all_split &= out[i].split > 1;
+    if (all_split) rank_shapes(s, size, 1, 1, &out[count - 1]);
     return count;
 }

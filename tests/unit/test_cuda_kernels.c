@@ -144,6 +144,7 @@ static bz_status run_trial(bz_arena *arena, void *argument) {
     BZ_TRY(expect(&t, f->build, &expected));
     /* With few multiprocessors, small graphs get the tiles of large ones. */
     setenv("BRAZE_EMULATOR_MULTIPROCESSORS", one_in(&t, 2) ? "132" : one_in(&t, 2) ? "8" : "1", 1);
+    setenv("BRAZE_EMULATOR_SM", f->portable ? (const char *[]){"80", "86", "90"}[between(&t, 0, 2)] : "90", 1);
     if (f->portable) setenv("BRAZE_CUDA_PORTABLE", "1", 1);
     else unsetenv("BRAZE_CUDA_PORTABLE");
     bz_device *device;

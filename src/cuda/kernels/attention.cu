@@ -36,37 +36,34 @@ INLINE Row row_at(const Args &args, const Tile t, u32 down) {
     return {t.group * SHARING + row / QUERIES, row % QUERIES};
 }
 
-// A row of `size` elements, or of zeros, filled up with zeros to a multiple of 16.
-INLINE void copy_row(u32 tile, u32 chunks, u32 row, const OPERAND *from, int size, bool exists) {
-    const u32 chunk = threadIdx.x % chunks;
-    if (chunk >= CEIL_DIV(size, 16) * 2) return;
-    copy_async(tile + chunk_at(chunks, row, chunk), from + chunk * CHUNK,
-               exists ? bytes_within(chunk * CHUNK, size) : 0);
+// This thread's chunk of a row of `size` elements, which zeros fill up to a multiple of 16.
+INLINE void copy_part(u32 tile, u32 chunks, u32 down, const OPERAND *row, int size, bool exists) {
+    const idx first = OWN_CHUNK(chunks) * CHUNK;
+    if (first < CEIL_DIV(size, 16) * 16)
+        copy_chunk(own_chunk_below(chunks, tile, own_chunk_at(chunks), down), row + first, exists, first, size);
+}
+
+INLINE void copy_rows(const Args &args, u32 tile, u32 chunks, const OPERAND *rows, idx stride, int size, idx first) {
+    const idx key = first + OWN_ROW(chunks);
+    const OPERAND *own = rows + key * stride;
+    EACH_ROW (BN, chunks) copy_part(tile, chunks, down, own + down * stride, size, KEYS % BN == 0 || key + down < KEYS);
 }
 
 INLINE void copy_stage(const Args &args, const Tile t, u32 stage, idx first) {
-    const OPERAND *keys = K + (t.batch * K_STRIDE_0 + t.group * K_STRIDE_1);
-    const OPERAND *values = V + (t.batch * V_STRIDE_0 + t.group * V_STRIDE_1);
-    EACH_ROW (BN, KEY_CHUNKS) {
-        const idx key = first + row;
-        copy_row(stage, KEY_CHUNKS, row, keys + key * K_STRIDE_2, KEY_SIZE, KEYS % BN == 0 || key < KEYS);
-    }
-    EACH_ROW (BN, VALUE_CHUNKS) {
-        const idx key = first + row;
-        copy_row(stage + K_BYTES, VALUE_CHUNKS, row, values + key * V_STRIDE_2, VALUE_SIZE,
-                 KEYS % BN == 0 || key < KEYS);
-    }
+    copy_rows(args, stage, KEY_CHUNKS, K + (t.batch * K_STRIDE_0 + t.group * K_STRIDE_1), K_STRIDE_2, KEY_SIZE, first);
+    copy_rows(args, stage + K_BYTES, VALUE_CHUNKS, V + (t.batch * V_STRIDE_0 + t.group * V_STRIDE_1), V_STRIDE_2,
+              VALUE_SIZE, first);
 }
 
 // A thread holds two rows of each block of 16, and of each 8 columns two: element 4 * j + 2 * half + l.
-#define EACH_OWN_ROW()   \
+#define EACH_HELD_ROW()  \
     UNROLLED (i, BLOCKS) \
         UNROLLED (half, 2)
-#define OWN_ROW (warp_row() + 16 * i + 8 * half + threadIdx.x % 32 / 4)
-#define EACH_OWN_PAIR()  \
+#define HELD_ROW (warp_row() + 16 * i + 8 * half + threadIdx.x % 32 / 4)
+#define EACH_HELD_PAIR() \
     UNROLLED (j, WN / 8) \
         if (!edge || j / 2 * 16 < count)
-#define OWN_KEY (first + 8 * j + (idx)(threadIdx.x % 4 * 2))
+#define HELD_KEY (first + 8 * j + (idx)(threadIdx.x % 4 * 2))
 typedef float Scores[BLOCKS][WN / 2];
 
 typedef struct {
@@ -79,11 +76,11 @@ INLINE u32 warp_share(void) { return threadIdx.x / 32 / WARPS_M % WARPS_N; }
 // A warp works on the keys from `first`. At an `edge` only `count` of them are wanted, and some may be masked.
 INLINE void load_biases(const Args &args, const Tile t, idx first, idx count, bool edge, Scores biases) {
 #if BIASED
-    EACH_OWN_ROW () {
-        const Row row = row_at(args, t, OWN_ROW);
-        EACH_OWN_PAIR ()
-            if (!edge || OWN_KEY < KEYS)
-                load_bias(args, t.batch, row.head, row.query, OWN_KEY, biases[i] + 4 * j + 2 * half);
+    EACH_HELD_ROW () {
+        const Row row = row_at(args, t, HELD_ROW);
+        EACH_HELD_PAIR ()
+            if (!edge || HELD_KEY < KEYS)
+                load_bias(args, t.batch, row.head, row.query, HELD_KEY, biases[i] + 4 * j + 2 * half);
     }
 #endif
 }
@@ -91,9 +88,11 @@ INLINE void load_biases(const Args &args, const Tile t, idx first, idx count, bo
 INLINE void score(u32 queries, u32 keys, idx count, bool edge, Scores scores) {
     UNROLLED (k, KEY_STEPS) {
         u32 a[BLOCKS][4], b[4];
-        UNROLLED (i, BLOCKS) load_left(a[i], queries, KEY_CHUNKS, warp_row() + 16 * i, 2 * k);
-        EACH_OWN_PAIR () {
-            if (j % 2 == 0) load_right(b, keys, KEY_CHUNKS, warp_share() * WN + 8 * j, 2 * k, false);
+        UNROLLED (i, BLOCKS)
+            load_matrices(a[i], moved(KEY_CHUNKS, queries + left_at(KEY_CHUNKS, warp_row(), 0), 16 * i, 2 * k));
+        EACH_HELD_PAIR () {
+            if (j % 2 == 0)
+                load_matrices(b, moved(KEY_CHUNKS, keys + right_at(KEY_CHUNKS, warp_share() * WN, 0), 8 * j, 2 * k));
             UNROLLED (i, BLOCKS) MMA(scores[i] + 4 * j, a[i], b + j % 2 * 2);
         }
     }
@@ -108,14 +107,14 @@ INLINE float weight(float score, float greatest) {
 // Turns scores into weights, and scales what has been summed to the new greatest score.
 INLINE void weigh(const Args &args, const Tile t, idx first, idx count, bool edge, const Scores biases, Scores scores,
                   State *state) {
-    EACH_OWN_ROW () {
-        const idx end = CAUSAL ? min(row_at(args, t, OWN_ROW).query + SHIFT + 1, (idx)KEYS) : KEYS;
+    EACH_HELD_ROW () {
+        const idx end = CAUSAL ? min(row_at(args, t, HELD_ROW).query + SHIFT + 1, (idx)KEYS) : KEYS;
         float greatest = state->greatest[i][half];
-        EACH_OWN_PAIR ()
+        EACH_HELD_PAIR ()
             EACH_LANE (2) {
                 float *s = &scores[i][4 * j + 2 * half + l];
                 if (!UNSCALED) *s = fmaf(*s, SCALE, biases[i][4 * j + 2 * half + l]);
-                if (edge && OWN_KEY + l >= end) *s = -INFINITE;
+                if (edge && HELD_KEY + l >= end) *s = -INFINITE;
                 greatest = fmaxf(greatest, *s);
             }
         EACH_LANE (2) greatest = fmaxf(greatest, __shfl_xor_sync(~0u, greatest, 1 + l));
@@ -126,7 +125,7 @@ INLINE void weigh(const Args &args, const Tile t, idx first, idx count, bool edg
                 EACH_LANE (2) state->sums[i][4 * j + 2 * half + l] *= fading;
         }
         state->greatest[i][half] = greatest;
-        EACH_OWN_PAIR ()
+        EACH_HELD_PAIR ()
             EACH_LANE (2) {
                 float *s = &scores[i][4 * j + 2 * half + l];
                 state->total[i][half] += *s = weight(*s, greatest);
@@ -135,13 +134,15 @@ INLINE void weigh(const Args &args, const Tile t, idx first, idx count, bool edg
 }
 
 INLINE void add_values(u32 values, idx count, bool edge, const Scores weights, State *state) {
-    EACH_OWN_PAIR ()
+    EACH_HELD_PAIR ()
         if (j % 2 == 0) {
             u32 a[BLOCKS][4], b[4];
             UNROLLED (i, BLOCKS)
                 EACH_LANE (4) a[i][l] = PACK(weights[i][4 * j + 2 * l], weights[i][4 * j + 2 * l + 1]);
             UNROLLED (e, 2 * VALUE_STEPS) {
-                if (e % 2 == 0) load_right(b, values, VALUE_CHUNKS, warp_share() * WN + 8 * j, e, true);
+                if (e % 2 == 0)
+                    load_matrices_transposed(
+                        b, moved(VALUE_CHUNKS, values + left_at(VALUE_CHUNKS, warp_share() * WN, 0), 8 * j, e));
                 UNROLLED (i, BLOCKS) MMA(state->sums[i] + 4 * e, a[i], b + e % 2 * 2);
             }
         }
@@ -175,11 +176,11 @@ INLINE void stage_state(float *staged, const State *state) {
     UNROLLED (i, BLOCKS)
         UNROLLED (j, 2 * VALUE_STEPS)
             stage_fragment(staged + (warp_row() + 16 * i) * PITCH + 8 * j, PITCH, state->sums[i] + 4 * j);
-    EACH_OWN_ROW () {
+    EACH_HELD_ROW () {
         float total = state->total[i][half];
         EACH_LANE (2) total += __shfl_xor_sync(~0u, total, 1 + l);
         if (threadIdx.x % 4 == 0)
-            *(float2 *)(staged + OWN_ROW * PITCH + 16 * VALUE_STEPS) = make_float2(state->greatest[i][half], total);
+            *(float2 *)(staged + HELD_ROW * PITCH + 16 * VALUE_STEPS) = make_float2(state->greatest[i][half], total);
     }
 }
 
@@ -216,16 +217,16 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
 
     wait_for_inputs();
     EACH_ROW (BM, KEY_CHUNKS) {
-        const Row own = row_at(args, t, row);
-        copy_row(base, KEY_CHUNKS, row, Q + (t.batch * Q_STRIDE_0 + own.head * Q_STRIDE_1 + own.query * Q_STRIDE_2),
-                 KEY_SIZE, true);
+        const Row row = row_at(args, t, OWN_ROW(KEY_CHUNKS) + down);
+        copy_part(base, KEY_CHUNKS, down, Q + (t.batch * Q_STRIDE_0 + row.head * Q_STRIDE_1 + row.query * Q_STRIDE_2),
+                  KEY_SIZE, true);
     }
     ROLLED_FOR (int s = 0; s < STAGES; s++) {
         if (s * BN < keys) copy_stage(args, t, base + Q_BYTES + s * STAGE_BYTES, s * BN);
         copy_commit();
     }
     State state = {};
-    EACH_OWN_ROW () state.greatest[i][half] = -INFINITE;
+    EACH_HELD_ROW () state.greatest[i][half] = -INFINITE;
     const idx whole_steps = ONE_STEP && (CAUSAL || KEYS % BN) ? 0 : max(unmasked, (idx)0) / BN;
     ROLLED_FOR (idx step = 0; step < whole_steps; step++) attend(args, t, base, step, keys, false, &state);
     ROLLED_FOR (idx step = whole_steps; step * BN < keys; step++) attend(args, t, base, step, keys, true, &state);

@@ -73,6 +73,12 @@ INLINE void pin(float *x) { asm volatile("" : "+f"(*x)::"memory"); }
 INLINE void copy_async(u32 to, const void *from, int bytes) {
     asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from), "r"(bytes) : "memory");
 }
+// Copies 16 bytes if `valid`, else writes zeros; cheaper than the above.
+INLINE void copy_async_if(u32 to, const void *from, bool valid) {
+    asm volatile("{ .reg .pred p; setp.eq.u32 p, %2, 0; cp.async.cg.shared.global [%0], [%1], 16, p; }" ::"r"(to),
+                 "l"(from), "r"((u32)valid)
+                 : "memory");
+}
 INLINE void copy_commit(void) { asm volatile("cp.async.commit_group;" ::: "memory"); }
 #define copy_wait(pending) asm volatile("cp.async.wait_group %0;" ::"n"(pending) : "memory")
 

@@ -33,6 +33,7 @@ INLINE void pin(float *) {}
 
 // ---- sm_80: asynchronous copies and warp-wide products.
 INLINE void copy_async(u32 to, const void *from, int bytes) { emu_copy_async(to, from, bytes); }
+INLINE void copy_async_if(u32 to, const void *from, bool valid) { emu_copy_async(to, from, 16 * valid); }
 INLINE void copy_commit(void) { emu_commit(EMU_COPIES); }
 #define copy_wait(pending) emu_wait(EMU_COPIES, pending)
 
