@@ -11,6 +11,8 @@
 
 /* The node with these operands in place of its own. They have the same shapes and types as before. */
 bz_value bz_rebuild(bz_graph *g, bz_value node, const bz_value *in);
+/* The node with the draft's operator, type, shape, operands and attributes, which are taken on trust. */
+bz_value bz_build(bz_graph *g, const bz_node *draft);
 /* `axis` as 0 to rank - 1; fails the graph and gives 0 if it is out of range. */
 int bz_axis(bz_graph *g, int64_t axis, int rank);
 

@@ -30,17 +30,26 @@ static bool check_type(bz_graph *g, bz_type type) {
     return !g->status;
 }
 
+bz_value bz_build(bz_graph *g, const bz_node *draft) {
+    if (g->status) return bz_poison(g);
+    const bz_value *in = draft->in;
+    switch (draft->op) {
+    case BZ_OP_MAP: return bz_map(g, (bz_fn)draft->is.fn, draft->type, in);
+    case BZ_OP_RESHAPE:
+        return in[0]->op == BZ_OP_BROADCAST ? bz_reshape(g, in[0], &draft->shape) : bz_conform(g, in[0], &draft->shape);
+    case BZ_OP_PERMUTE: return bz_permute(g, in[0], draft->is.permute);
+    case BZ_OP_BROADCAST: return bz_broadcast(g, in[0], &draft->shape);
+    case BZ_OP_SLICE: return bz_slice_within(g, in[0], draft->is.slice.start, draft->is.slice.step, &draft->shape);
+    default: return bz_node_make(g, draft);
+    }
+}
+
 bz_value bz_rebuild(bz_graph *g, bz_value node, const bz_value *in) {
     if (g->status) return bz_poison(g);
     if (!node->in_count || !memcmp(in, node->in, (size_t)node->in_count * sizeof(bz_value))) return node;
-    switch (node->op) {
-    case BZ_OP_MAP: return bz_map(g, (bz_fn)node->is.fn, node->type, in);
-    case BZ_OP_RESHAPE: return bz_conform(g, in[0], &node->shape);
-    case BZ_OP_PERMUTE: return bz_permute(g, in[0], node->is.permute);
-    case BZ_OP_BROADCAST: return bz_broadcast(g, in[0], &node->shape);
-    case BZ_OP_SLICE: return bz_slice_within(g, in[0], node->is.slice.start, node->is.slice.step, &node->shape);
-    default: return bz_node_make(g, &(bz_node){node->op, 0, node->type, node->shape, node->in_count, in, node->is});
-    }
+    bz_node draft = *node;
+    draft.in = in;
+    return bz_build(g, &draft);
 }
 
 bz_value bz_input(bz_graph *g, bz_type type, const bz_shape *shape) {

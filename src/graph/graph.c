@@ -153,6 +153,7 @@ bz_value bz_node_make(bz_graph *g, const bz_node *draft) {
     if (copied_bytes(n)) n->is.data = bz_arena_copy(g->arena, n->is.data, copied_bytes(n));
     n->constant = is_constant(n);
     n->origin = current_origin(g);
+    for (int i = 0; i < n->in_count; i++) n->depth = BZ_MAX(n->depth, n->in[i]->depth + (n->op >= BZ_OP_MATMUL));
     bz_table_put(g->arena, &g->private_state->nodes, &key, sizeof key, n);
     return n;
 }

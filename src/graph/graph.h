@@ -112,6 +112,7 @@ typedef struct bz_node {
     bz_attributes is;
     bool constant; /* no input and no symbol reaches it */
     bz_origin origin;
+    int depth; /* the most products, convolutions and attentions on any path from a source to it */
 } bz_node;
 typedef const bz_node *bz_value;
 typedef BZ_LIST(bz_value) bz_values;

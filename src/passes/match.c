@@ -1,0 +1,61 @@
+#include "passes/rules.h"
+
+#include <math.h>
+
+enum { DEEPEST_SCALE = 12 }; /* maps and views looked through */
+
+bool bz_is_number(bz_graph *g, bz_value v, double number) {
+    double value;
+    return bz_fold_uniform(g, v, &value) && value == number;
+}
+
+bz_value bz_channel_constant(bz_value v) {
+    v = bz_unbroadcast(v);
+    return v->constant && v->shape.rank && bz_shape_count(&v->shape) == bz_last_size(v) ? v : NULL;
+}
+
+bool bz_has_weights(bz_value v) {
+    return (v->op == BZ_OP_CONV || (v->op == BZ_OP_MATMUL && v->in[1]->shape.rank == 2)) && v->in[1]->constant;
+}
+
+static bz_value unscaled(bz_graph *g, bz_value v, double *scale, int depth) {
+    if (v->constant || depth == DEEPEST_SCALE || !bz_type_is_float(v->type)) return v;
+    if (bz_op_is_view(v->op)) {
+        const bz_value source = unscaled(g, v->in[0], scale, depth + 1);
+        return bz_rebuild(g, v, &source);
+    }
+    double factor;
+    const bool divides = bz_is_map(v, BZ_FN_DIV);
+    if (!(divides || bz_is_map(v, BZ_FN_MUL)) || !bz_fold_uniform(g, v->in[1], &factor) || !isnormal(factor)) return v;
+    *scale = divides ? *scale / factor : *scale * factor;
+    return unscaled(g, v->in[0], scale, depth + 1);
+}
+
+bz_value bz_unscaled(bz_graph *g, bz_value v, double *scale) { return unscaled(g, v, scale, 0); }
+
+static bool only_ones(const bz_shape *shape, int first) {
+    while (first < shape->rank && shape->dims[first] == 1) first++;
+    return first == shape->rank;
+}
+
+bool bz_match_axes(bz_dims *p, const bz_shape *from, const bz_shape *to, bz_axis_runs *out) {
+    *out = (bz_axis_runs){0};
+    int i = 0, j = 0;
+    while (!only_ones(from, i) || !only_ones(to, j)) {
+        bz_dim a = 1, b = 1;
+        while (a != b || a == 1) {
+            const bool behind =
+                bz_dim_divisible(p, b, a) || (!bz_dim_divisible(p, a, b) && bz_dim_hint(p, a) < bz_dim_hint(p, b));
+            if (behind ? i == from->rank : j == to->rank) return false;
+            if (behind) a = bz_dim_mul(p, a, from->dims[i++]);
+            else b = bz_dim_mul(p, b, to->dims[j++]);
+        }
+        out->count++;
+        out->from[out->count] = i;
+        out->to[out->count] = j;
+    }
+    out->count = BZ_MAX(out->count, 1);
+    out->from[out->count] = from->rank;
+    out->to[out->count] = to->rank;
+    return true;
+}

@@ -1,0 +1,108 @@
+/* Concats, slices and gathers that need not move anything. All exact; each removes a node or reads from further up. */
+#include "passes/rules.h"
+
+enum { MOST_PARTS = 64, MOST_INDICES = 1 << 20 }; /* which keep the work linear */
+
+static bz_value nested_concat(bz_rewriter *r, bz_value v) {
+    if (v->in_count > MOST_PARTS) return NULL;
+    bz_value parts[MOST_PARTS];
+    bz_node draft = *v;
+    draft.in = parts, draft.in_count = 0;
+    for (int i = 0; i < v->in_count; i++) {
+        const bz_value part = v->in[i];
+        const bool opens = part->op == BZ_OP_CONCAT && !part->constant && part->is.axis == v->is.axis &&
+                           bz_use_count(r, part) == 1 &&
+                           draft.in_count + part->in_count + v->in_count - i <= MOST_PARTS;
+        for (int k = 0; k < (opens ? part->in_count : 1); k++) parts[draft.in_count++] = opens ? part->in[k] : part;
+    }
+    return draft.in_count > v->in_count ? bz_build(r->g, &draft) : NULL;
+}
+
+/* The one slice that is `a` followed by `b` along `axis`, or NULL. */
+static bz_value joined_slices(bz_graph *g, bz_value a, bz_value b, int64_t axis) {
+    if (a->op != BZ_OP_SLICE || b->op != BZ_OP_SLICE || a->in[0] != b->in[0] || a->is.slice.step[axis] != 1)
+        return NULL;
+    for (int i = 0; i < a->shape.rank; i++) {
+        const bz_dim next = bz_dim_add(g->dims, a->is.slice.start[i], i == axis ? a->shape.dims[i] : 0);
+        if (b->is.slice.start[i] != next || b->is.slice.step[i] != a->is.slice.step[i]) return NULL;
+    }
+    bz_node draft = *a;
+    draft.shape.dims[axis] = bz_dim_add(g->dims, a->shape.dims[axis], b->shape.dims[axis]);
+    return bz_build(g, &draft);
+}
+
+static bz_value adjacent_slices(bz_rewriter *r, bz_value v) {
+    bz_value *parts = BZ_NEW(r->g->arena, bz_value, v->in_count);
+    bz_node draft = *v;
+    draft.in = parts, draft.in_count = 0;
+    for (int i = 0; i < v->in_count; i++) {
+        const bz_value both = i ? joined_slices(r->g, parts[draft.in_count - 1], v->in[i], v->is.axis) : NULL;
+        if (both) parts[draft.in_count - 1] = both;
+        else parts[draft.in_count++] = v->in[i];
+    }
+    if (draft.in_count == v->in_count) return NULL;
+    return draft.in_count == 1 ? bz_reshape(r->g, parts[0], &v->shape) : bz_build(r->g, &draft);
+}
+
+static bz_value slice_of_part(bz_rewriter *r, bz_value v) {
+    const bz_value concat = v->in[0];
+    if (concat->op != BZ_OP_CONCAT || concat->in_count > MOST_PARTS || v->is.slice.step[concat->is.axis] != 1)
+        return NULL;
+    bz_dims *p = r->g->dims;
+    const int64_t axis = concat->is.axis;
+    bz_node draft = *v;
+    bz_dim *start = &draft.is.slice.start[axis];
+    for (int i = 0; i < concat->in_count && bz_dim_low(p, *start) >= 0; i++) {
+        const bz_dim beyond = bz_dim_sub(p, *start, concat->in[i]->shape.dims[axis]);
+        draft.in = &concat->in[i];
+        if (bz_dim_high(p, bz_dim_add(p, beyond, v->shape.dims[axis])) <= 0) return bz_build(r->g, &draft);
+        *start = beyond;
+    }
+    return NULL;
+}
+
+/* Whether the indices lie evenly spaced within an axis of this size. */
+static bool is_progression(bz_graph *g, bz_value indices, bz_dim size, bz_dim *start, int64_t *step) {
+    const int64_t count = bz_shape_count(&indices->shape), least = bz_dim_low(g->dims, size);
+    const bz_array *array = count > 0 && count <= MOST_INDICES ? bz_fold(g, indices) : NULL;
+    if (!array) return false;
+    const int64_t *at = array->data;
+    *step = count > 1 ? at[1] - at[0] : 1;
+    for (int64_t i = 0; i < count; i++)
+        if (at[i] < -least || at[i] >= least || (at[i] < 0) != (at[0] < 0) || at[i] != at[0] + i * *step) return false;
+    *start = bz_dim_add(g->dims, at[0], at[0] < 0 ? size : 0);
+    return *step != 0;
+}
+
+static bz_value gather_as_slice(bz_rewriter *r, bz_value v) {
+    const bz_value x = v->in[0];
+    bz_dim start[BZ_MAX_RANK] = {0};
+    int64_t step[BZ_MAX_RANK], previous = -1;
+    bz_shape shape = x->shape;
+    for (int i = 0; i < shape.rank; i++) {
+        int64_t along = v->is.indexing.from[i]; /* the result's axis that this one moves with, if any */
+        step[i] = 1;
+        if (along < 0) {
+            const bz_value indices = bz_unbroadcast(v->in[-along]);
+            if (!indices->constant || !is_progression(r->g, indices, x->shape.dims[i], &start[i], &step[i]))
+                return NULL;
+            for (int k = 0; k < indices->shape.rank; k++) {
+                if (indices->shape.dims[k] != 1 && along >= 0) return NULL;
+                if (indices->shape.dims[k] != 1) along = k;
+            }
+        }
+        if (along >= 0 && along <= previous) return NULL;
+        previous = BZ_MAX(previous, along);
+        shape.dims[i] = along < 0 ? 1 : v->shape.dims[along];
+    }
+    if (bz_dim_product(r->g->dims, shape.dims, shape.rank) != bz_element_count(r->g, v)) return NULL;
+    return bz_reshape(r->g, bz_slice_within(r->g, x, start, step, &shape), &v->shape);
+}
+
+const bz_rule bz_move_rules[] = {
+    {"nested-concat", BZ_OP_CONCAT, nested_concat},
+    {"adjacent-slices", BZ_OP_CONCAT, adjacent_slices},
+    {"slice-of-part", BZ_OP_SLICE, slice_of_part},
+    {"gather-as-slice", BZ_OP_GATHER, gather_as_slice},
+    {0},
+};

@@ -1,0 +1,55 @@
+/* What a convolution or product takes into its weights, bias and padding. Each rule removes a node. Scales and biases
+ * are rounded in another order, so types narrower than f32 are left alone. */
+#include "passes/rules.h"
+
+/* Whether `v` joins a value that nothing else reads with a constant for each channel. */
+static bool is_channel_map(const bz_rewriter *r, bz_value v) {
+    return v->in_count == 2 && (v->type == BZ_F32 || v->type == BZ_F64) && bz_channel_constant(v->in[1]) &&
+           bz_use_count(r, v->in[0]) == 1;
+}
+
+static bool is_biased(const bz_rewriter *r, bz_value v) {
+    return bz_is_map(v, BZ_FN_ADD) && is_channel_map(r, v) && bz_has_weights(v->in[0]);
+}
+
+/* (x w + b) s -> x (w s) + b s */
+static bz_value fold_scale(bz_rewriter *r, bz_value v) {
+    bz_graph *g = r->g;
+    const bz_fn fn = (bz_fn)v->is.fn;
+    if ((fn != BZ_FN_MUL && fn != BZ_FN_DIV) || !is_channel_map(r, v)) return NULL;
+    const bz_value scaled = v->in[0], product = is_biased(r, scaled) ? scaled->in[0] : scaled;
+    if (!bz_has_weights(product)) return NULL;
+    const bz_value scale = bz_channel_constant(v->in[1]);
+    const bz_value beside_weights =
+        product->op == BZ_OP_CONV ? bz_move_axis(g, scale, -1, 0) : bz_reshape(g, scale, BZ_SHAPE(bz_last_size(scale)));
+    const bz_value result =
+        bz_rebuild(g, product, (bz_value[]){product->in[0], bz_binary(g, fn, product->in[1], beside_weights)});
+    return product == scaled ? result : bz_add(g, result, bz_binary(g, fn, scaled->in[1], scale));
+}
+
+/* (x w + a) + b -> x w + (a + b) */
+static bz_value merge_biases(bz_rewriter *r, bz_value v) {
+    if (v->is.fn != BZ_FN_ADD || !is_channel_map(r, v) || !is_biased(r, v->in[0])) return NULL;
+    return bz_add(r->g, v->in[0]->in[0], bz_add(r->g, v->in[0]->in[1], v->in[1]));
+}
+
+static bz_value fold_padding(bz_rewriter *r, bz_value v) {
+    const bz_value pad = v->in[0];
+    if (pad->op != BZ_OP_PAD || !bz_is_number(r->g, pad->in[1], 0)) return NULL;
+    const bz_value x = pad->in[0];
+    if (x->shape.dims[0] != pad->shape.dims[0] || bz_last_size(x) != bz_last_size(pad)) return NULL;
+    bz_node draft = *v;
+    draft.in = (bz_value[]){x, v->in[1]};
+    for (int i = 0; i < v->is.window.rank; i++) {
+        draft.is.window.before[i] = bz_dim_add(r->g->dims, v->is.window.before[i], pad->is.before[i + 1]);
+        if (!bz_dim_is_fixed(draft.is.window.before[i])) return NULL; /* the fast kernels compile it in */
+    }
+    return bz_build(r->g, &draft);
+}
+
+const bz_rule bz_weight_rules[] = {
+    {"fold-scale", BZ_OP_MAP, fold_scale},
+    {"merge-biases", BZ_OP_MAP, merge_biases},
+    {"fold-padding", BZ_OP_CONV, fold_padding},
+    {0},
+};
