@@ -143,7 +143,8 @@ BZ_API bz_status bz_context_bind_output(bz_context *context, int index, void *ad
 BZ_API bz_status bz_context_write_input(bz_context *context, int index, const bz_array *input, bz_memory from,
                                         void *stream);
 /* The output's type and shape for the inputs as they are bound, and its device address: NULL if it is a buffer of the
- * context's that the next run will allocate. Inputs whose values decide shapes are read now. */
+ * context's that the next run will allocate. Inputs whose values decide shapes are read now. A size that only a run can
+ * tell is that of the latest run with these input shapes, or -1. */
 BZ_API bz_status bz_context_output(bz_context *context, int index, bz_array *out);
 /* Copies an output of the latest run. */
 BZ_API bz_status bz_context_read_output(bz_context *context, int index, void *to, size_t capacity, bz_memory where,

@@ -177,7 +177,9 @@ void bz_lower_layers(bz_scope *scope, const bz_body *body, const bz_item *const 
         const char *here = g->place = bz_format(g->arena, "layer '%.200s' (%s)", layer->name, layer->type);
         g->origin = (bz_origin){1, bz_arena_copy(g->arena, &layer->index, sizeof layer->index)};
         lower_layer(g, scope, layer);
-        if (g->status && scope->depth < 4) bz_error_wrap(g->status, "%s", here); /* keeps deep causes readable */
+        /* The innermost layer and the outermost few, so that a deep cause stays readable. */
+        if (g->status && (scope->depth < 3 || strncmp(bz_error_text(), here, strlen("layer '"))))
+            bz_error_wrap(g->status, "%s", here);
     }
     g->origin = origin;
     g->place = place;
