@@ -11,7 +11,7 @@ typedef struct {
     bz_values inputs;
     bz_dim_list symbols;
     bool on_data;  /* a large tensor, or something that only a run defines */
-    bool on_lists; /* an input of several elements */
+    bool on_lists; /* an input of several elements, as many as the value has */
 } sources;
 
 static sources sources_of(bz_graph *g, bz_value v) {
@@ -28,7 +28,7 @@ static sources sources_of(bz_graph *g, bz_value v) {
         if (node->op != BZ_OP_INPUT) continue;
         const bz_dim count = bz_element_count(g, node);
         s.on_data |= node->is.index >= g->flow->input_count || bz_dim_hint(g->dims, count) > SMALL;
-        s.on_lists |= count != 1;
+        s.on_lists |= count != 1 && count == bz_element_count(g, v);
         BZ_PUSH(g->arena, s.inputs, node);
     }
     for (int i = 0; i < s.symbols.count; i++) s.on_data |= bz_script_defines(g, &g->flow->script, 0, s.symbols.at[i]);
