@@ -12,7 +12,6 @@ typedef struct {
     bz_cuda_choice *choices;
     int count;
     bz_arena *arena;
-    bz_hash *kernel_hashes;
     bz_hash *keys;                    /* by choice */
     bz_cuda_choice **leaders;         /* by choice: the first that is the same work */
     BZ_LIST(bz_cuda_choice *) racing; /* the leaders that need timing */
@@ -30,7 +29,7 @@ static bz_hash hash_way(const tuning *t, bz_hash hash, const bz_cuda_way *way) {
             if (words.at[k].kind == BZ_WORD_BITS) values[k] = words.at[k].value;
             if (words.at[k].kind == BZ_WORD_DIM) values[k] = bz_dim_hint(t->p->g->dims, words.at[k].value);
         }
-        hash = bz_hash_bytes(hash, &t->kernel_hashes[launches.at[i]->kernel], sizeof(bz_hash));
+        hash = bz_cuda_source_hash(hash, t->p->sources.at[launches.at[i]->kernel].data);
         hash = bz_hash_bytes(hash, values, (size_t)words.count * sizeof *values);
     }
     return hash;
@@ -59,8 +58,6 @@ static void remember(const tuning *t, const bz_cuda_choice *choice) {
 static void find_leaders(tuning *t) {
     const bz_planner *p = t->p;
     bz_table seen = {0};
-    for (int i = 0; i < p->kernels.count; i++)
-        t->kernel_hashes[i] = bz_cuda_source_hash((bz_hash){0}, p->kernels.at[i].data);
     for (int i = 0; i < t->count; i++) {
         bz_cuda_choice *choice = t->leaders[i] = &t->choices[i];
         choice->chosen = 0;
@@ -80,7 +77,8 @@ static void follow_leaders(const tuning *t) {
     for (int i = 0; i < t->count; i++) t->choices[i].chosen = t->leaders[i]->chosen;
 }
 
-/* Compiles, as one batch, the kernels of the ways chosen so far and of all that will race. */
+/* Compiles, as one batch, the kernels of the ways chosen so far and of all that will race, except those that an
+ * earlier block has had compiled. */
 static bz_status compile(const tuning *t, bz_bytes *sampler) {
     bz_planner *p = t->p;
     bz_cuda_launches launches = {0};
@@ -93,7 +91,7 @@ static bz_status compile(const tuning *t, bz_bytes *sampler) {
     bz_ints kernels = {0};
     for (int i = 0; i < launches.count; i++) {
         const int kernel = launches.at[i]->kernel;
-        if (listed[kernel]) continue;
+        if (listed[kernel] || p->kernels.at[kernel].data != p->sources.at[kernel].data) continue;
         listed[kernel] = true;
         BZ_PUSH(t->arena, kernels, kernel);
         BZ_PUSH(t->arena, sources, p->kernels.at[kernel]);
@@ -124,7 +122,6 @@ static bz_status run_races(const tuning *t, bz_bytes sampler) {
 static bz_status tune(bz_arena *arena, void *argument) {
     tuning *t = argument;
     t->arena = arena;
-    t->kernel_hashes = BZ_NEW(arena, bz_hash, t->p->kernels.count);
     t->keys = BZ_NEW(arena, bz_hash, t->count);
     t->leaders = BZ_NEW(arena, bz_cuda_choice *, t->count);
     find_leaders(t);

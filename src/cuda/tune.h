@@ -15,7 +15,7 @@ typedef struct {
 } bz_cuda_choice;
 
 /* Sets each `chosen`: from the cache, else by timing at the symbols' hints, else (no device, effort 0, a single way)
- * the first. Until now p->kernels holds source text; afterwards those that chosen ways launch hold cubins. A way whose
+ * the first. Afterwards the p->kernels that chosen ways launch hold cubins. A way whose
  * result departs from the plain one is passed over with a warning, and it is an error if all do. */
 bz_status bz_cuda_tune(bz_planner *p, bz_cuda_choice *choices, int count);
 

@@ -104,6 +104,7 @@ int bz_add_kernel(bz_planner *p, const void *bytes, size_t size) {
     bz_table_put(p->arena, &p->private_state->kernels, &key, sizeof key,
                  bz_arena_copy(p->arena, &number, sizeof number));
     BZ_PUSH(p->arena, p->kernels, (bz_bytes){bz_arena_copy(p->arena, bytes, size), size});
+    BZ_PUSH(p->arena, p->sources, p->kernels.at[number]);
     return number;
 }
 

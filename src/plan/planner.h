@@ -37,7 +37,7 @@ struct bz_planner {
     BZ_LIST(bz_group) groups; /* each after those it reads */
     /* Growing; buffers and kernels that no step uses are dropped at the end. */
     BZ_LIST(bz_buffer) buffers;
-    BZ_LIST(bz_bytes) kernels;
+    BZ_LIST(bz_bytes) kernels, sources; /* alike, until a back end replaces a kernel's source by what it compiles to */
     bz_steps steps;
     struct bz_planner_private *private_state;
 };

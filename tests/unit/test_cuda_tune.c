@@ -41,6 +41,7 @@ static bz_cuda_way make_way(bz_planner *p, const char *body, int buffer) {
     bz_launch launch = {0};
     while (launch.kernel < p->kernels.count && strcmp(p->kernels.at[launch.kernel].data, source) != 0) launch.kernel++;
     if (launch.kernel == p->kernels.count) BZ_PUSH(p->arena, p->kernels, (bz_bytes){source, strlen(source) + 1});
+    if (launch.kernel == p->sources.count) BZ_PUSH(p->arena, p->sources, p->kernels.at[launch.kernel]);
     for (int i = 0; i < BZ_COUNT(geometry); i++) BZ_PUSH(p->arena, launch.words, bz_word_dim(geometry[i]));
     BZ_PUSH(p->arena, launch.words, (bz_word){BZ_WORD_WRITE, buffer});
     BZ_PUSH(p->arena, launch.words, bz_word_dim(ROWS * COLUMNS));
@@ -64,6 +65,8 @@ static bz_status run_contest(bz_arena *arena, void *argument) {
         for (int k = 0; k < MOST_WAYS && c->ways[k]; k++) BZ_PUSH(arena, choices[i].ways, make_way(&p, c->ways[k], i));
     }
     BZ_TRY(bz_cuda_tune(&p, choices, BZ_COUNT(choices)));
+    p.options.effort = 0;
+    BZ_TRY(bz_cuda_tune(&p, &(bz_cuda_choice){choices[0].ways}, 1)); /* a later block, with kernels of the first */
     for (int i = 0; i < BZ_COUNT(choices); i++) {
         c->chosen[i] = choices[i].chosen;
         assert_memory_equal(p.kernels.at[choices[i].ways.at[c->chosen[i]].at->launches.at->kernel].data, "\177ELF", 4);
