@@ -43,11 +43,18 @@ class Braze:
             options += ["--input", f"{name}={self.folder}/input_{number}.npy"]
         return options
 
+    def save(self, model: onnx.ModelProto) -> Path:
+        onnx.save(model, self.folder / "model.onnx")
+        return self.folder / "model.onnx"
+
+    def build(self, model: onnx.ModelProto, *options: object) -> Path:
+        self("build", self.save(model), "-o", self.folder / "model.engine", *options)
+        return self.folder / "model.engine"
+
     def run(self, source: Path | onnx.ModelProto, inputs: dict[str, np.ndarray], *options: object) -> list[np.ndarray]:
         """The outputs of an engine or a model."""
         if isinstance(source, onnx.ModelProto):
-            onnx.save(source, self.folder / "model.onnx")
-            source = self.folder / "model.onnx"
+            source = self.save(source)
         result = self.json("run", source, *self.input_options(inputs), "--save", self.folder / "outputs", *options)
         return [np.load(output["file"]) for output in result["outputs"]]
 

@@ -64,7 +64,7 @@ cli_status cli_load_image(const char *path, const cli_image_options *options, co
     bz_array values = {BZ_F32, port->shape};
     const int rank = values.shape.rank;
     int64_t *dims = values.shape.dims + (rank == 4);
-    const bool planar = is_channel_count(dims[0]);
+    const bool planar = is_channel_count(dims[0]) && !(dims[0] == 4 && is_channel_count(dims[2]));
     int64_t *height = &dims[planar], *width = height + 1;
     if ((rank != 3 && rank != 4) || (!planar && !is_channel_count(dims[2])) || !*height || !*width ||
         *height > MAX_SIDE || *width > MAX_SIDE)
@@ -88,8 +88,8 @@ cli_status cli_load_image(const char *path, const cli_image_options *options, co
         for (int c = 0; c < file.channels; c++)
             write_channel(&fitted, options, kind, c, numbers + start + (planar ? c * plane : c),
                           planar ? 1 : file.channels);
-    cli_log(BZ_LOG_INFO, "input '%s': a %dx%d image as %s, with --normalise %s", port->name, file.width, file.height,
-            bz_shape_format(&values.shape).chars, kind);
+    cli_log(BZ_LOG_INFO, "input '%s': an image of %dx%d as %s, with --normalise %s", port->name, file.width,
+            file.height, bz_shape_format(&values.shape).chars, kind);
     *out = (bz_array){port->type, values.shape, CLI_NEW(double, count)};
     CLI_CALL(bz_array_convert(&values, out));
     return CLI_OK;

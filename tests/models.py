@@ -1,0 +1,31 @@
+"""Small models for the tests of engines and of the command line."""
+
+import numpy as np
+import onnx
+from conftest import ROOT
+from onnx import numpy_helper
+
+DIGITS = ROOT / "examples/digits/digits.onnx"
+SEVEN = ROOT / "examples/digits/sample.png"
+WEIGHTS = np.sin(np.arange(16 * 32, dtype=np.float32)).reshape(16, 32)
+
+
+def parse(graph: str, **weights: np.ndarray) -> onnx.ModelProto:
+    """A model from ONNX's text form. Its layers are named after their types and positions: Relu1."""
+    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> model ' + graph)
+    model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
+    for position, node in enumerate(model.graph.node):
+        node.name = f"{node.op_type}{position}"
+    return model
+
+
+def dense(weights: np.ndarray = WEIGHTS) -> onnx.ModelProto:
+    return parse("(float[n, 16] x) => (float[n, 32] y) { product = MatMul(x, w) y = Relu(product) }", w=weights)
+
+
+def noise(*shape: int) -> np.ndarray:
+    return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
+
+
+def assert_dense(y: np.ndarray, x: np.ndarray, weights: np.ndarray = WEIGHTS) -> None:
+    np.testing.assert_allclose(y, np.maximum(x @ weights, 0), rtol=1e-5, atol=1e-5)

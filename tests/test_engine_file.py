@@ -1,0 +1,167 @@
+"""Engine files: the format of docs/engine-format.md, damage, rebuilding, and load-or-build."""
+
+import resource
+import struct
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+from conftest import BUILD, ROOT
+from models import DIGITS, WEIGHTS, assert_dense, dense, noise
+from xxhash import xxh3_128_intdigest
+
+OPTIONS, MODEL, MODEL_WEIGHTS, MAKER, PLANS, CONSTANTS = range(6)
+X = noise(3, 16)
+
+
+def checksum(data):
+    return xxh3_128_intdigest(bytes(data)).to_bytes(16, "little")
+
+
+def sections(file):
+    (count,) = struct.unpack_from("<I", file, 12)
+    places = (struct.unpack_from("<QQ", file, 40 + 32 * number) for number in range(count))
+    return [slice(offset, offset + size) for offset, size in places]
+
+
+def resealed(file):
+    """The file with checksums that fit its contents."""
+    file = bytearray(file)
+    for number, section in enumerate(sections(file)):
+        file[56 + 32 * number : 72 + 32 * number] = checksum(file[section])
+    file[16:32] = checksum(file[32 : 40 + 32 * len(sections(file))])
+    return bytes(file)
+
+
+def flipped(file, position):
+    return file[:position] + bytes([file[position] ^ 1]) + file[position + 1 :]
+
+
+@pytest.fixture
+def engine(braze):
+    return braze.build(dense(), "--device", "cpu")
+
+
+def test_the_file_is_as_specified(engine):
+    file = engine.read_bytes()
+    assert struct.unpack_from("<8sI", file) == (b"\x89BRAZE\r\n", 1)
+    assert struct.unpack_from("<Q", file, 32) == (len(file),)
+    assert resealed(file) == file
+    assert all(section.start % 256 == 0 for section in sections(file))
+    model = onnx.load_from_string(file[sections(file)[MODEL]])
+    assert [node.op_type for node in model.graph.node] == ["MatMul", "Relu"]
+    assert WEIGHTS.tobytes() in file[sections(file)[MODEL_WEIGHTS]]
+
+
+def test_builds_are_reproducible(braze, device):
+    for name in "ab":
+        braze("build", DIGITS, "-o", braze.folder / name, "--device", device)
+    assert (braze.folder / "a").read_bytes() == (braze.folder / "b").read_bytes()
+
+
+def test_an_engine_needs_no_model(braze, engine):
+    (braze.folder / "model.onnx").unlink()
+    assert_dense(braze.run(engine, {"x": X})[0], X)
+    assert "rebuilding" not in braze("run", engine).stderr
+
+
+def test_format_1_stays_readable(braze, device):
+    """The file was built from models.dense() with --shape x=1x16:2x16:4x16. It is never to be made again."""
+    path = ROOT / "tests/data/format_1.engine"
+    assert_dense(braze.run(path, {"x": X}, "--device", device)[0], X)
+    assert braze.json("inspect", path)["max_batch"] == 4
+
+
+def test_an_engine_opens_on_the_cpu(braze, device):
+    engine = braze.build(dense(), "--device", device)
+    assert braze.json("run", engine)["device"] == device
+    assert_dense(braze.run(engine, {"x": X}, "--device", "cpu")[0], X)
+
+
+@pytest.mark.parametrize(("forged", "reason"), [("build", "another build"), ("target", "planned for")])
+def test_plans_of_another_maker_are_rebuilt(braze, engine, forged, reason):
+    file = engine.read_bytes()
+    maker = sections(file)[MAKER]
+    position = maker.stop - 1 if forged == "build" else file.index(b"cpu", maker.start) + len(b"cpu\x12.")
+    file = resealed(flipped(file, position))
+    engine.write_bytes(flipped(file, sections(file)[PLANS].start))  # foreign plans are not even read
+    assert_dense(braze.run(engine, {"x": X})[0], X)
+    log = braze("run", engine).stderr
+    assert reason in log and "rebuilding" in log
+    for number in MODEL, MODEL_WEIGHTS:
+        engine.write_bytes(flipped(file, sections(file)[number].start))
+        assert "damaged" in braze("run", engine, status=1).stderr
+
+
+def test_damage_to_what_is_used_is_found(braze, engine):
+    file = engine.read_bytes()
+    used = [sections(file)[number] for number in (OPTIONS, MAKER, PLANS, CONSTANTS)]
+    header = range(8, 40 + 32 * len(sections(file)), 7)
+    for position in [*header, *(p for s in used for p in (s.start, (s.start + s.stop) // 2, s.stop - 1))]:
+        engine.write_bytes(flipped(file, position))
+        log = braze("run", engine, status=1).stderr
+        assert "damaged" in log or "format" in log
+
+
+def test_a_cut_file_is_found(braze, engine):
+    file = engine.read_bytes()
+    for size in 8, 39, 100, len(file) // 2, len(file) - 1:
+        engine.write_bytes(file[:size])
+        assert "truncated" in braze("run", engine, status=1).stderr
+
+
+def test_a_failed_save_keeps_the_earlier_file(braze, engine):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (1000, 1000))
+
+    earlier, files = engine.read_bytes(), set(braze.folder.iterdir())
+    log = braze("build", DIGITS, "-o", engine, "--device", "cpu", status=1, preexec_fn=fill_disk).stderr
+    assert f"cannot write '{engine}'" in log
+    assert engine.read_bytes() == earlier and set(braze.folder.iterdir()) == files
+    assert "No such file" in braze("build", DIGITS, "-o", braze.folder / "absent/engine", status=1).stderr
+
+
+def start_example(folder):
+    command = [BUILD / "load_or_build", folder / "model.onnx", folder / "model.engine"]
+    return subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
+
+
+def finish(process):
+    log = process.communicate()[0]
+    assert process.returncode == 0 and "y: 1x32" in log, log
+    return log
+
+
+def test_load_or_build_trusts_only_a_current_engine(braze):
+    def log():
+        return finish(start_example(braze.folder))
+
+    engine = braze.build(dense(), "--precision", "fp16", "--workspace", "2GiB")
+    assert "other options" in log()
+    assert "loading" in log()
+    file = engine.read_bytes()
+    for damaged in b"", file[:-1], *(flipped(file, section.start) for section in sections(file)):
+        engine.write_bytes(damaged)
+        assert "building" in log()
+        assert engine.read_bytes() == file
+    braze.save(dense(-WEIGHTS))
+    assert "another model" in log()
+
+
+def test_external_data_counts_as_the_model(braze):
+    onnx.save(dense(), braze.folder / "model.onnx", save_as_external_data=True, location="weights")
+    assert "no such file yet" in finish(start_example(braze.folder))
+    (braze.folder / "weights").write_bytes((-WEIGHTS).tobytes())
+    assert "another model" in finish(start_example(braze.folder))
+    (braze.folder / "weights").unlink()
+    (y,) = braze.run(braze.folder / "model.engine", {"x": X})
+    np.testing.assert_allclose(y, np.maximum(X @ -WEIGHTS, 0), atol=1e-2)
+
+
+def test_processes_may_load_or_build_at_once(braze):
+    braze.save(dense())
+    for process in [start_example(braze.folder) for _ in range(4)]:
+        finish(process)
+    assert "loading" in finish(start_example(braze.folder))
+    assert {path.name for path in braze.folder.iterdir()} == {"model.onnx", "model.engine"}

@@ -1,0 +1,40 @@
+"""The libraries as other programs get them."""
+
+import os
+import re
+import subprocess
+
+import pytest
+from conftest import BUILD, ROOT
+from models import DIGITS
+
+pytestmark = pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="braze was built elsewhere")
+
+
+def output(*command, **keywords):
+    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True, **keywords).stdout
+
+
+def symbols(*arguments):
+    return set(re.findall(r"^\w+ \w (\S+)$", output("nm", "--defined-only", *arguments), re.MULTILINE))
+
+
+def test_the_shared_library_exports_the_header_and_nothing_else():
+    declared = re.findall(r"^BZ_API .*?(\w+)\(", (ROOT / "include/braze/braze.h").read_text(), re.MULTILINE)
+    assert symbols("--dynamic", BUILD / "libbraze.so") == set(declared)
+
+
+def test_the_static_library_keeps_to_its_prefix():
+    names = symbols("--extern-only", BUILD / "libbraze.a")
+    assert {name for name in names if not name.startswith(("bz_", ".gomp_critical_user_bz_"))} == set()
+
+
+def test_the_example_builds_against_an_installation(tmp_path):
+    output("cmake", "--install", BUILD, "--prefix", tmp_path)
+    (package,) = tmp_path.glob("**/pkgconfig/braze.pc")
+    flags = output("pkg-config", "--cflags", "--libs", package).split()
+    output("cc", ROOT / "examples/load_or_build.c", *flags, "-o", tmp_path / "example")
+    environment = os.environ | {"LD_LIBRARY_PATH": str(package.parents[1])}
+    assert "scores: 1x10" in output(tmp_path / "example", DIGITS, tmp_path / "engine", env=environment)
+    header = "#include <braze/braze.h>\nbz_options options = BZ_OPTIONS_INIT;"
+    output("c++", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", f"-I{tmp_path}/include", "-xc++", "-", input=header)
