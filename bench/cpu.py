@@ -54,6 +54,7 @@ class Options(c.Structure):
         ("device_index", c.c_int),
         ("arch", c.c_char_p),
         ("threads", c.c_int),
+        ("monitor", c.c_void_p * 3),
     ]
 
 
