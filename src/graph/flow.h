@@ -39,7 +39,7 @@ enum { BZ_NO_VARIABLE = -1 };
 typedef struct bz_flow {
     bz_script script;
     int input_count, output_count; /* the Network's; the graph's other inputs and outputs are loads and stores */
-    int guard_count;               /* the graph's guards that lowering has left there, rather than make them checks */
+    int guard_count;               /* how many of the graph's guards stay there; later ones may yet become checks */
     bz_ints loads;                 /* the variable of each */
     bz_ints stores;                /* likewise; BZ_NO_VARIABLE for a value that only has to be computed there */
 } bz_flow;

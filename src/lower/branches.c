@@ -16,7 +16,9 @@ static branch lower_branch(bz_graph *g, bz_lowering *n, const bz_body *body, bz_
         if (i == variables->count) BZ_PUSH(g->arena, *variables, bz_new_variable(g));
         bz_store(g, b.tensors.at[i], variables->at[i]);
     }
-    if (!b.results && bz_retreat(g, n, start))
+    /* A loop around it may get past what is unsupported here, by being unrolled. */
+    const bool for_good = !start.depth || g->status != BZ_UNSUPPORTED;
+    if (!b.results && for_good && bz_retreat(g, n, start))
         bz_say_failure(g, bz_format(g->arena, "%s: %s", g->place, bz_error_text()));
     bz_region_close(g, start);
     return b;

@@ -123,19 +123,24 @@ static void concatenate(bz_graph *g, bz_lowering *n) {
 
 static void split(bz_graph *g, bz_lowering *n) {
     bz_dims *p = g->dims;
-    const bz_value x = n->in[0];
+    const bz_value x = n->in[0], given = n->in[1];
     const int axis = bz_axis(g, bz_attribute_int(g, n, "axis", 0), x->shape.rank);
-    const bool listed = n->in[1] && n->in[1]->shape.rank;
-    const int64_t even = n->in[1] && !listed ? bz_need_int(g, n, n->in[1]) : 1;
-    /* PyTorch's unbind gives a size of 1 and still expects the axis to go, as it does in ONNX Runtime. */
-    const bool single = !listed && even == 1, drops = single && !bz_attribute_int(g, n, "keepdims", 1);
     const bz_dim total = x->shape.dims[axis];
-    if (single && !bz_dim_is_fixed(total) && !bz_is_static(n)) {
+    double each = 0;
+    const bool is_list = given && given->shape.rank,
+               all_ones = is_list && bz_fold_uniform(g, given, &each) && each == 1;
+    if (all_ones)
+        bz_require_equal(g, bz_element_count(g, given), total, "the parts must add up to the size of axis %d", axis);
+    const bool listed = is_list && !all_ones;
+    const int64_t even = given && !is_list ? bz_need_int(g, n, given) : 1;
+    /* PyTorch's unbind gives a size of 1 and still expects the axis to go, as it does in ONNX Runtime. */
+    const bool drops = !is_list && even == 1 && !bz_attribute_int(g, n, "keepdims", 1);
+    if (!listed && even == 1 && !bz_dim_is_fixed(total) && !bz_is_static(n)) {
         const bz_value stack = bz_move_axis(g, drops ? x : bz_unsqueeze(g, x, axis + 1), axis, 0);
         new_item(g, n, 0, (bz_item){BZ_ITEM_JOINED, n->in_type[0], stack, .axis = BZ_STACKED, total, n->layer->index});
         return;
     }
-    const bz_numbers sizes = listed ? bz_need_dims(g, n, n->in[1]) : (bz_numbers){0};
+    const bz_numbers sizes = listed ? bz_need_dims(g, n, given) : (bz_numbers){0};
     if (!bz_expect(g, even > 0, "the parts must have a positive size")) return;
     const int64_t count = listed ? sizes.count : bz_need_size(g, n, bz_dim_ceil_div(p, total, even));
     bz_expect(g, count <= LONGEST_SEQUENCE, "a sequence has over %d elements", LONGEST_SEQUENCE);

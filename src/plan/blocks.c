@@ -7,20 +7,28 @@ typedef struct {
     bz_script script; /* the plan's, with the graph's dims */
     bz_steps steps;
     bz_ints arena_order;
+    int first_common, end_common; /* the checks of what passes assumed, for any block */
 } linker;
 
-/* The guards that passes add repeat what a statement checks, or what holds only inside a region. */
-static bz_status drop_late_guards(bz_graph *g) {
-    int kept = g->flow->guard_count;
-    for (int i = kept; i < g->guards.count; i++) {
+/* Takes the guards made since lowering. Those with a failure repeat what is checked already, perhaps in a region alone.
+ * Assumptions about what a run defines become checks. */
+static void settle_guards(bz_graph *g) {
+    bz_flow *flow = g->flow;
+    for (int i = flow->guard_count; i < g->guards.count; i++) {
         const bz_guard guard = g->guards.at[i];
         if (guard.failure) continue;
-        if (bz_script_defines(g, &g->flow->script, 0, guard.value))
-            return bz_error(BZ_INTERNAL_ERROR, "a pass made an assumption about a size that only a run defines");
-        g->guards.at[kept++] = guard;
+        if (!bz_script_defines(g, &flow->script, 0, guard.value)) {
+            g->guards.at[flow->guard_count++] = guard;
+            continue;
+        }
+        BZ_PUSH(g->arena, flow->script.checks, guard);
+        bz_guard_forget(g, guard);
     }
-    g->guards.count = kept;
-    return BZ_OK;
+    g->guards.count = flow->guard_count;
+}
+
+static void say_checks(linker *l, int first, int end) {
+    for (int i = first; i < end; i++) BZ_PUSH(l->p->arena, l->script.statements, (bz_statement){BZ_DO_CHECK, i});
 }
 
 /* The block was planned with its loads as inputs and its stores as outputs. */
@@ -44,9 +52,14 @@ static bz_status add_block(linker *l, bz_block_results results) {
             (bz_statement){BZ_DO_RESERVE, results.variables.at[i], .x = bz_value_bytes(p->g, results.values.at[i])});
     p->g->outputs = results.values;
     p->groups.count = p->steps.count = 0;
+    p->private_state->kernels = (bz_table){0}; /* a back end may have turned those of earlier blocks into binaries */
     bz_ints order;
     BZ_TRY(bz_plan_steps(p, &order));
     turn_ports_into_variables(p, first_buffer, results.variables);
+    const int first_check = p->g->flow->script.checks.count;
+    settle_guards(p->g);
+    say_checks(l, l->first_common, l->end_common);
+    say_checks(l, first_check, p->g->flow->script.checks.count);
     BZ_PUSH(p->arena, l->script.statements,
             (bz_statement){BZ_DO_BLOCK, first_step, p->steps.count, l->arena_order.count, order.count});
     for (int i = 0; i < order.count; i++) BZ_PUSH(p->arena, l->arena_order, order.at[i]);
@@ -61,7 +74,9 @@ bz_status bz_plan_blocks(bz_planner *p, bz_ints *arena_order) {
     bz_graph *g = p->g;
     const bz_block_results *blocks = bz_flow_split(g);
     const bz_script *script = &g->flow->script;
-    linker l = {p};
+    linker l = {p, .first_common = script->checks.count};
+    settle_guards(g);
+    l.end_common = script->checks.count;
     int *moved = BZ_NEW(p->arena, int, script->statements.count);
     for (int i = 0; i < script->statements.count; i++) {
         moved[i] = l.script.statements.count;
@@ -74,5 +89,5 @@ bz_status bz_plan_blocks(bz_planner *p, bz_ints *arena_order) {
     g->inputs.count = g->flow->input_count;
     p->steps = l.steps;
     *arena_order = l.arena_order;
-    return drop_late_guards(g);
+    return BZ_OK;
 }
