@@ -91,12 +91,12 @@ static void attention(bz_graph *g, bz_lowering *n) {
     float cap = bz_attribute_float(g, n, "softcap", 0);
     int64_t exposed = bz_attribute_int(g, n, "qk_matmul_output_mode", 0);
     if (!bz_expect(g, exposed >= 0 && exposed < STAGES, "'qk_matmul_output_mode' must be from 0 to 3")) return;
-    bz_value stages[STAGES], y = attend_in_stages(g, n, o, cap, stages);
-    if (cap <= 0 && o.q->type == o.v->type) y = attend(g, n, &o);
+    bool fused = cap <= 0 && o.q->type == o.v->type && n->out_count < 4;
+    bz_value stages[STAGES], y = fused ? attend(g, n, &o) : attend_in_stages(g, n, o, cap, stages);
     n->out[0] = bz_narrow(g, n, n->in[0]->shape.rank == 3 ? join_heads(g, y) : y);
     n->out[1] = o.k;
     n->out[2] = o.v;
-    n->out[3] = bz_narrow(g, n, stages[exposed]);
+    if (!fused) n->out[3] = bz_narrow(g, n, stages[exposed]);
 }
 
 /* A vector holds each batch entry's end, and then perhaps its start; other masks are 0 for what is not seen. */

@@ -14,6 +14,7 @@ typedef struct {
     transform transform;
     rounding rounding;
     bool antialias, exclude_outside;
+    bool fractional; /* from opset 19, corners align with the length before it is rounded down */
     float cubic_a, outside;
 } method;
 
@@ -36,7 +37,8 @@ static bz_value source_positions(bz_graph *g, const method *m, const stretch *s)
     case SYMMETRIC:
         return bz_add(g, half_pixel, bz_mul(g, bz_times(g, from, -0.5), bz_plus(g, bz_div(g, to, length), -1)));
     case PYTORCH: return bz_keep(g, several, half_pixel, 0);
-    case ALIGN_CORNERS: return bz_keep(g, several, bz_div(g, bz_mul(g, at, last), bz_plus(g, to, -1)), 0);
+    case ALIGN_CORNERS:
+        return bz_keep(g, several, bz_div(g, bz_mul(g, at, last), bz_plus(g, m->fractional ? length : to, -1)), 0);
     case ASYMMETRIC: return bz_div(g, at, s->scale);
     case SHIFTED: return centre;
     case CROP: break;
@@ -127,14 +129,6 @@ static bz_value resample(bz_graph *g, const method *m, bz_value x, const stretch
     return inside ? bz_keep(g, inside, x, m->outside) : x;
 }
 
-/* floor(size * scale); symbolic if the scale is a multiple of a small power of two. */
-static bz_dim scaled_size(bz_graph *g, bz_lowering *n, bz_dim size, float scale) {
-    for (int64_t divisor = 1; divisor <= 256; divisor *= 2)
-        if (scale * divisor == rintf(scale * divisor))
-            return bz_dim_div(g->dims, bz_dim_mul(g->dims, size, (int64_t)(scale * divisor)), divisor);
-    return bz_need_dim(g, n, bz_cast(g, bz_times(g, real(g, size), scale), BZ_I64));
-}
-
 static void stretch_by_scales(bz_graph *g, bz_lowering *n, const bz_array *scales, stretch *stretches, int count) {
     if (!scales || !bz_expect(g, bz_shape_count(&scales->shape) == count, "'scales' must have %d entries", count))
         return;
@@ -142,7 +136,7 @@ static void stretch_by_scales(bz_graph *g, bz_lowering *n, const bz_array *scale
         float scale = (float)bz_array_real(scales, i);
         if (!bz_expect(g, scale > 0 && scale < 0x1p31f, "scale %g is out of range", scale)) return;
         stretches[i].scale = bz_real(g, BZ_F32, scale);
-        stretches[i].to = scaled_size(g, n, stretches[i].from, scale);
+        stretches[i].to = bz_need_dim(g, n, bz_cast(g, bz_times(g, real(g, stretches[i].from), scale), BZ_I64));
     }
 }
 
@@ -194,6 +188,7 @@ static method read_method(bz_graph *g, const bz_lowering *n) {
                                        "asymmetric", "tf_crop_and_resize", "tf_half_pixel_for_nn"));
     m.rounding = bz_attribute_choice(g, n, "nearest_mode",
                                      BZ_CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
+    m.fractional = n->opset >= 19 && !is_given(g, n->in[3]);
     m.antialias = bz_attribute_int(g, n, "antialias", 0);
     m.exclude_outside = bz_attribute_int(g, n, "exclude_outside", 0);
     m.cubic_a = bz_attribute_float(g, n, "cubic_coeff_a", -0.75f);

@@ -1,8 +1,6 @@
 /* Layers that read shapes, change them, or make a tensor from one. */
 #include "lower/formula.h"
 
-#include <math.h>
-
 enum { TO_DEPTH, TO_SPACE };
 
 static int clamp_to_rank(int64_t axis, int rank) {
@@ -134,26 +132,15 @@ static void constant_of_shape(bz_graph *g, bz_lowering *n) {
     n->out[0] = bz_broadcast(g, value, &shape);
 }
 
-/* A scalar as an i64, if it is sure to be whole; else NULL. Sizes cast to floats stay symbolic this way. */
-static bz_value as_integer(bz_graph *g, bz_value x) {
-    double known;
-    if (g->status) return NULL;
-    if (!bz_type_is_float(x->type) || (bz_fold_uniform(g, x, &known) && known == rint(known)))
-        return bz_cast(g, x, BZ_I64);
-    while (x->op == BZ_OP_RESHAPE) x = x->in[0];
-    return bz_is_map(x, BZ_FN_CAST) && !bz_type_is_float(x->in[0]->type) ? bz_cast(g, x->in[0], BZ_I64) : NULL;
-}
-
 static bz_dim range_length(bz_graph *g, bz_lowering *n, bz_value start, bz_value limit, bz_value delta) {
-    bz_value first = as_integer(g, start), end = as_integer(g, limit), step = as_integer(g, delta);
-    if (!first || !end || !step) {
+    if (bz_type_is_float(n->in[0]->type)) {
         bz_value steps = bz_unary(g, BZ_FN_CEIL, bz_div(g, bz_sub(g, limit, start), delta));
         return bz_need_dim(g, n, bz_cast(g, steps, BZ_I64));
     }
-    bz_dim stride = bz_need_dim(g, n, step), backwards = bz_need_dim(g, n, bz_sub(g, first, end));
-    bz_expect(g, stride != 0, "the step is zero");
-    if (stride == 1) return bz_dim_sub(g->dims, 0, backwards);
-    return bz_dim_sub(g->dims, 0, bz_dim_div(g->dims, backwards, stride));
+    bz_dim step = bz_need_dim(g, n, delta);
+    bz_dim backwards = bz_need_dim(g, n, bz_sub(g, bz_cast(g, start, BZ_I64), bz_cast(g, limit, BZ_I64)));
+    bz_expect(g, step != 0, "the step is zero");
+    return bz_dim_sub(g->dims, 0, bz_dim_div(g->dims, backwards, step));
 }
 
 static void range(bz_graph *g, bz_lowering *n) {
