@@ -120,7 +120,7 @@ bz_status bz_variant_load(bz_engine *e, bz_variant *v);
 /* Evaluates the plan's program for these shapes into `values`. Shapes that no variant could take are an error. */
 bz_status bz_variant_fits(const bz_variant *v, const bz_array *inputs, int64_t *values, bool *fits);
 bz_status bz_variant_data_fits(const bz_variant *v, const bz_run_inputs *inputs, bool *fits);
-/* The most arena bytes that the variant can need; -1 if its sizes have no bounds. */
+/* The most arena bytes that the variant can need; -1 if a size has no bound, or none below INT32_MAX. */
 int64_t bz_variant_most_bytes(bz_arena *scratch, const bz_variant *v);
 /* Finds or builds a loaded variant for the inputs, which the caller releases. Thread-safe; needs no bz_protect(). */
 bz_status bz_engine_variant(bz_engine *e, const bz_run_inputs *inputs, bz_variant **out);

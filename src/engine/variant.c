@@ -73,7 +73,7 @@ int64_t bz_variant_most_bytes(bz_arena *scratch, const bz_variant *v) {
     const bz_plan *plan = v->plan;
     int64_t *values = BZ_NEW(scratch, int64_t, plan->program.count);
     for (int i = 0; i < plan->program.count; i++)
-        if (plan->program.at[i].op == BZ_DIM_SYMBOL && (values[i] = plan->program.at[i].b) == INT64_MAX) return -1;
+        if (plan->program.at[i].op == BZ_DIM_SYMBOL && (values[i] = plan->program.at[i].b) >= INT32_MAX) return -1;
     bz_dim_run(&plan->program, values);
     return bz_plan_offsets(plan, values, BZ_NEW(scratch, int64_t, plan->buffers.count));
 }
