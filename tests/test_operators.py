@@ -1,0 +1,409 @@
+"""What ONNX's node cases leave out: old opsets, com.microsoft, symbolic sizes, odd operands and invalid layers."""
+
+import itertools
+from dataclasses import dataclass
+
+import numpy as np
+import onnxruntime
+import pytest
+from library import INVALID_MODEL, RUN_ERROR, UNSUPPORTED, BrazeError, Engine, assert_close
+from onnx import TensorProto, helper, numpy_helper
+
+MICROSOFT = "com.microsoft"
+SIZES = ({"n": 2, "h": 7, "w": 6}, {"n": 1, "h": 4, "w": 9}, {"n": 3, "h": 5, "w": 5})
+LAST, FIRST = 2**63 - 1, -(2**63)
+
+
+@dataclass
+class Fed:
+    """A run-time input of uniform numbers. A letter in its shape is a symbolic size."""
+
+    shape: tuple
+    dtype: type
+    low: float
+    high: float
+
+    def sample(self, rng, sizes):
+        x = rng.uniform(self.low, self.high, [sizes.get(size, size) for size in self.shape])
+        return np.asarray(x if np.issubdtype(self.dtype, np.floating) else np.floor(x)).astype(self.dtype)
+
+
+def real(*shape, low=-2, high=2, dtype=np.float32):
+    return Fed(shape, dtype, low, high)
+
+
+def whole(*shape, low=0, high=4, dtype=np.int64):
+    return Fed(shape, dtype, low, high)
+
+
+def levels(*shape, dtype=np.uint8):
+    return Fed(shape, dtype, np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
+
+
+def f32(values):
+    return np.array(values, np.float32)
+
+
+def weights(fed):
+    return fed.sample(np.random.default_rng(1), {})
+
+
+class Layer:
+    """A model of one layer. An operand is a Fed, a constant, or None where it is left out."""
+
+    def __init__(self, operator, opset, *operands, outputs=1, **attributes):
+        self.operator = operator
+        self.fed = [x for x in operands if isinstance(x, Fed)]
+        names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
+        results = [f"y{i}" for i in range(outputs)]
+        domain, version = (MICROSOFT, 17) if opset == MICROSOFT else ("", opset)
+        node = helper.make_node(operator, names, results, "subject", domain=domain, **attributes)
+        graph = helper.make_graph([node], "test", [], [helper.make_empty_tensor_value_info(y) for y in results])
+        for name, x in zip(names, operands, strict=True):
+            if isinstance(x, Fed):
+                element = helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype))
+                graph.input.append(helper.make_tensor_value_info(name, element, x.shape))
+            elif x is not None:
+                graph.initializer.append(numpy_helper.from_array(np.asarray(x), name))
+        opsets = [helper.make_opsetid("", version), helper.make_opsetid(MICROSOFT, 1)]
+        self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+    def samples(self):
+        rng = np.random.default_rng(0)
+        return [[x.sample(rng, sizes) for x in self.fed] for sizes in SIZES]
+
+    def onnx_runtime(self, *inputs):
+        options = onnxruntime.SessionOptions()
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        options.intra_op_num_threads, options.log_severity_level = 1, 3
+        session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
+        return session.run(None, {port.name: x for port, x in zip(self.model.graph.input, inputs, strict=True)})
+
+    def compare(self, device, reference):
+        with Engine(self.model, device) as engine:
+            for inputs in self.samples():
+                for got, expected in zip(engine.run(inputs), reference(*inputs), strict=True):
+                    assert_close(got, expected, rtol=1e-4, atol=1e-5 * np.abs(expected.astype(float)).max(initial=1))
+
+    def run(self, device):
+        with Engine(self.model, device) as engine:
+            return engine.run(self.samples()[0])
+
+
+def named(value):
+    return value.operator if isinstance(value, Layer) else ""
+
+
+IMAGE = real("n", 4, "h", "w")
+TOKENS = real("n", "h", 8)
+PER_CHANNEL = weights(real(4, low=0.5))
+PER_FEATURE = weights(real(8))
+REGIONS = f32([[0.5, 1, 4, 3.5], [-3, -2, 12, 9], [2, 2, 2, 2]])
+
+SHAPES = [
+    Layer("Reshape", 13, IMAGE, [0, -1, 2]),
+    Layer("Flatten", 13, IMAGE, axis=-1),
+    Layer("Squeeze", 11, real("n", 1, "h")),
+    Layer("Unsqueeze", 11, IMAGE, axes=[-1, 0]),
+    Layer("Expand", 13, real("n", 1, "w"), [2, 1, 3, 1]),
+    Layer("Tile", 13, IMAGE, [2, 1, 3, 2]),
+    Layer("DepthToSpace", 13, IMAGE, blocksize=2, mode="CRD"),
+    Layer("SpaceToDepth", 13, real("n", "h", 4, 6), blocksize=2),
+    Layer("Trilu", 14, IMAGE, whole(low=-2), upper=0),
+    Layer("EyeLike", 9, real("h", "w"), k=-1),
+    Layer("Concat", 11, IMAGE, real("n", 4, "w", "w"), axis=2),
+    Layer("Split", 11, IMAGE, outputs=2, axis=1, split=[1, 3]),
+    Layer("Split", 18, IMAGE, outputs=2, axis=2, num_outputs=2),
+    Layer("Slice", 9, IMAGE, starts=[1, -3], ends=[5, 1000], axes=[2, 3]),
+    Layer("Slice", 13, IMAGE, [-1, 5], [FIRST, 0], [2, 3], [-1, -2]),
+    Layer("Slice", 13, IMAGE, [5, FIRST], [LAST, -6], [2, 3], [LAST, 2]),
+    Layer("Pad", 10, IMAGE, pads=[0, 0, 1, 2, 0, 1, 0, 3], value=1.5),
+    *(Layer("Pad", 19, IMAGE, [0, 0, 2, 3, 0, 0, 1, 0], mode=mode) for mode in ("reflect", "edge", "wrap")),
+    Layer("Pad", 13, IMAGE, [0, 0, -1, 2, 0, 0, 2, -2], real()),
+    Layer("CenterCropPad", 18, IMAGE, [6, 6], axes=[2, 3]),
+    Layer("Gather", 13, IMAGE, -1, axis=2),
+    Layer("Gather", 13, IMAGE, whole("w", 2, low=-4, dtype=np.int32), axis=2),
+    Layer("GatherElements", 13, IMAGE, whole("n", 2, 3, "w", low=-4), axis=2),
+    Layer("GatherND", 13, IMAGE, whole("n", "w", 2, low=-4), batch_dims=1),
+    Layer("ScatterElements", 18, IMAGE, whole("n", 4, 9, "w"), real("n", 4, 9, "w"), axis=2, reduction="add"),
+    Layer("ScatterND", 18, real("h", "w", 2), whole(9, 2, low=-4), real(9, 2), reduction="max"),
+    Layer("OneHot", 11, whole("n", "h", low=-5, high=6), 4, f32([-1, 3]), axis=1),
+    Layer("ReverseSequence", 10, TOKENS, whole("n", low=1), batch_axis=0, time_axis=1),
+]
+
+ARITHMETIC = [
+    Layer("Clip", 10, IMAGE, min=-1.0),
+    Layer("PRelu", 9, IMAGE, PER_CHANNEL.reshape(4, 1, 1)),
+    Layer("Softplus", 13, real("h", low=-200, high=200)),
+    Layer("Mod", 13, whole("h", "w", low=-9, high=9), whole("w", low=-5, high=0)),
+    Layer("Pow", 15, whole("h", low=-9, high=9), whole("h", high=12)),
+    Layer("Sign", 13, whole("h", dtype=np.uint8)),
+    Layer("Mean", 13, IMAGE, IMAGE, IMAGE),
+    *(Layer(name, 11, IMAGE, axis=2) for name in ("Softmax", "LogSoftmax", "Hardmax")),
+    *(Layer(f"Reduce{kind}", 11, IMAGE, axes=[0, -1], keepdims=0) for kind in ("Mean", "L2", "LogSumExp", "Prod")),
+    Layer("ArgMax", 13, whole("h", "w", dtype=np.int32), axis=1, select_last_index=1),
+    Layer("CumSum", 14, IMAGE, 2, exclusive=1, reverse=1),
+    Layer("BatchNormalization", 9, IMAGE, *[PER_CHANNEL] * 4),
+    Layer("InstanceNormalization", 9, IMAGE, PER_CHANNEL, PER_CHANNEL),
+    Layer("GroupNormalization", 21, IMAGE, PER_CHANNEL, PER_CHANNEL, num_groups=2),
+    Layer("LayerNormalization", 17, TOKENS, PER_FEATURE, outputs=3),
+    Layer("LRN", 13, IMAGE, size=3, alpha=0.5),
+    Layer("Gemm", 9, real("w", "h"), real("n", "w"), real("n"), transA=1, transB=1, alpha=0.5, beta=2.0),
+    Layer("Det", 11, real("n", 5, 5)),
+    Layer("Einsum", 12, IMAGE, real("n", "w", 3), equation="bchw,bwk->kbhc"),
+    Layer("Einsum", 12, real("h", "w"), real("w", "n"), real("n", "h"), equation="ij,jk,ki"),
+    Layer("Einsum", 12, real("n", "h", "h"), real(1, "w"), equation="...ii,...J->...Ji"),
+    Layer("Einsum", 12, real("h", "w", 3), real(3, "w", "n"), equation="ijk,kjl->li"),
+]
+
+TRANSFORMS = ("half_pixel", "pytorch_half_pixel", "align_corners", "asymmetric")
+IMAGES = [
+    Layer("Upsample", 7, IMAGE, scales=[1.0, 1.0, 2.0, 3.0]),
+    Layer("Upsample", 9, IMAGE, f32([1, 1, 2, 1.5]), mode="linear"),
+    Layer("Resize", 10, IMAGE, f32([1, 1, 1.7, 2])),
+    *(
+        Layer("Resize", 13, IMAGE, None, f32([1, 1, 0.6, 2]), mode=mode, coordinate_transformation_mode=transform)
+        for mode, transform in itertools.product(("nearest", "linear", "cubic"), TRANSFORMS)
+    ),
+    *(Layer("Resize", 18, IMAGE, None, None, [3, 11], axes=[2, 3], mode=m, antialias=1) for m in ("linear", "cubic")),
+    *(
+        Layer("GridSample", 20, IMAGE, real("n", "w", 3, 2), mode=mode, padding_mode=padding, align_corners=corners)
+        for mode, padding, corners in itertools.product(("linear", "nearest", "cubic"), ("zeros", "reflection"), (0, 1))
+    ),
+    Layer("GridSample", 16, IMAGE, real("n", "w", 3, 2), padding_mode="border"),
+    *(
+        Layer("RoiAlign", opset, IMAGE, REGIONS, [0, 0, 0], output_height=2, output_width=3, sampling_ratio=ratio)
+        for opset, ratio in itertools.product((10, 16), (0, 2))
+    ),
+    Layer("MaxRoiPool", 13, IMAGE, np.pad(REGIONS, ((0, 0), (1, 0))), pooled_shape=[2, 3]),
+    Layer("Col2Im", 18, real("n", 12, 9), [5, 7], [2, 3], strides=[2, 1], dilations=[1, 2], pads=[1, 0, 0, 0]),
+]
+
+SELECTIONS = [
+    Layer("TopK", 9, IMAGE, k=3, outputs=2),
+    Layer("TopK", 11, whole("h", "w"), [2], outputs=2, axis=0, largest=0),
+    Layer("NonZero", 13, whole("n", "h", "w", high=2)),
+    Layer("NonZero", 13, whole("h", high=1)),
+    Layer("Compress", 11, IMAGE, whole("h", high=2, dtype=np.bool_), axis=2),
+    Layer("Unique", 11, whole("h", "w"), outputs=4, sorted=0),
+    Layer("Unique", 11, whole(2, "h", high=2), outputs=4, axis=1),
+    Layer("NonMaxSuppression", 11, real("n", "h", 4), real("n", 2, "h"), [3], f32([0.1]), f32([-1])),
+]
+
+
+def qlinear(x, w, w_scale, y_scale):
+    return x, f32(0.02), np.uint8(120), w, w_scale, np.zeros(w_scale.shape, w.dtype), f32(y_scale), np.uint8(100)
+
+
+QUANTISED = [
+    Layer("QuantizeLinear", 13, IMAGE, PER_CHANNEL / 100, np.int8([-3, 0, 5, 100])),
+    Layer("DequantizeLinear", 13, whole("h", low=-(2**20), high=2**20, dtype=np.int32), f32(0.5)),
+    Layer("DynamicQuantizeLinear", 11, IMAGE, outputs=3),
+    Layer("MatMulInteger", 10, levels("h", 2000), weights(levels(2000, 3)), np.uint8(0), np.uint8([0, 1, 255])),
+    Layer("ConvInteger", 10, levels("n", 4, "h", "w"), weights(levels(2, 4, 3, 3)), np.uint8(9), pads=[1] * 4),
+    *(Layer("QLinearMatMul", 10, *qlinear(levels("h", k), weights(levels(k, 4)), PER_CHANNEL, k)) for k in (9, 2000)),
+    Layer(
+        "QLinearConv",
+        10,
+        *qlinear(levels("n", 4, "h", "w"), weights(levels(4, 2, 3, 3)), PER_CHANNEL, 17),
+        np.int32([900, -900, 0, 5]),
+        group=2,
+        pads=[1] * 4,
+    ),
+]
+
+PROJECTION, PROJECTION_BIAS = weights(real(8, 24, low=-0.5, high=0.5)), weights(real(24))
+CACHE, MEMORY = real("n", 2, "w", 4), real("n", "w", 8)
+TRANSFORMERS = [
+    Layer("Attention", 23, real("n", 4, "h", 4), CACHE, CACHE, real("h", "w")),
+    Layer(
+        "Attention",
+        23,
+        TOKENS,
+        TOKENS,
+        TOKENS,
+        None,
+        CACHE,
+        CACHE,
+        outputs=3,
+        q_num_heads=2,
+        kv_num_heads=2,
+        is_causal=1,
+    ),
+    Layer("Attention", 23, TOKENS, TOKENS, TOKENS, q_num_heads=2, kv_num_heads=2, is_causal=1, softcap=2.0),
+    Layer("RotaryEmbedding", 23, TOKENS, real(9, 1), real(9, 1), whole("n", "h"), num_heads=2, rotary_embedding_dim=2),
+    *(Layer(name, MICROSOFT, TOKENS) for name in ("Gelu", "FastGelu", "QuickGelu")),
+    *(Layer(name, MICROSOFT, TOKENS, PER_FEATURE) for name in ("BiasGelu", "FastGelu")),
+    Layer("FusedMatMul", MICROSOFT, TOKENS, MEMORY, transB=1, alpha=0.25),
+    Layer(
+        "FusedMatMul", MICROSOFT, real(8, "n", "h"), real("w", "n", 8), transA=1, transB=1, transBatchA=1, transBatchB=1
+    ),
+    Layer("SimplifiedLayerNormalization", 14, TOKENS, PER_FEATURE),
+    Layer("SkipLayerNormalization", MICROSOFT, TOKENS, TOKENS, PER_FEATURE, PER_FEATURE + 1, PER_FEATURE * 2),
+    Layer("SkipSimplifiedLayerNormalization", MICROSOFT, TOKENS, TOKENS, PER_FEATURE, PER_FEATURE * 2),
+    Layer(
+        "EmbedLayerNormalization",
+        MICROSOFT,
+        *[whole("n", "h", dtype=np.int32)] * 2,
+        *(weights(real(rows, 8)) for rows in (5, 9, 4)),
+        PER_FEATURE,
+        PER_FEATURE + 1,
+        whole("n", "h", low=1, high=2, dtype=np.int32),
+        outputs=3,
+    ),
+    *(
+        Layer(
+            "Attention",
+            MICROSOFT,
+            TOKENS,
+            PROJECTION,
+            PROJECTION_BIAS,
+            whole(*shape, low=low, dtype=np.int32),
+            num_heads=2,
+        )
+        for shape, low in ((["n"], 1), (["n", "h"], 0), (["n", "h", "h"], 0))
+    ),
+    Layer("Attention", MICROSOFT, TOKENS, PROJECTION, PROJECTION_BIAS, num_heads=2, qkv_hidden_sizes=[6, 6, 12]),
+    Layer(
+        "Attention",
+        MICROSOFT,
+        TOKENS,
+        PROJECTION,
+        PROJECTION_BIAS,
+        None,
+        real(2, *CACHE.shape),
+        outputs=2,
+        num_heads=2,
+        unidirectional=1,
+    ),
+    Layer(
+        "MultiHeadAttention",
+        MICROSOFT,
+        TOKENS,
+        MEMORY,
+        MEMORY,
+        PROJECTION_BIAS,
+        whole("n", "w", dtype=np.int32),
+        real(1, 2, "h", "w"),
+        num_heads=2,
+    ),
+    Layer("MultiHeadAttention", MICROSOFT, TOKENS, CACHE, CACHE, num_heads=2, scale=0.3),
+    Layer(
+        "MultiHeadAttention",
+        MICROSOFT,
+        *[TOKENS] * 3,
+        None,
+        None,
+        None,
+        CACHE,
+        CACHE,
+        outputs=3,
+        num_heads=2,
+        unidirectional=1,
+    ),
+]
+
+
+@pytest.mark.parametrize("layer", SHAPES + ARITHMETIC + IMAGES + SELECTIONS + QUANTISED + TRANSFORMERS, ids=named)
+def test_matches_onnx_runtime(layer, device):
+    layer.compare(device, layer.onnx_runtime)
+
+
+def pairs(z):
+    return np.stack([z.real, z.imag], -1).astype(np.float32)
+
+
+def spectrum(x):
+    return x[..., 0].astype(float) + 1j * x[..., 1]
+
+
+def short_time_spectra(x, window):
+    frames = np.lib.stride_tricks.sliding_window_view(x[..., 0], len(window), 1)[:, ::30]
+    return pairs(np.fft.rfft(frames * window.astype(float)))
+
+
+FORMULAS = [
+    (Layer("Add", 6, IMAGE, real(4), broadcast=1, axis=1), lambda x, b: x + b[:, None, None]),
+    (Layer("PRelu", 6, IMAGE, real(4)), lambda x, slope: np.where(x < 0, x * slope[:, None, None], x)),
+    (Layer("Pow", 15, whole("h", low=3, high=4), 39), lambda x: x**39),
+    (Layer("Einsum", 12, real("h"), real("w", 3), equation="b,Ac"), lambda a, b: np.einsum("b,Ac", a, b)),
+    (Layer("ReduceMean", 13, real(9000, low=32, high=32, dtype=np.float16)), lambda x: x[:1]),
+    (Layer("DFT", 17, real("n", "h", 2), inverse=1), lambda x: pairs(np.fft.ifft(spectrum(x)))),
+    (Layer("DFT", 20, real("h", "w", 2), 6, 0), lambda x: pairs(np.fft.fft(spectrum(x), 6, 0))),
+    (Layer("DFT", 20, real("n", 16000, 1), onesided=1), lambda x: pairs(np.fft.rfft(x[..., 0].astype(float)))),
+    (Layer("DFT", 20, real("n", 2062, 2), inverse=1), lambda x: pairs(np.fft.ifft(spectrum(x)))),
+    (Layer("DFT", 20, real("n", 1025, 2), inverse=1, onesided=1), lambda x: f32(np.fft.irfft(spectrum(x)))[..., None]),
+    (Layer("STFT", 17, real("n", 400, 1), 30, real(100)), short_time_spectra),
+]
+
+
+@pytest.mark.parametrize(("layer", "formula"), FORMULAS, ids=named)
+def test_matches_numpy(layer, formula, device):
+    layer.compare(device, lambda *inputs: [formula(*inputs)])
+
+
+@pytest.mark.parametrize("name", ["FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ", "FLOAT4E2M1"])
+def test_every_half_rounds_to_small_floats(name, device):
+    element = getattr(TensorProto, name)
+    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
+    x = x[~np.isnan(x)]
+    model = Layer("Cast", 23, real("n", dtype=np.float16), to=element, saturate=0).model
+    model.graph.output[0].type.tensor_type.elem_type = element
+    with Engine(model, device) as engine:
+        assert_close(engine.run([x])[0], f32(x).astype(helper.tensor_dtype_to_np_dtype(element)), rtol=0, atol=0)
+
+
+DRAWS = 40_000
+DISTRIBUTIONS = [
+    (Layer("RandomUniform", 13, shape=[DRAWS], low=1.0, high=3.0), 2, 3**-0.5),
+    (Layer("RandomNormalLike", 13, real(DRAWS), mean=1.0, scale=2.0, seed=7.0), 1, 2),
+    (Layer("Bernoulli", 15, real(DRAWS, low=0.2, high=0.2)), 0.2, 0.4),
+    (Layer("Multinomial", 13, np.log(f32([[1, 2, 1]])), sample_size=DRAWS), 1, 0.5**0.5),
+    (Layer("Dropout", 13, real(DRAWS, low=1, high=1), f32(0.2), True), 1, 0.5),
+]
+
+
+@pytest.mark.parametrize(("layer", "mean", "deviation"), DISTRIBUTIONS, ids=named)
+def test_random_numbers_follow_their_distribution(layer, mean, deviation, device):
+    y = layer.run(device)[0].ravel()
+    error = 4 / DRAWS**0.5
+    assert y.mean() == pytest.approx(mean, abs=error * deviation)
+    assert y.std() == pytest.approx(deviation, rel=error)
+    assert abs(np.corrcoef(y[1:], y[:-1])[0, 1]) < error
+
+
+BLOCK = real(2, 4, 6, 6)
+INVALID = [
+    (Layer("Reshape", 13, BLOCK, [-1, -1]), "more than one -1"),
+    (Layer("Reshape", 13, BLOCK, [1] * 12 + [-1]), "rank 13"),
+    (Layer("Transpose", 13, BLOCK, perm=[0, 1, 1, 2]), "named twice"),
+    (Layer("Squeeze", 13, BLOCK, [1]), "size 1"),
+    (Layer("Split", 13, BLOCK, [1, 2], outputs=2, axis=1), "add up"),
+    (Layer("Slice", 13, BLOCK, [0], [1], [0], [0]), "step is zero"),
+    (Layer("Pad", 13, BLOCK, [1, 1]), "8 entries"),
+    (Layer("Gather", 13, BLOCK, 2), "out of range"),
+    (Layer("Softmax", 13, BLOCK, axis=4), "axis"),
+    (Layer("DepthToSpace", 13, BLOCK, blocksize=0), "blocksize"),
+    (Layer("Resize", 13, BLOCK, None, f32([1, 1, -2, 2])), "scale -2"),
+    (Layer("Resize", 13, BLOCK, None, f32([1, 1, 2, 2]), mode="area"), "area"),
+    (Layer("Einsum", 12, BLOCK, equation="abc->a"), "rank 4"),
+    (Layer("Einsum", 12, BLOCK, equation="abcd->e"), "no input"),
+    (Layer("TopK", 11, BLOCK, [7], outputs=2), "greater than"),
+    (Layer("Cast", 13, BLOCK, to=TensorProto.STRING), "string"),
+    (Layer("Neg", 13, whole(2, dtype=helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E5M2))), "float8_e5m2"),
+    (Layer("BatchNormalization", 13, BLOCK, *[PER_FEATURE] * 4), "each channel"),
+    (Layer("Attention", MICROSOFT, real(1, 2, 8), PROJECTION, num_heads=2, do_rotary=1), "do_rotary"),
+]
+
+
+@pytest.mark.parametrize(("layer", "cause"), INVALID, ids=named)
+def test_invalid_layers_are_named_with_the_cause(layer, cause, device):
+    with pytest.raises(BrazeError, match=f"subject.*{cause}") as failure:
+        layer.run(device)
+    assert failure.value.status in (INVALID_MODEL, UNSUPPORTED)
+
+
+def test_an_index_out_of_range_fails_the_run(device):
+    with pytest.raises(BrazeError, match="subject") as failure:
+        Layer("Gather", 13, BLOCK, whole(3, low=2)).run(device)
+    assert failure.value.status == RUN_ERROR
