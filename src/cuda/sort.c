@@ -1,9 +1,10 @@
 #include "cuda/sort.h"
 
 #include "graph/build.h"
+#include "graph/flow.h"
 
 enum { LEAST_TILE = 256, MOST_TILE = 2048, FAN = 32, MERGE_THREADS = 256 };
-#define UNBOUNDED (INT64_C(1) << 40)
+#define LONGEST (INT64_C(1) << 33) /* no GPU has the memory to sort a longer line */
 
 typedef struct {
     bz_cuda_search *s;
@@ -24,11 +25,14 @@ static bz_place entry_place(bz_planner *p, const bz_cuda_sorting *sorting, bz_di
     return bz_scratch_place(p, BZ_U64, BZ_SHAPE(sorting->lines, pitch, has_wide_keys(p->g, sorting) ? 2 : 1));
 }
 
-/* Whether no line is longer than `span`. Without a bound, the hint is trusted once there has been a merge. */
+/* Whether no line is longer than `span`. An input's size without a bound is trusted to be like its hint once there has
+ * been a merge, as another variant can be built; a size read from data has no such way out. */
 static bool suffices(const sorter *t, int pass, int64_t span) {
     bz_graph *g = t->s->p->g;
-    const int64_t high = bz_dim_high(g->dims, t->sorting->length);
-    return high < UNBOUNDED ? high <= span : pass > 0 && bz_decide_less(g, t->sorting->length, span + 1);
+    const bz_dim length = t->sorting->length;
+    const int64_t high = BZ_MIN(bz_dim_high(g->dims, length), LONGEST);
+    if (high < LONGEST || (g->flow && bz_script_defines(g, &g->flow->script, 0, length))) return high <= span;
+    return pass > 0 && bz_decide_less(g, length, span + 1);
 }
 
 static bz_cuda_kernel begin_pass(sorter *t, int pass, int64_t span_after, bz_dim runs, int threads) {
