@@ -1,5 +1,6 @@
 """Engine files: the format of docs/engine-format.md, damage, rebuilding, and load-or-build."""
 
+import os
 import resource
 import struct
 import subprocess
@@ -76,6 +77,17 @@ def test_format_1_stays_readable(braze, device):
 def test_an_engine_opens_on_the_cpu(braze, device):
     engine = braze.build(dense(), "--device", device)
     assert braze.json("run", engine)["device"] == device
+    assert_dense(braze.run(engine, {"x": X}, "--device", "cpu")[0], X)
+
+
+def test_building_for_a_gpu_that_is_absent(braze):
+    engine = braze.folder / "engine"
+    no_gpu = {"env": os.environ | {"BRAZE_CUDA_DRIVER": str(braze.folder / "absent.so")}}
+    done = braze("build", braze.save(dense()), "-o", engine, "--arch", "sm_86", status=None, **no_gpu)
+    if done.returncode and "cannot load NVRTC" in done.stderr:
+        pytest.skip("there is no NVRTC")
+    assert braze.json("inspect", engine, **no_gpu)["target"] == "sm_86"
+    assert "is for cuda" in braze("run", engine, status=1, **no_gpu).stderr
     assert_dense(braze.run(engine, {"x": X}, "--device", "cpu")[0], X)
 
 

@@ -102,7 +102,7 @@ static bz_status run_block(runner *r, const bz_statement *s, struct bz_block_bin
     const int64_t bytes = bz_block_offsets(r->plan, (int)s->x, (int)s->y, setup->values, setup->offsets);
     BZ_TRY_IN(bz_block_reserve(c, &c->workspace, bytes), "the engine's working memory");
     const size_t size = (size_t)bz_execute_words(c, setup, first, count, setup->words) * sizeof *setup->words;
-    if (!binding->bound || memcmp(binding->words, setup->words, size)) {
+    if (!binding->bound || memcmp(binding->words, setup->words, size) != 0) {
         bz_bound *bound;
         BZ_TRY(c->backend->bind(setup->variant->program, first, count, setup->words, &bound));
         if (binding->bound) c->backend->unbind(binding->bound);

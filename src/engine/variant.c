@@ -71,7 +71,6 @@ bz_status bz_variant_data_fits(const bz_variant *v, const bz_run_inputs *inputs,
 
 int64_t bz_variant_most_bytes(bz_arena *scratch, const bz_variant *v) {
     const bz_plan *plan = v->plan;
-    if (plan->script.symbols.count) return -1;
     int64_t *values = BZ_NEW(scratch, int64_t, plan->program.count);
     for (int i = 0; i < plan->program.count; i++)
         if (plan->program.at[i].op == BZ_DIM_SYMBOL && (values[i] = plan->program.at[i].b) >= INT32_MAX) return -1;
