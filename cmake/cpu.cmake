@@ -1,5 +1,5 @@
 # The CPU kernels are one source, compiled once as it is and once more for each instruction set below.
-set(cpu_kernel_flags -ffp-contract=fast -Wno-psabi)
+set(cpu_kernel_flags -ffp-contract=fast -fno-trapping-math -Wno-psabi)
 set(cpu_flags_avx2 -mavx2 -mfma)
 set(cpu_flags_avx512 -mavx512f -mavx512vl -mavx512bw -mavx512dq -mfma)
 

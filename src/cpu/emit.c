@@ -31,6 +31,10 @@ static bool is_depthwise(bz_value v) {
     return is_f32(v) && v->is.groups > 1 && w->dims[0] == v->is.groups && w->dims[w->rank - 1] == 1;
 }
 
+static bool is_stem(bz_value v) {
+    return is_f32(v) && bz_cpu_is_staged(v) && v->in[0]->shape.dims[v->shape.rank - 1] <= 4;
+}
+
 static bool has_lines(bz_value v) { return is_f32(v) && bz_cpu_first_axes(v) == v->is.axes; }
 
 #define FORMS(first, second, others, result) \
@@ -42,6 +46,7 @@ static const tactic tactics[] = {
     {BZ_OP_PAD, NULL, FORMS(STRIDED, STRIDED, STRIDED, ROWS), "copies", bz_cpu_emit_pad},
     {BZ_OP_POOL, is_f32, FORMS(ROWS, ROWS, ROWS, ROWS), "channelwise", bz_cpu_emit_pool},
     {BZ_OP_CONV, is_depthwise, FORMS(ROWS, STRIDED, ROWS, ROWS), "depthwise", bz_cpu_emit_depthwise},
+    {BZ_OP_CONV, is_stem, FORMS(STRIDED, DENSE, ROWS, ROWS), "stem", bz_cpu_emit_conv},
     {BZ_OP_CONV, is_f32, FORMS(ROWS, DENSE, ROWS, ROWS), "tiles", bz_cpu_emit_conv},
     {BZ_OP_MATMUL, is_f32, FORMS(ROWS, STRIDED, ROWS, ROWS), "tiles", bz_cpu_emit_matmul},
     {BZ_OP_ATTENTION, is_f32, FORMS(ROWS, ROWS, STRIDED, ROWS), "blocks", bz_cpu_emit_attention},

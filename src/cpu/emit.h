@@ -74,6 +74,7 @@ void bz_cpu_emit_pad(bz_cpu_emitter *e);
 void bz_cpu_emit_pool(bz_cpu_emitter *e);
 void bz_cpu_emit_depthwise(bz_cpu_emitter *e);
 void bz_cpu_emit_conv(bz_cpu_emitter *e);
+bool bz_cpu_is_staged(bz_value conv);        /* see bz_cpu_product; then x may have any strides */
 bool bz_cpu_try_winograd(bz_cpu_emitter *e); /* false where it would not be faster */
 void bz_cpu_emit_matmul(bz_cpu_emitter *e);
 void bz_cpu_emit_attention(bz_cpu_emitter *e);

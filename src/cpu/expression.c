@@ -1,12 +1,20 @@
 /* Compiling a group's maps into the program of a bz_cpu_map. */
 #include "cpu/emit.h"
+#include "graph/fold.h"
+
+#include <math.h>
+#include <string.h>
 
 /* A node of the expression: a tensor, or the result of an instruction. */
-typedef struct {
+typedef struct term {
     bz_value node;
     int tensor; /* or 0 */
     int visited, readers;
     int64_t reg;
+    bz_cpu_instruction does;
+    struct term *in[3];
+    int in_count;
+    int stage; /* how many of a ramp's stages are taken */
 } term;
 typedef BZ_LIST(term *) terms;
 
@@ -39,20 +47,77 @@ static term *term_of(compiler *c, bz_value v) {
     return t;
 }
 
+/* The stage of a ramp that the map is, with the number in its operand `k`; or -1. */
+static int ramp_stage(compiler *c, bz_value v, int k, double *number) {
+    if (v->type != BZ_F32 || v->in_count != 2 || !bz_fold_uniform(c->e->p->g, v->in[k], number) || isnan(*number))
+        return -1;
+    switch (v->is.fn) {
+    case BZ_FN_MUL: return BZ_CPU_SCALE;
+    case BZ_FN_ADD: return BZ_CPU_SHIFT;
+    case BZ_FN_SUB: return *number = -*number, k ? BZ_CPU_SHIFT : -1;
+    case BZ_FN_MAXIMUM: return BZ_CPU_LOW;
+    case BZ_FN_MINIMUM: return BZ_CPU_HIGH;
+    default: return -1;
+    }
+}
+
+/* Gives a term that is computed its instruction and operands. */
+static void open_term(compiler *c, term *t) {
+    bz_value v = t->node;
+    t->does =
+        (bz_cpu_instruction){v->is.fn, v->type, v->in[v->in_count - 1]->type, .ramp = {1, -0.0, -INFINITY, INFINITY}};
+    for (int k = v->in_count - 1; k >= 0; k--) {
+        double number;
+        int stage = ramp_stage(c, v, k, &number);
+        if (stage < 0) continue;
+        t->does.fn = BZ_FN_RAMP, t->does.ramp[stage] = number, t->stage = stage + 1;
+        t->in[t->in_count++] = term_of(c, v->in[1 - k]);
+        return;
+    }
+    for (int k = 0; k < v->in_count; k++) t->in[t->in_count++] = term_of(c, v->in[k]);
+}
+
 static void collect(compiler *c, bz_value result) {
     terms path = {0};
     term *root = term_of(c, result);
     if (!root->tensor) BZ_PUSH(c->arena, path, root);
     while (path.count) {
         term *t = path.at[path.count - 1];
-        if (t->visited == t->node->in_count) {
+        if (!t->in_count) open_term(c, t);
+        if (t->visited == t->in_count) {
             BZ_PUSH(c->arena, c->computed, t);
             path.count--;
             continue;
         }
-        term *operand = term_of(c, t->node->in[t->visited++]);
+        term *operand = t->in[t->visited++];
         if (!operand->readers++ && !operand->tensor) BZ_PUSH(c->arena, path, operand);
     }
+}
+
+/* Takes over the work of operand `k`, if one instruction can do both. */
+static bool swallow(term *t, int k) {
+    term *operand = t->in[k];
+    if (operand->tensor || operand->readers != 1 || operand->does.type != BZ_F32) return false;
+    bool ramp = operand->does.fn == BZ_FN_RAMP;
+    if (t->does.fn == BZ_FN_RAMP && ramp && operand->stage < t->stage) {
+        memcpy(t->does.ramp, operand->does.ramp, (size_t)operand->stage * sizeof *t->does.ramp);
+    } else if (t->does.fn == BZ_FN_MUL && (ramp || operand->does.fn == BZ_FN_SIGMOID)) {
+        t->does = operand->does;
+        t->does.fn = ramp ? BZ_FN_GATED_RAMP : BZ_FN_GATED_SIGMOID;
+        t->in[1] = t->in[1 - k];
+    } else return false;
+    t->in[0] = operand->in[0];
+    operand->in_count = 0;
+    return true;
+}
+
+static void fuse(terms *computed) {
+    int kept = 0;
+    for (int i = 0; i < computed->count; i++)
+        if (!swallow(computed->at[i], 0) && computed->at[i]->in_count == 2) swallow(computed->at[i], 1);
+    for (int i = 0; i < computed->count; i++)
+        if (computed->at[i]->in_count) computed->at[kept++] = computed->at[i];
+    computed->count = kept;
 }
 
 /* A temporary is free again after its last reader. That reader does not get it, as its type may be wider. */
@@ -61,13 +126,13 @@ static bz_cpu_instruction *assign_registers(compiler *c, int64_t *registers) {
     bz_ints spare = {0};
     for (int i = 0; i < c->computed.count; i++) {
         term *t = c->computed.at[i];
-        bz_value v = t->node;
         if (i + 1 < c->computed.count) t->reg = spare.count ? spare.at[--spare.count] : (*registers)++;
-        program[i] = (bz_cpu_instruction){v->is.fn, v->type, v->in[v->in_count - 1]->type, t->reg};
+        program[i] = t->does;
+        program[i].to = t->reg;
         for (int k = 0; k < BZ_COUNT(program->in); k++) {
-            term *operand = term_of(c, v->in[k < v->in_count ? k : 0]);
+            term *operand = t->in[k < t->in_count ? k : 0];
             program[i].in[k] = operand->reg;
-            if (k < v->in_count && !--operand->readers && !operand->tensor) BZ_PUSH(c->arena, spare, (int)operand->reg);
+            if (k < t->in_count && !--operand->readers && !operand->tensor) BZ_PUSH(c->arena, spare, (int)operand->reg);
         }
     }
     return program;
@@ -97,6 +162,7 @@ void bz_cpu_append_map(bz_cpu_emitter *e, bz_value known, const bz_place *place)
     if (is_done(e, known, place)) return bz_cpu_append(e, &(bz_cpu_map){0}, sizeof(bz_cpu_map));
     const bz_place *to = &e->group->to;
     compiler c = compile(e, known, place);
+    fuse(&c.computed);
     bz_cpu_map map = {c.tensors.count, c.computed.count, c.tensors.count, bz_cpu_shape_of(&to->shape)};
     const bz_cpu_instruction *program = assign_registers(&c, &map.registers);
     bz_cpu_append(e, &map, sizeof map);

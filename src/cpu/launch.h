@@ -66,10 +66,16 @@ typedef struct {
     int64_t block_rows, block_columns, register_bytes, task_rows, task_columns; /* bound */
 } bz_cpu_map;
 
+/* Instructions beyond the scalar functions. A ramp is min(max(a * scale + shift, low), high), rounded as those four
+ * maps would. A gated function of a is multiplied by b. */
+enum { BZ_FN_RAMP = BZ_FN_COUNT, BZ_FN_GATED_RAMP, BZ_FN_GATED_SIGMOID };
+enum { BZ_CPU_SCALE, BZ_CPU_SHIFT, BZ_CPU_LOW, BZ_CPU_HIGH, BZ_CPU_RAMP_STAGES };
+
 typedef struct {
     int64_t fn, type, operand_type; /* the latter is that of the last operand */
     int64_t to, in[3];              /* registers */
-    int64_t loop;                   /* bound */
+    double ramp[BZ_CPU_RAMP_STAGES];
+    int64_t loop; /* bound */
 } bz_cpu_instruction;
 
 /* Tensor 0 is the result, tensor 1 is x with the strides of the axes that the result runs along, and the rest index. */
@@ -96,7 +102,8 @@ typedef struct {
     bz_cpu_map rest;
 } bz_cpu_output;
 
-/* Windows over x[batch, depth, height, width, channels], whose channels are contiguous. */
+/* Windows over x[batch, depth, height, width, channels], whose channels are contiguous unless a kernel says otherwise.
+ */
 typedef struct {
     int64_t in, out, step; /* sizes of x and of the result, and x's stride */
     int64_t size, stride, dilation, before;
@@ -115,16 +122,16 @@ typedef enum {
     BZ_CPU_COLUMNS, /* as [columns, depth], for dot products */
 } bz_cpu_packing;
 
-/* A convolution or a batch of matrix products. Each window is a row of the first operand, made of segments of `depth`
- * floats: a tap's channels, or those of all taps along the width if `joined`. */
+/* A convolution or a batch of matrix products. Each window is a row of the first operand, with a segment for each tap.
+ * Where those would be short, a task first copies the box of x that it reads, padding included: it is `staged`. */
 typedef struct {
     bz_cpu_windows windows; /* `channels` are a group's */
-    int64_t joined, groups, columns;
+    int64_t staged, channel_step, groups, columns;
     const float *b;
     int64_t packing, b_down, b_across, b_group;
     bz_cpu_shape batches;
-    int64_t x_strides[BZ_MAX_RANK], b_strides[BZ_MAX_RANK]; /* over `batches` */
-    int64_t rows, segments, depth, task_rows, task_columns; /* bound */
+    int64_t x_strides[BZ_MAX_RANK], b_strides[BZ_MAX_RANK];       /* over `batches` */
+    int64_t rows, span, segments, depth, task_rows, task_columns; /* bound; no task crosses a multiple of `span` */
     bz_cpu_output output;
 } bz_cpu_product;
 

@@ -4,7 +4,8 @@
 #include <string.h>
 
 enum {
-    JOINED_CHANNELS = 32, /* fewer than this make too short a segment of their own */
+    STAGED_CHANNELS = 16, /* fewer than this make too short a segment */
+    STAGED_TAPS = 4096,   /* bounds the box that a task copies */
     DOT_OVERHEAD = 6,     /* vector operations that end a dot product */
 };
 
@@ -37,17 +38,48 @@ static void use_weights(bz_cpu_emitter *e, bz_cpu_product *a, bz_value w, int64_
     a->b = bz_cpu_pack(e, w, pack_panels, &how, a->groups * a->b_group);
 }
 
+/* The rows of a matrix, which run along `axis` of the place, as windows. */
+static bz_cpu_windows line_of(const float *x, const bz_place *place, int axis) {
+    bz_cpu_windows windows = {
+        x, 1, 0, place->shape.dims[axis + 1], {BZ_CPU_POINT_AXIS, BZ_CPU_POINT_AXIS, BZ_CPU_POINT_AXIS}};
+    bz_cpu_axis *width = &windows.axes[BZ_CPU_WIDTH];
+    width->in = width->out = place->shape.dims[axis];
+    width->step = place->strides[axis];
+    return windows;
+}
+
+bool bz_cpu_is_staged(bz_value conv) {
+    const bz_window *window = &conv->is.window;
+    int64_t taps = 1;
+    for (int i = 0; i < window->rank; i++) {
+        if (window->size[i] > STAGED_TAPS || window->dilation[i] != 1 || window->stride[i] > window->size[i] + 1)
+            return false;
+        taps *= window->size[i];
+    }
+    return taps > 1 && taps <= STAGED_TAPS && conv->in[1]->shape.dims[window->rank + 1] < STAGED_CHANNELS;
+}
+
+/* A pointwise convolution of evenly spaced pixels is one long line of them. */
+static void straighten(bz_cpu_emitter *e, const bz_place *x, bz_cpu_windows *windows) {
+    bz_place matrix;
+    for (const bz_cpu_axis *axis = windows->axes; axis < windows->axes + BZ_MAX_SPATIAL; axis++)
+        if (axis->size != 1 || axis->stride != 1 || axis->before != 0 || axis->in != axis->out) return;
+    if (bz_cpu_as_matrix(e, x, &matrix)) *windows = line_of(windows->x, &matrix, 0);
+}
+
 void bz_cpu_emit_conv(bz_cpu_emitter *e) {
-    if (bz_cpu_try_winograd(e)) return;
     bz_value w = e->anchor->in[1];
-    bz_cpu_product a = {bz_cpu_windows_of(e), .groups = e->anchor->is.groups};
-    const bz_cpu_axis *width = &a.windows.axes[BZ_CPU_WIDTH];
-    bz_dim channels = a.windows.channels = w->shape.dims[w->shape.rank - 1];
-    bz_dim taps = bz_dim_product(e->dims, w->shape.dims + 1, w->shape.rank - 2);
+    bz_place x = bz_cpu_operand_place(e, 0);
+    int last = x.shape.rank - 1;
+    bz_cpu_product a = {bz_cpu_windows_of(e), bz_cpu_is_staged(e->anchor),
+                        x.shape.dims[last] == 1 ? 1 : x.strides[last], e->anchor->is.groups};
+    if (a.channel_step == 1 && bz_cpu_try_winograd(e)) return;
+    straighten(e, &x, &a.windows);
+    bz_dim channels = a.windows.channels = w->shape.dims[last];
+    bz_dim taps = bz_dim_product(e->dims, w->shape.dims + 1, last - 1);
     a.columns = bz_dim_div(e->dims, w->shape.dims[0], a.groups);
-    a.joined = a.groups == 1 && channels < JOINED_CHANNELS && width->step == channels && width->dilation == 1;
     if (w->constant) {
-        int64_t joined = a.joined ? width->size : 1;
+        int64_t joined = a.staged ? a.windows.axes[BZ_CPU_WIDTH].size : 1;
         use_weights(e, &a, w, taps / joined, channels * joined);
     } else {
         a.b = bz_cpu_reads(e, &e->group->operands[1]);
@@ -74,12 +106,10 @@ void bz_cpu_emit_matmul(bz_cpu_emitter *e) {
     bz_place x = bz_cpu_operand_place(e, 0);
     if (!batch_rank) x = all_rows(e, &x);
     bz_dim depth = w->shape.dims[batch_rank];
-    bz_cpu_product a = {{bz_cpu_reads(e, &x), x.shape.dims[batch_rank], x.strides[batch_rank], depth},
-                        .groups = 1,
-                        .columns = w->shape.dims[batch_rank + 1],
-                        .batches = bz_cpu_shape_of(&w->shape)};
+    bz_cpu_product a = {line_of(bz_cpu_reads(e, &x), &x, batch_rank), .groups = 1,
+                        .columns = w->shape.dims[batch_rank + 1], .batches = bz_cpu_shape_of(&w->shape)};
     a.batches.rank = batch_rank;
-    for (int i = 0; i < BZ_MAX_SPATIAL; i++) a.windows.axes[i] = BZ_CPU_POINT_AXIS;
+
     if (w->constant && !batch_rank) {
         use_weights(e, &a, bz_move_axis(e->p->g, w, 1, 0), 1, depth);
     } else {

@@ -4,7 +4,7 @@
 
 #include <math.h>
 
-enum { PIXELS = 4, VECTORS = 2, LONE_VECTORS = 4 };
+enum { PIXELS = 4, VECTORS = 2, LONE_VECTORS = 4, SLIDING_PIXELS = 8, WIDEST_SLIDE = 7 };
 
 /* Offsets from a window's origin in x, and into the weights. */
 typedef struct {
@@ -25,7 +25,7 @@ static int64_t line_count(const bz_cpu_channelwise *a) {
 
 static int64_t tap_count(const bz_cpu_channelwise *a) {
     int64_t count = 1;
-    for (int i = 0; i < BZ_MAX_SPATIAL; i++) count *= BZ_MIN(a->windows.axes[i].size, a->windows.axes[i].in);
+    for (int i = 0; i < BZ_MAX_SPATIAL; i++) count *= BZ_MIN(a->windows.axes[i].size, a->windows.axes[i].in + 1);
     return count;
 }
 
@@ -40,24 +40,21 @@ static bz_cpu_work prepare(void *arguments, int threads) {
                          (double)(lines * vectors) * (double)(tap_count(a) + 4)};
 }
 
-/* `lanes` is less than LANES only for a lone last vector. */
-INLINE void combine(const windows *w, int64_t pixel, int64_t channel, int pixels, int vectors, int64_t lanes,
-                    bz_fn fn) {
-    vec sums[PIXELS][LONE_VECTORS];
-#define EACH_SUM UNROLL for (int i = 0; i < pixels; i++) UNROLL for (int j = 0; j < vectors; j++)
-    EACH_SUM sums[i][j] = splat(fn == BZ_FN_MAXIMUM ? -INFINITY : 0);
+/* `rows` windows by `vectors` of channels; `lanes` is less than LANES only for a lone last vector. */
+INLINE void combine(const windows *w, int64_t pixel, int64_t channel, int rows, int vectors, int64_t lanes, bz_fn fn) {
+    vec sums[PIXELS * VECTORS];
+    EACH_SUM sums[ij] = splat(fn == BZ_FN_MAXIMUM ? -INFINITY : 0);
     int64_t origin = w->origin + pixel * w->step + channel;
     for (const tap *t = w->taps; t < w->end; t++) {
         const float *x = w->x + (origin + t->x);
-        vec weights[LONE_VECTORS];
-        UNROLL for (int j = 0; j < vectors; j++) weights[j] =
-            fn == BZ_FN_MUL ? load_some(w->weights + t->weight + channel + j * LANES, lanes) : splat(1);
         EACH_SUM {
             vec value = load_some(x + i * w->step + j * LANES, lanes);
-            sums[i][j] = fn == BZ_FN_MAXIMUM ? maximum(sums[i][j], value) : sums[i][j] + value * weights[j];
+            if (fn == BZ_FN_MUL) value *= load_some(w->weights + t->weight + channel + j * LANES, lanes);
+            sums[ij] = fn == BZ_FN_MAXIMUM ? maximum(sums[ij], value) : sums[ij] + value;
         }
     }
-    EACH_SUM deliver(&w->sink, pixel + i, channel + j * LANES, sums[i][j], lanes);
+    if (w->sink.bias) EACH_SUM sums[ij] += bias_at(&w->sink, channel + j * LANES, lanes);
+    deliver(&w->sink, pixel, channel, sums, rows, vectors, lanes);
 }
 
 INLINE void combine_channels(const windows *w, int64_t pixel, int pixels, int vectors, bz_fn fn) {
@@ -73,6 +70,67 @@ INLINE void combine_windows(windows w, int64_t count, bz_fn fn) {
     for (; pixel < count; pixel++) combine_channels(&w, pixel, 1, LONE_VECTORS, fn);
 }
 
+/* `rows` depthwise windows of `size` taps along the width, which share their loads. Bit k of `inside` says whether x
+ * has the k-th column under them. w->taps are the starts of their lines. The last vector overlaps the one before it. */
+INLINE void slide(const windows *w, int64_t pixel, uint32_t inside, int rows, int size, int stride) {
+    const int64_t step = w->step / stride, channels = w->channels;
+    for (int64_t next = 0; next < channels; next += LANES) {
+        int64_t c = BZ_MIN(next, channels - LANES);
+        vec sums[SLIDING_PIXELS], weights[WIDEST_SLIDE];
+        UNROLL for (int i = 0; i < rows; i++) sums[i] = bias_at(&w->sink, c, LANES);
+        for (const tap *t = w->taps; t < w->end; t++) {
+            int64_t at = w->origin + pixel * w->step + t->x + c;
+            UNROLL for (int k = 0; k < size; k++) weights[k] = load(w->weights + t->weight + k * channels + c);
+            UNROLL for (int column = 0; column < (rows - 1) * stride + size; column++, at += step) {
+                if (!(inside >> column & 1)) continue;
+                vec value = load(w->x + at);
+                UNROLL for (int i = 0; i < rows; i++) {
+                    int k = column - i * stride;
+                    if (k >= 0 && k < size) sums[i] = add_product(sums[i], value, weights[k]);
+                }
+            }
+        }
+        deliver(&w->sink, pixel, c, sums, rows, 1, LANES);
+    }
+}
+
+/* The last group of a line overlaps the one before it. */
+INLINE void slide_groups(const windows *w, const bz_cpu_axis *axis, int64_t first, int64_t end, int rows, int size,
+                         int stride) {
+    const int span = (rows - 1) * stride + size;
+    for (int64_t next = first; next < end; next += rows) {
+        int64_t pixel = BZ_MIN(next, end - rows), start = pixel * stride - axis->before;
+        int64_t low = BZ_MIN(BZ_MAX(-start, 0), span), high = BZ_MIN(BZ_MAX(axis->in - start, low), span);
+        if (high - low == span) slide(w, pixel, UINT32_MAX, rows, size, stride);
+        else slide(w, pixel, (1U << high) - (1U << low), rows, size, stride);
+    }
+}
+
+INLINE void slide_line(windows w, const bz_cpu_axis *axis, int size, int stride) {
+    int64_t rest = axis->out % SLIDING_PIXELS, whole = axis->out - rest;
+    if (rest > PIXELS && whole) whole = axis->out;
+    slide_groups(&w, axis, 0, whole, SLIDING_PIXELS, size, stride);
+    slide_groups(&w, axis, whole, axis->out, PIXELS, size, stride);
+}
+
+#define SLIDES(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
+#define DEFINE_SLIDE(size, stride)                                                   \
+    static void slide_##size##_##stride(const windows *w, const bz_cpu_axis *axis) { \
+        slide_line(*w, axis, size, stride);                                          \
+    }
+SLIDES(DEFINE_SLIDE)
+
+typedef void slider(const windows *w, const bz_cpu_axis *axis);
+
+static slider *slider_for(const bz_cpu_channelwise *a) {
+    const bz_cpu_axis *axis = &a->windows.axes[BZ_CPU_WIDTH];
+    if (a->fn != BZ_FN_MUL || a->windows.channels < LANES || axis->out < PIXELS || axis->dilation != 1) return NULL;
+#define MATCH_SLIDE(taps, by) \
+    if (axis->size == (taps) && axis->stride == (by)) return slide_##taps##_##by;
+    SLIDES(MATCH_SLIDE)
+    return NULL;
+}
+
 /* The taps of window number `index` that fall within x. */
 static range taps_inside(const bz_cpu_axis *axis, int64_t index) {
     int64_t start = index * axis->stride - axis->before, first = BZ_MAX(-start, 0), end = BZ_MAX(axis->in - start, 0);
@@ -80,9 +138,9 @@ static range taps_inside(const bz_cpu_axis *axis, int64_t index) {
     return (range){first, BZ_MIN(end, axis->size) - first};
 }
 
-static tap *list_taps(const bz_cpu_windows *w, const int64_t *position, tap *to) {
+static tap *list_taps(const bz_cpu_windows *w, const int64_t *position, range x, tap *to) {
     const bz_cpu_axis *deep = w->axes, *high = deep + 1, *wide = deep + 2;
-    range d = taps_inside(deep, position[0]), h = taps_inside(high, position[1]), x = taps_inside(wide, position[2]);
+    range d = taps_inside(deep, position[0]), h = taps_inside(high, position[1]);
     for (int64_t i = d.first; i < d.first + d.count; i++)
         for (int64_t j = h.first; j < h.first + h.count; j++)
             for (int64_t k = x.first; k < x.first + x.count; k++)
@@ -98,13 +156,15 @@ static void run_line(const bz_cpu_channelwise *a, int64_t line, tap *taps) {
     int64_t room = wide->in + wide->before - (wide->size - 1) * wide->dilation;
     int64_t inside_end = BZ_MIN(bz_ceil_div(BZ_MAX(room, 0), wide->stride), wide->out);
     windows w = {a->windows.x, a->weights, taps, .step = wide->stride * wide->step, .channels = a->windows.channels};
+    slider *sliding = slider_for(a);
     for (int64_t *x = &position[BZ_CPU_WIDTH], count; *x < wide->out; *x += count) {
         count = *x * wide->stride >= wide->before && *x < inside_end ? inside_end - *x : 1;
-        w.end = list_taps(&a->windows, position, taps);
+        w.end = list_taps(&a->windows, position, sliding ? (range){0, 1} : taps_inside(wide, *x), taps);
         w.origin = plane / deep->out * a->windows.batch_step;
         for (int i = 0; i < BZ_MAX_SPATIAL; i++)
             w.origin += (position[i] * deep[i].stride - deep[i].before) * deep[i].step;
         w.sink = sink_from(sink_of(&a->output), line * wide->out + *x, 0);
+        if (sliding) return sliding(&w, wide);
         if (a->fn == BZ_FN_MUL) combine_windows(w, count, BZ_FN_MUL);
         else if (a->fn == BZ_FN_ADD) combine_windows(w, count, BZ_FN_ADD);
         else combine_windows(w, count, BZ_FN_MAXIMUM);

@@ -111,11 +111,30 @@ static inline sink sink_of(const bz_cpu_output *o) {
     return (sink){o->to, o->bias, o->addend, o->to_down, o->addend_down, (float)o->low, (float)o->high};
 }
 
-/* Finishes and stores up to `count` sums. */
-INLINE void deliver(const sink *s, int64_t row, int64_t column, vec sums, int64_t count) {
-    if (s->bias) sums += load_some(s->bias + column, count);
-    if (s->addend) sums += load_some(s->addend + row * s->addend_down + column, count);
-    store_some(s->to + row * s->to_down + column, at_most(at_least(sums, splat(s->low)), splat(s->high)), count);
+/* For a tile of `rows` by `vectors` sums, in registers. */
+#define EACH_SUM UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0, ij = i * vectors; j < vectors; j++, ij++)
+
+INLINE vec bias_at(const sink *s, int64_t column, int64_t lanes) {
+    return s->bias ? load_some(s->bias + column, lanes) : splat(0);
+}
+
+/* Finishes and stores sums that hold the bias already. Of each row's last vector, up to `lanes` count. */
+INLINE void deliver(const sink *s, int64_t row, int64_t column, vec *sums, int rows, int vectors, int64_t lanes) {
+    if (s->addend) {
+        const float *addend = s->addend + row * s->addend_down + column;
+        EACH_SUM sums[ij] += load_some(addend + i * s->addend_down + j * LANES, j + 1 < vectors ? LANES : lanes);
+    }
+    if (s->low > -__builtin_inff()) EACH_SUM sums[ij] = at_least(sums[ij], splat(s->low));
+    if (s->high < __builtin_inff()) EACH_SUM sums[ij] = at_most(sums[ij], splat(s->high));
+    int64_t down = s->to_down;
+    float *to = s->to + row * down + column;
+    if (lanes >= LANES) EACH_SUM store(to + i * down + j * LANES, sums[ij]);
+    else EACH_SUM store_some(to + i * down + j * LANES, sums[ij], j + 1 < vectors ? LANES : lanes);
+}
+
+INLINE void deliver_one(const sink *s, int64_t row, int64_t column, vec sums, int64_t lanes) {
+    sums += bias_at(s, column, lanes);
+    deliver(s, row, column, &sums, 1, 1, lanes);
 }
 
 enum {
@@ -125,14 +144,16 @@ enum {
     MULTIPLY_SCRATCH = (CHUNK_DEPTH + 4) * PANEL,
 };
 
-/* Row i of the first operand is made of the segments at table[s * rows + i] + offset. */
+/* Row i of the first operand is made of the segments at table[s * rows + i] + offset. If there are
+ * `places`, it has one segment, whose elements lie that far from its start. */
 typedef struct {
     const float *const *table;
     int64_t rows, offset, segments, depth;
     block b; /* in panels, only `at` counts */
     bz_cpu_packing packing;
     const float *next; /* the packed weights to fetch ahead at the end, or NULL */
-    sink sink;         /* from the first of `columns` on */
+    const int32_t *places;
+    sink sink; /* from the first of `columns` on */
 } factors;
 
 /* Computes some columns of a product: they start a panel, and end one or the matrix. `scratch` has MULTIPLY_SCRATCH

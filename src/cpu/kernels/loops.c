@@ -3,6 +3,13 @@
 #include "cpu/kernels/maths.h"
 #include "graph/evaluate.h"
 
+INLINE vec ramp(vec x, const vec *k) {
+    return at_most(at_least(rounded(x * k[BZ_CPU_SCALE]) + k[BZ_CPU_SHIFT], k[BZ_CPU_LOW]), k[BZ_CPU_HIGH]);
+}
+
+/* The low bits of what CAST gives: floats from 2^31 on are multiples of 256, until they saturate. */
+static inline int32_t low_byte(float x) { return (fabsf(x) < 0x1p31f ? (int32_t)x : 0) | -(x >= 0x1p63f); }
+
 /* X(function, operand count, expression) */
 #define FLOAT_FUNCTIONS(X)           \
     X(ADD, 2, a + b)                 \
@@ -22,7 +29,10 @@
     X(TANH, 1, vector_tanh(a))       \
     X(ERF, 1, vector_erf(a))         \
     X(SIGMOID, 1, vector_sigmoid(a)) \
-    X(GELU, 1, vector_gelu(a))
+    X(GELU, 1, vector_gelu(a))       \
+    X(RAMP, 1, ramp(a, k))           \
+    X(GATED_RAMP, 2, ramp(a, k) * b) \
+    X(GATED_SIGMOID, 2, vector_sigmoid(a) * b)
 
 /* Loops that the compiler vectorises: X(function, C type and type of the result, C type of the first operand, C type
  * and type of the last, expression). */
@@ -34,52 +44,58 @@
     X(CAST, float, F32, uint8_t, uint8_t, BOOL, a[i])                                 \
     X(CAST, float, F32, uint8_t, uint8_t, U8, a[i])                                   \
     X(CAST, float, F32, int8_t, int8_t, I8, a[i])                                     \
-    X(CAST, float, F32, int32_t, int32_t, I32, a[i])
+    X(CAST, float, F32, int32_t, int32_t, I32, a[i])                                  \
+    X(CAST, uint8_t, U8, float, float, F32, low_byte(a[i]))                           \
+    X(CAST, int8_t, I8, float, float, F32, low_byte(a[i]))
 
 /* `r` has the result and then the operands. */
-typedef void loop(const block *r, int64_t rows, int64_t columns);
+typedef void loop(const block *r, int64_t rows, int64_t columns, const double *constants);
 
-INLINE void float_loop(const block *r, int64_t rows, int64_t columns, int operands, vec (*f)(vec, vec)) {
+INLINE void float_loop(const block *r, int64_t rows, int64_t columns, const double *constants, int operands,
+                       vec (*f)(vec, vec, const vec *)) {
     float *to = r[0].at;
     const float *a = r[1].at, *b = r[operands].at;
     int64_t to_down = r[0].down, a_down = r[1].down, b_down = r[operands].down;
+    vec k[BZ_CPU_RAMP_STAGES];
+    UNROLL for (int i = 0; i < BZ_CPU_RAMP_STAGES; i++) k[i] = splat((float)constants[i]);
     int rest = (int)(columns % LANES);
     for (; rows--; to += to_down, a += a_down, b += b_down) {
         int64_t i = 0;
         for (; i + 2 * LANES <= columns; i += 2 * LANES) {
-            vec low = f(load(a + i), load(b + i)), high = f(load(a + i + LANES), load(b + i + LANES));
+            vec low = f(load(a + i), load(b + i), k), high = f(load(a + i + LANES), load(b + i + LANES), k);
             store(to + i, low);
             store(to + i + LANES, high);
         }
-        if (i + LANES <= columns) store(to + i, f(load(a + i), load(b + i))), i += LANES;
-        if (rest) store_part(to + i, f(load_part(a + i, rest), load_part(b + i, rest)), rest);
+        if (i + LANES <= columns) store(to + i, f(load(a + i), load(b + i), k)), i += LANES;
+        if (rest) store_part(to + i, f(load_part(a + i, rest), load_part(b + i, rest), k), rest);
     }
 }
 
-#define X(fn, operands, expression)                                        \
-    INLINE vec vector_##fn(vec a, vec b) { return (void)b, expression; }   \
-    static void loop_##fn(const block *r, int64_t rows, int64_t columns) { \
-        float_loop(r, rows, columns, operands, vector_##fn);               \
+#define X(fn, operands, expression)                                                                 \
+    INLINE vec vector_##fn(vec a, vec b, const vec *k) { return (void)b, (void)k, expression; }     \
+    static void loop_##fn(const block *r, int64_t rows, int64_t columns, const double *constants) { \
+        float_loop(r, rows, columns, constants, operands, vector_##fn);                             \
     }
 FLOAT_FUNCTIONS(X)
 #undef X
 
 #define ROW(type, k) ((type *)r[k].at + row * r[k].down)
-#define X(fn, to_c, to_type, first_c, last_c, last_type, expression)                              \
-    static void loop_##fn##_##last_type(const block *r, int64_t rows, int64_t columns) {          \
-        for (int64_t row = 0; row < rows; row++) {                                                \
-            to_c *to = ROW(to_c, 0);                                                              \
-            const first_c *a = ROW(first_c, 1);                                                   \
-            const last_c *b = ROW(last_c, 2), *c = ROW(last_c, 3);                                \
-            (void)b, (void)c;                                                                     \
-            _Pragma("omp simd") for (int64_t i = 0; i < columns; i++) to[i] = (to_c)(expression); \
-        }                                                                                         \
+#define X(fn, to_c, to_type, first_c, last_c, last_type, expression)                               \
+    static void loop_##fn##_##to_type##_##last_type(const block *r, int64_t rows, int64_t columns, \
+                                                    const double *constants) {                     \
+        for (int64_t row = 0; row < rows; row++) {                                                 \
+            to_c *to = ROW(to_c, 0);                                                               \
+            const first_c *a = ROW(first_c, 1);                                                    \
+            const last_c *b = ROW(last_c, 2), *c = ROW(last_c, 3);                                 \
+            (void)b, (void)c, (void)constants;                                                     \
+            _Pragma("omp simd") for (int64_t i = 0; i < columns; i++) to[i] = (to_c)(expression);  \
+        }                                                                                          \
     }
 MIXED_FUNCTIONS(X)
 #undef X
 
 static const struct {
-    bz_fn fn;
+    int fn;
     bz_type type, operand_type;
     loop *run;
 } loops[] = {
@@ -87,7 +103,7 @@ static const struct {
     FLOAT_FUNCTIONS(X)
 #undef X
 #define X(fn, to_c, to_type, first_c, last_c, last_type, ...) \
-    {BZ_FN_##fn, BZ_##to_type, BZ_##last_type, loop_##fn##_##last_type},
+    {BZ_FN_##fn, BZ_##to_type, BZ_##last_type, loop_##fn##_##to_type##_##last_type},
         MIXED_FUNCTIONS(X)
 #undef X
 };
@@ -120,5 +136,5 @@ void bz_run_instruction(const bz_cpu_instruction *instruction, const block *regi
     if (r[0].down == columns && r[1].down == columns && r[2].down == columns && r[3].down == columns)
         columns *= rows, rows = 1;
     if (instruction->loop < 0) evaluate_rows(instruction, r, rows, columns);
-    else loops[instruction->loop].run(r, rows, columns);
+    else loops[instruction->loop].run(r, rows, columns, instruction->ramp);
 }

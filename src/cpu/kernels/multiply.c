@@ -19,89 +19,72 @@ typedef struct {
     int64_t b_down, columns;
     const char *ahead;
     int64_t ahead_step;
+    const int32_t *places;
     sink sink;
+    vec bias[PANEL_VECTORS];
 } pass;
 
-typedef vec tile[TILE_ROWS][PANEL_VECTORS];
-
-INLINE void add_step(tile sums, const float *const *a, int64_t k, const float *b, int rows, int vectors) {
+INLINE void add_step(vec *sums, const float *const *a, int64_t k, const float *b, int rows, int vectors) {
     vec column[PANEL_VECTORS];
     UNROLL for (int j = 0; j < vectors; j++) column[j] = load(b + j * LANES);
-    UNROLL for (int i = 0; i < rows; i++) {
-        vec x = splat(a[i][k]);
-        UNROLL for (int j = 0; j < vectors; j++) sums[i][j] = add_product(sums[i][j], x, column[j]);
-    }
-}
-
-#define EACH_SUM UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0; j < vectors; j++)
-
-INLINE void finish_tile(const pass *p, tile sums, int64_t row, int rows, int vectors) {
-    const sink s = p->sink;
-    if (p->columns < vectors * LANES) {
-        tile spilled;
-        EACH_SUM spilled[i][j] = sums[i][j];
-        for (int i = 0; i < rows; i++)
-            for (int j = 0; j < vectors; j++) deliver(&s, row + i, j * LANES, spilled[i][j], p->columns - j * LANES);
-        return;
-    }
-    if (s.bias) EACH_SUM sums[i][j] += load(s.bias + j * LANES);
-    if (s.addend) EACH_SUM sums[i][j] += load(s.addend + (row + i) * s.addend_down + j * LANES);
-    if (s.low > -__builtin_inff()) EACH_SUM sums[i][j] = at_least(sums[i][j], splat(s.low));
-    if (s.high < __builtin_inff()) EACH_SUM sums[i][j] = at_most(sums[i][j], splat(s.high));
-    EACH_SUM store(s.to + (row + i) * s.to_down + j * LANES, sums[i][j]);
+    EACH_SUM sums[ij] = add_product(sums[ij], splat(a[i][k]), column[j]);
 }
 
 /* A tile with few sums keeps two sets of them, for alternate steps, as each would wait for its own last result. */
-INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors) {
-    tile sums, other;
+INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, bool scattered) {
+    vec sums[TILE_ROWS * PANEL_VECTORS], other[TILE_ROWS * PANEL_VECTORS];
     bool paired = rows * vectors <= TILE_ROWS;
-    EACH_SUM sums[i][j] = other[i][j] = splat(0);
-    const float *b = p->b;
+    EACH_SUM sums[ij] = p->bias[j], other[ij] = splat(0);
+    const float *b = p->b, *const *table = p->table + row;
+    const int32_t *places = scattered ? p->places + p->offset + p->depth : NULL;
     const char *ahead = p->ahead;
-    int64_t down = p->b_down, ahead_step = p->ahead_step, first = p->offset, end = first + p->depth;
-    for (int64_t segment = 0; segment < p->segments; segment++) {
+    int64_t down = p->b_down, ahead_step = p->ahead_step;
+    for (int64_t segments = scattered ? 1 : p->segments; segments--; table += p->rows) {
         const float *a[TILE_ROWS];
-        UNROLL for (int i = 0; i < rows; i++) a[i] = p->table[segment * p->rows + row + i] + end;
-        int64_t k = first - end;
-        for (; k % STEPS; k++, b += down) add_step(sums, a, k, b, rows, vectors);
+        UNROLL for (int i = 0; i < rows; i++) a[i] = table[i] + (scattered ? 0 : p->offset + p->depth);
+        int64_t k = -p->depth;
+        for (; k & (STEPS - 1); k++, b += down) add_step(sums, a, scattered ? places[k] : k, b, rows, vectors);
         for (; k; k += STEPS) UNROLL for (int step = 0; step < STEPS; step++, b += down) {
-                if (step % (STEPS / FETCHES) == 0) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
-                add_step(paired && step % 2 ? other : sums, a, k + step, b, rows, vectors);
+                if (!scattered && step % (STEPS / FETCHES) == 0) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
+                add_step(paired && step % 2 ? other : sums, a, scattered ? places[k + step] : k + step, b, rows,
+                         vectors);
             }
     }
     p->ahead = ahead;
-    if (paired) EACH_SUM sums[i][j] += other[i][j];
-    finish_tile(p, sums, row, rows, vectors);
+    if (paired) EACH_SUM sums[ij] += other[ij];
+    deliver(&p->sink, row, 0, sums, rows, vectors, p->columns - (vectors - 1) * LANES);
 }
 
-INLINE void multiply_rows(pass *p, int vectors) {
+INLINE void multiply_rows(pass *p, int vectors, bool scattered) {
     int64_t row = 0, rest = p->rows % TILE_ROWS;
+    UNROLL for (int j = 0; j < vectors; j++) p->bias[j] = bias_at(&p->sink, j * LANES, p->columns - j * LANES);
     if (rest && rest <= 2 && p->rows > TILE_ROWS) rest += TILE_ROWS; /* two fair tiles beat a full and a poor one */
-    for (; row < p->rows - rest; row += TILE_ROWS) multiply_tile(p, row, TILE_ROWS, vectors);
+    for (int64_t end = p->rows - rest; row < end; row += TILE_ROWS)
+        multiply_tile(p, row, TILE_ROWS, vectors, scattered);
     while (rest) {
         int64_t rows = rest > TILE_ROWS ? 4 : rest;
         switch (rows) {
-        case 1: multiply_tile(p, row, 1, vectors); break;
-        case 2: multiply_tile(p, row, 2, vectors); break;
-        case 3: multiply_tile(p, row, 3, vectors); break;
-        case 4: multiply_tile(p, row, 4, vectors); break;
-        default: multiply_tile(p, row, 5, vectors);
+        case 1: multiply_tile(p, row, 1, vectors, scattered); break;
+        case 2: multiply_tile(p, row, 2, vectors, scattered); break;
+        case 3: multiply_tile(p, row, 3, vectors, scattered); break;
+        case 4: multiply_tile(p, row, 4, vectors, scattered); break;
+        default: multiply_tile(p, row, 5, vectors, scattered);
         }
         row += rows, rest -= rows;
     }
 }
 
-#define PASS(vectors) \
-    static void pass_##vectors(pass *p) { multiply_rows(p, vectors); }
-PASS(1)
-PASS(2)
 #if PANEL_VECTORS == 4
-PASS(3)
-PASS(4)
-static void (*const passes[])(pass *) = {pass_1, pass_2, pass_3, pass_4};
+#define WIDTHS(X) X(1) X(2) X(3) X(4)
 #else
-static void (*const passes[])(pass *) = {pass_1, pass_2};
+#define WIDTHS(X) X(1) X(2)
 #endif
+#define DEFINE_PASSES(vectors)                                                \
+    static void pass_##vectors(pass *p) { multiply_rows(p, vectors, false); } \
+    static void scattered_pass_##vectors(pass *p) { multiply_rows(p, vectors, true); }
+#define LIST_PASSES(vectors) {pass_##vectors, scattered_pass_##vectors},
+WIDTHS(DEFINE_PASSES)
+static void (*const passes[][2])(pass *) = {WIDTHS(LIST_PASSES)};
 
 static int64_t panel_width(int64_t columns) { return BZ_MIN(PANEL, bz_round_up(columns, LANES)); }
 
@@ -140,12 +123,17 @@ static void multiply_chunk(const factors *f, range segments, range depth, range 
     if (top) s.bias = NULL, s.addend = s.to, s.addend_down = s.to_down;
     if (top + segments.count * depth.count < f->segments * f->depth)
         s.low = -__builtin_inff(), s.high = __builtin_inff();
-    pass p = {f->table + segments.first * f->rows, f->rows, f->offset + depth.first, segments.count, depth.count};
+    pass p = {f->table + segments.first * f->rows,
+              f->rows,
+              f->offset + depth.first,
+              segments.count,
+              depth.count,
+              .places = f->places};
     for (int64_t j = 0; j < columns.count; j += PANEL) {
         p.columns = BZ_MIN(PANEL, columns.count - j);
         p.sink = sink_from(s, 0, j);
         find_panel(f, &p, top, columns.first + j, columns, scratch);
-        passes[(p.columns - 1) / LANES](&p);
+        passes[(p.columns - 1) / LANES][f->places != NULL](&p);
     }
 }
 
@@ -161,7 +149,7 @@ INLINE void dot_tile(const factors *f, int64_t row, int rows, const float *b, in
         vec last = load_part(b + k, rest);
         UNROLL for (int i = 0; i < rows; i++) sums[i] += load_part(a[i] + f->offset + k, rest) * last;
     }
-    UNROLL for (int i = 0; i < rows; i++) deliver(&f->sink, row + i, column, fold_lanes(sums[i], sum), 1);
+    UNROLL for (int i = 0; i < rows; i++) deliver_one(&f->sink, row + i, column, fold_lanes(sums[i], sum), 1);
 }
 
 static void multiply_dots(const factors *f, range columns) {
@@ -174,7 +162,7 @@ static void multiply_dots(const factors *f, range columns) {
 }
 
 void bz_multiply(const factors *f, range columns, float *scratch) {
-    if (f->packing == BZ_CPU_COLUMNS || (f->packing == BZ_CPU_STRIDED && f->b.down == 1 && f->rows == 1))
+    if (f->packing == BZ_CPU_COLUMNS || (f->packing == BZ_CPU_STRIDED && f->b.down == 1 && f->rows == 1 && !f->places))
         return multiply_dots(f, columns);
     if (f->segments * f->depth <= CHUNK_DEPTH)
         return multiply_chunk(f, (range){0, f->segments}, (range){0, f->depth}, columns, scratch);

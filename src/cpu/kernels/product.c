@@ -5,116 +5,188 @@ enum {
     CACHED_WEIGHTS = 48 << 10, /* floats that stay in the second-level cache from one task to the next */
     FEW_ROWS = 48,             /* a task's, if the weights do; more if they must be fetched again */
     MANY_ROWS = 204,
+    SMALL_BLOCK = 12 << 10, /* floats that a task of short rows reads and writes */
     TASK_COLUMNS = 256,
     MOST_POINTERS = 16 << 10,
 };
 
+/* The part of x that a staged task reads: sizes and steps along depth, height, width and channels. */
+enum { CHANNELS = BZ_MAX_SPATIAL };
+typedef struct {
+    int64_t sizes[BZ_MAX_SPATIAL + 1], steps[BZ_MAX_SPATIAL + 1];
+} box;
+
 typedef struct {
     const float **table;
-    float *zeros, *patches, *panel;
+    float *zeros, *staged, *panel;
+    int32_t *places;
     void *map;
 } workspace;
+
+/* The box keeps x's channels in planes if they are, so that it is filled by plain copies. */
+static box box_for(const bz_cpu_product *a, int64_t rows) {
+    const bz_cpu_axis *axes = a->windows.axes;
+    int64_t width = BZ_MAX(axes[BZ_CPU_WIDTH].out, 1), counts[] = {1, bz_ceil_div(rows, width), BZ_MIN(rows, width)};
+    bool planar = a->channel_step != 1 && a->packing != BZ_CPU_COLUMNS;
+    box b = {.sizes[CHANNELS] = a->windows.channels};
+    int64_t step = planar ? 1 : a->windows.channels;
+    for (int i = BZ_CPU_WIDTH; i >= 0; step *= b.sizes[i--]) {
+        b.sizes[i] = (counts[i] - 1) * axes[i].stride + axes[i].size;
+        b.steps[i] = step;
+    }
+    b.steps[CHANNELS] = planar ? step : 1;
+    return b;
+}
 
 static workspace lay_out(const bz_cpu_product *a, pile *p) {
     workspace w;
     w.table = take(p, a->segments * a->task_rows, sizeof *w.table);
     w.zeros = take(p, a->depth, sizeof(float));
-    w.patches = take(p, a->joined ? a->segments * a->task_rows * a->depth : 0, sizeof(float));
+    w.places = take(p, a->staged ? a->depth : 0, sizeof *w.places);
+    w.staged = take(p, a->staged ? count_of(box_for(a, a->task_rows).sizes, CHANNELS + 1) : 0, sizeof(float));
     w.panel = take(p, MULTIPLY_SCRATCH, sizeof(float));
     w.map = take(p, 0, 1);
     return w;
 }
 
+static int64_t strip_count(const bz_cpu_product *a) { return a->rows / a->span * bz_ceil_div(a->span, a->task_rows); }
+
 static int64_t task_count(const bz_cpu_product *a) {
-    return count_of(a->batches.dims, a->batches.rank) * a->groups * bz_ceil_div(a->rows, a->task_rows) *
+    return count_of(a->batches.dims, a->batches.rank) * a->groups * strip_count(a) *
            bz_ceil_div(a->columns, a->task_columns);
+}
+
+/* A staged task has a part of one line, or whole lines of one plane. */
+static void cut_rows(bz_cpu_product *a, int64_t most) {
+    int64_t width = a->windows.axes[BZ_CPU_WIDTH].out, height = a->windows.axes[BZ_CPU_HEIGHT].out;
+    a->span = !a->staged ? a->rows : width > most ? width : width * height;
+    a->task_rows = even_size(a->span, most, a->staged && width <= most ? width : TILE_ROWS);
+}
+
+static void cut_tasks(bz_cpu_product *a, int threads) {
+    bool cached = a->segments * a->depth * a->columns <= CACHED_WEIGHTS && a->packing != BZ_CPU_STRIDED;
+    int64_t rows = cached ? BZ_MAX(FEW_ROWS, SMALL_BLOCK / (a->columns + (a->staged ? 0 : a->depth) + 8)) : MANY_ROWS;
+    cut_rows(a, rows = BZ_MIN(BZ_MIN(rows, a->rows), MOST_POINTERS / a->segments + 1));
+    a->task_columns = even_size(a->columns, cached ? 4 * TASK_COLUMNS : TASK_COLUMNS, PANEL);
+    while (threads > 1 && task_count(a) < 4 * threads && (a->task_columns > PANEL || rows > TILE_ROWS)) {
+        if (a->task_columns > PANEL && (2 * a->task_columns >= rows || rows <= TILE_ROWS))
+            a->task_columns = bz_round_up(a->task_columns / 2, PANEL);
+        else cut_rows(a, rows = bz_ceil_div(rows, 2));
+    }
 }
 
 static bz_cpu_work prepare(void *arguments, int threads) {
     bz_cpu_product *a = arguments;
     a->rows = a->windows.batch, a->segments = 1, a->depth = a->windows.channels;
     for (int i = 0; i < BZ_MAX_SPATIAL; i++) {
+        bool joined = a->staged && (i == BZ_CPU_WIDTH || a->packing != BZ_CPU_COLUMNS);
         a->rows *= a->windows.axes[i].out;
-        *(a->joined && i == BZ_CPU_WIDTH ? &a->depth : &a->segments) *= a->windows.axes[i].size;
+        *(joined ? &a->depth : &a->segments) *= a->windows.axes[i].size;
     }
-    int64_t weights = a->segments * a->depth * a->columns;
-    bool cached = weights <= CACHED_WEIGHTS && a->packing != BZ_CPU_STRIDED;
-    int64_t most_rows = cached ? FEW_ROWS * BZ_MAX(1, 32 / BZ_MAX(a->columns, 8)) : MANY_ROWS;
-    a->task_rows = even_size(a->rows, BZ_MIN(most_rows, MOST_POINTERS / BZ_MAX(a->segments, 1)), TILE_ROWS);
-    a->task_columns = even_size(a->columns, cached ? 4 * TASK_COLUMNS : TASK_COLUMNS, PANEL);
-    while (threads > 1 && task_count(a) < 4 * threads && (a->task_columns > PANEL || a->task_rows > TILE_ROWS)) {
-        if (a->task_columns > PANEL && (2 * a->task_columns >= a->task_rows || a->task_rows <= TILE_ROWS))
-            a->task_columns = bz_round_up(a->task_columns / 2, PANEL);
-        else a->task_rows = bz_round_up(a->task_rows / 2, TILE_ROWS);
-    }
+    int64_t results = count_of(a->batches.dims, a->batches.rank) * a->groups * a->rows * a->columns;
+    if (!results) return (bz_cpu_work){0};
+    cut_tasks(a, threads);
     pile p = {0};
     lay_out(a, &p);
-    int64_t matrices = count_of(a->batches.dims, a->batches.rank) * a->groups;
+    double reuse = 1 + 2.0 / (double)a->rows; /* fetching a weight costs about two rows */
     return (bz_cpu_work){task_count(a), p.used + bz_prepare_epilogue(&a->output.rest),
-                         (double)(matrices * (a->rows + 2)) * (double)(weights + 4 * a->columns) / (2 * LANES)};
+                         (double)results * reuse * (double)(a->segments * a->depth + 4) / (2 * LANES)};
 }
 
-/* The joined taps from `position` on along a line of x, with zeros where they pass its ends. */
-static const float *patch(const bz_cpu_product *a, workspace *w, const float *line, int64_t position) {
-    int64_t channels = a->windows.channels, in = a->windows.axes[BZ_CPU_WIDTH].in;
-    int64_t first = BZ_MAX(-position * channels, 0), end = BZ_MIN((in - position) * channels, a->depth);
-    if (first >= end) return w->zeros;
-    float *to = memset(w->patches, 0, (size_t)a->depth * sizeof *to);
-    memcpy(to + first, line + position * channels + first, (size_t)(end - first) * sizeof *to);
-    w->patches += a->depth;
-    return to;
+/* Where the window of a row starts in x; it may be in the padding. */
+static const float *locate(const bz_cpu_product *a, const float *x, int64_t row, int64_t *start) {
+    for (int i = BZ_CPU_WIDTH; i >= 0; row /= a->windows.axes[i--].out)
+        start[i] = row % a->windows.axes[i].out * a->windows.axes[i].stride - a->windows.axes[i].before;
+    return x + row * a->windows.batch_step;
 }
 
-/* Lists the segments along the width for a run of windows on one line of x, or on padding if `line` is NULL. */
-static const float **list_line(const bz_cpu_product *a, workspace *w, const float *line, range run, const float **to,
-                               int64_t rows) {
-    const bz_cpu_axis axis = a->windows.axes[BZ_CPU_WIDTH];
-    int64_t last = line ? axis.in - (a->joined ? axis.size : 1) : -1;
-    for (int64_t tap = 0; tap < (a->joined ? 1 : axis.size); tap++, to += rows) {
-        int64_t at = run.first * axis.stride - axis.before + tap * axis.dilation;
-        for (int64_t i = 0; i < run.count; i++, at += axis.stride)
-            to[i] = at >= 0 && at <= last ? line + at * axis.step
-                    : line && a->joined   ? patch(a, w, line, at)
-                                          : w->zeros;
+static void fill_box(const bz_cpu_product *a, const box *b, const float *from, const int64_t *start, float *to) {
+    int64_t counts[BZ_MAX_SPATIAL], channels = a->windows.channels;
+    const bz_cpu_axis *axes = a->windows.axes;
+    for (int i = 0; i < BZ_MAX_SPATIAL; i++)
+        counts[i] = BZ_MIN(start[i] + b->sizes[i], axes[i].in) - BZ_MAX(start[i], 0);
+    if (memcmp(counts, b->sizes, sizeof counts) != 0)
+        memset(to, 0, (size_t)count_of(b->sizes, CHANNELS + 1) * sizeof *to);
+    for (int i = 0; i < BZ_MAX_SPATIAL; i++) {
+        if (counts[i] <= 0) return;
+        from += BZ_MAX(start[i], 0) * axes[i].step;
+        to += BZ_MAX(-start[i], 0) * b->steps[i];
     }
-    return to;
+    int64_t height = counts[BZ_CPU_HEIGHT], width = counts[BZ_CPU_WIDTH], down = axes[BZ_CPU_HEIGHT].step;
+    int64_t across = axes[BZ_CPU_WIDTH].step, to_down = b->steps[BZ_CPU_HEIGHT];
+    for (int64_t z = 0; z < counts[BZ_CPU_DEPTH]; z++, from += axes->step, to += b->steps[BZ_CPU_DEPTH]) {
+        float *x = (float *)from;
+        if (b->steps[BZ_CPU_WIDTH] == 1)
+            for (int64_t c = 0; c < channels; c++)
+                bz_copy_block((block){to + c * b->steps[CHANNELS], to_down, 1},
+                              (block){x + c * a->channel_step, down, across}, height, width, 4);
+        else if (a->channel_step == 1 && across == channels)
+            bz_copy_block((block){to, to_down, 1}, (block){x, down, 1}, height, width * channels, 4);
+        else
+            for (int64_t y = 0; y < height; y++)
+                bz_copy_block((block){to + y * to_down, channels, 1}, (block){x + y * down, across, a->channel_step},
+                              width, channels, 4);
+    }
 }
 
-static void list_segments(const bz_cpu_product *a, workspace *w, const float *x, range rows) {
+/* For dot products a window has a segment on each of its lines; otherwise it is one, with a place for each element. */
+static void stage(const bz_cpu_product *a, const workspace *w, const float *x, range rows) {
+    const bz_cpu_axis *high = &a->windows.axes[BZ_CPU_HEIGHT], *wide = high + 1;
+    int64_t start[BZ_MAX_SPATIAL], width = BZ_MIN(wide->out, rows.count), lines = a->windows.axes->size * high->size;
+    box b = box_for(a, rows.count);
+    fill_box(a, &b, locate(a, x, rows.first, start), start, w->staged);
+    const float **entry = w->table;
+    int32_t *place = w->places;
+    int64_t down = high->stride * b.steps[BZ_CPU_HEIGHT], across = wide->stride * b.steps[BZ_CPU_WIDTH];
+    for (int64_t line = 0; line < lines; line++) {
+        int64_t offset = line / high->size * b.steps[BZ_CPU_DEPTH] + line % high->size * b.steps[BZ_CPU_HEIGHT];
+        for (int64_t y = 0; y * width < rows.count && line < a->segments; y++)
+            for (int64_t i = 0; i < width; i++) *entry++ = w->staged + offset + y * down + i * across;
+        for (int64_t tap = 0; tap < wide->size && a->packing != BZ_CPU_COLUMNS; tap++)
+            for (int64_t c = 0; c < a->windows.channels; c++)
+                *place++ = (int32_t)(offset + tap * b.steps[BZ_CPU_WIDTH] + c * b.steps[CHANNELS]);
+    }
+}
+
+/* Lists the segments of `count` windows side by side, for one line of x, or for padding if `line` is NULL. */
+static void list_line(const bz_cpu_axis *axis, const float *line, const float *zeros, int64_t start, int64_t count,
+                      const float **to, int64_t rows) {
+    int64_t stride = axis->stride, step = axis->step, end = line ? axis->in : 0;
+    for (int64_t tap = 0; tap < axis->size; tap++, to += rows)
+        for (int64_t i = 0, at = start + tap * axis->dilation; i < count; i++, at += stride)
+            to[i] = (uint64_t)at < (uint64_t)end ? line + at * step : zeros;
+}
+
+static void list_segments(const bz_cpu_product *a, const workspace *w, const float *x, range rows) {
     const bz_cpu_axis *deep = &a->windows.axes[BZ_CPU_DEPTH], *high = deep + 1, *wide = deep + 2;
-    if (a->rows == a->windows.batch && a->segments == 1 && wide->size == 1 && !deep->before && !high->before &&
-        !wide->before) {
-        for (int64_t i = 0; i < rows.count; i++) w->table[i] = x + (rows.first + i) * a->windows.batch_step;
-        return;
-    }
     memset(w->zeros, 0, (size_t)a->depth * sizeof(float));
-    for (int64_t done = 0; done < rows.count;) {
-        int64_t line = (rows.first + done) / wide->out, plane = line / high->out;
-        range run = {(rows.first + done) % wide->out};
-        run.count = BZ_MIN(rows.count - done, wide->out - run.first);
-        const float *image = x + plane / deep->out * a->windows.batch_step, **to = w->table + done;
-        int64_t z = plane % deep->out * deep->stride - deep->before,
-                top = line % high->out * high->stride - high->before;
-        for (int64_t i = 0; i < deep->size; i++, z += deep->dilation)
-            for (int64_t j = 0, y = top; j < high->size; j++, y += high->dilation) {
+    for (int64_t done = 0, count; done < rows.count; done += count) {
+        int64_t start[BZ_MAX_SPATIAL];
+        const float *image = locate(a, x, rows.first + done, start), **to = w->table + done;
+        count = BZ_MIN(rows.count - done, wide->out - (rows.first + done) % wide->out);
+        for (int64_t i = 0, z = start[BZ_CPU_DEPTH]; i < deep->size; i++, z += deep->dilation)
+            for (int64_t j = 0, y = start[BZ_CPU_HEIGHT]; j < high->size; j++, y += high->dilation) {
                 bool inside = z >= 0 && z < deep->in && y >= 0 && y < high->in;
-                to = list_line(a, w, inside ? image + z * deep->step + y * high->step : NULL, run, to, rows.count);
+                list_line(wide, inside ? image + z * deep->step + y * high->step : NULL, w->zeros, start[BZ_CPU_WIDTH],
+                          count, to, rows.count);
+                to += wide->size * rows.count;
             }
-        done += run.count;
     }
 }
 
 static void run(const void *arguments, int64_t task, void *scratch) {
     const bz_cpu_product *a = arguments;
     workspace w = lay_out(a, &(pile){scratch});
-    int64_t across = bz_ceil_div(a->columns, a->task_columns), down = bz_ceil_div(a->rows, a->task_rows);
+    int64_t across = bz_ceil_div(a->columns, a->task_columns), down = strip_count(a);
     int64_t group = task / across % a->groups, strip = task / across / a->groups, batch = strip / down;
-    range columns = piece(a->columns, a->task_columns, task % across),
-          rows = piece(a->rows, a->task_rows, strip % down);
+    range columns = piece(a->columns, a->task_columns, task % across);
+    int64_t in_span = bz_ceil_div(a->span, a->task_rows);
+    range rows = piece(a->span, a->task_rows, strip % in_span);
+    rows.first += strip % down / in_span * a->span;
     const bz_cpu_shape *batches = &a->batches;
     const float *x = a->windows.x + offset_of(batch, batches->dims, a->x_strides, batches->rank);
     const float *b = a->b + offset_of(batch, batches->dims, a->b_strides, batches->rank) + group * a->b_group;
-    list_segments(a, &w, x + group * a->windows.channels, rows);
+    (a->staged ? stage : list_segments)(a, &w, x + group * a->windows.channels * a->channel_step, rows);
     range to_rows = {batch * a->rows + rows.first, rows.count};
     range to_columns = {group * a->columns + columns.first, columns.count};
     factors f = {w.table,
@@ -125,6 +197,7 @@ static void run(const void *arguments, int64_t task, void *scratch) {
                  {(float *)b, a->b_down, a->b_across},
                  (bz_cpu_packing)a->packing,
                  .sink = sink_from(sink_of(&a->output), to_rows.first, to_columns.first)};
+    if (a->staged && a->packing != BZ_CPU_COLUMNS) f.places = w.places;
     if (across > 1 && a->packing == BZ_CPU_PANELS)
         f.next = b + (task + 1) % across * a->task_columns * a->segments * a->depth;
     bz_multiply(&f, columns, w.panel);

@@ -78,6 +78,16 @@ INLINE void copy_rows(block to, block from, int64_t rows, int64_t columns, bool 
     }
 }
 
+/* Every other float of rows that fill a vector. */
+static void copy_alternate(block to, block from, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t next = 0; next < columns; next += LANES) {
+            int64_t i = BZ_MIN(next, columns - LANES);
+            const float *in = (const float *)from.at + row * from.down + 2 * i;
+            store((float *)to.at + row * to.down + i, even_lanes(load(in), load(in + LANES - 1)));
+        }
+}
+
 /* The last square of each direction overlaps the one before it. */
 static void copy_transposed(block to, block from, int64_t rows, int64_t columns) {
     for (int64_t i = 0; i < rows; i += LANES)
@@ -104,6 +114,7 @@ void bz_copy_block(block to, block from, int64_t rows, int64_t columns, int64_t 
     if (size == 4 && to.across == 1 && columns >= 4) {
         if (from.across == 1) return copy_rows(to, from, rows, columns, false);
         if (from.across == 0) return copy_rows(to, from, rows, columns, true);
+        if (from.across == 2 && columns >= LANES) return copy_alternate(to, from, rows, columns);
         if (from.down == 1 && rows >= LANES && columns >= LANES) return copy_transposed(to, from, rows, columns);
     }
     if (columns < 8 && rows > columns) {

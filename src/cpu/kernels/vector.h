@@ -37,7 +37,7 @@
 #ifdef __clang__
 #define UNROLL /* it unrolls such loops unasked, and the pragma would act before their length is known */
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLL _Pragma("GCC unroll 32")
 #endif
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
@@ -81,6 +81,16 @@ INLINE vec add_product(vec total, vec a, vec b) {
 #endif
 }
 
+/* Keeps a product from being fused with the sum that follows. */
+INLINE vec rounded(vec x) {
+#ifdef __x86_64__
+    __asm__("" : "+v"(x));
+#else
+    __asm__("" : "+m"(x));
+#endif
+    return x;
+}
+
 /* NaN if either is: a mask's bits spell one. */
 INLINE vec maximum(vec a, vec b) { return (vec)((ivec)at_least(a, b) | (b != b)); }
 INLINE vec minimum(vec a, vec b) { return (vec)((ivec)at_most(a, b) | (b != b)); }
@@ -101,13 +111,10 @@ INLINE vec load_part(const float *from, int count) {
 INLINE void store_part(float *to, vec x, int count) {
 #if defined(BZ_ISA_avx512)
     _mm512_mask_storeu_ps(to, (__mmask16)((1 << count) - 1), x);
+#elif defined(BZ_ISA_avx2)
+    _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < count), x);
 #else
-    const float *from = (const float *)&x; /* AMD's masked store is slower than these pieces */
-    UNROLL for (int piece = LANES / 2; piece; piece /= 2) {
-        if (!(count & piece)) continue;
-        memcpy(to, from, (size_t)piece * sizeof *to);
-        to += piece, from += piece;
-    }
+    UNROLL for (int i = 0; i < LANES - 1; i++) if (i < count) to[i] = x[i];
 #endif
 }
 
@@ -121,8 +128,7 @@ INLINE void store_some(float *to, vec x, int64_t count) {
     else store_part(to, x, (int)count);
 }
 
-/* Exchanges each lane with the one whose number differs in the bit `distance`; and the two halves of a step of
- * transposition at that distance. */
+/* Shuffles, as lists of f(lane, distance). */
 #if LANES == 4
 #define EACH_LANE(f, d) f(0, d), f(1, d), f(2, d), f(3, d)
 #define EACH_DISTANCE(f) f(1) f(2)
@@ -135,6 +141,7 @@ INLINE void store_some(float *to, vec x, int64_t count) {
         f(12, d), f(13, d), f(14, d), f(15, d)
 #define EACH_DISTANCE(f) f(1) f(2) f(4) f(8)
 #endif
+#define EVEN(lane, d) (2 * (lane) + (2 * (lane) >= LANES))
 #define PARTNER(lane, d) ((lane) ^ (d))
 #define LOW_HALF(lane, d) ((lane) & (d) ? (lane) - (d) + LANES : (lane))
 #define HIGH_HALF(lane, d) ((lane) & (d) ? (lane) + LANES : (lane) + (d))
@@ -146,6 +153,9 @@ INLINE vec fold_lanes(vec x, vec (*combine)(vec, vec)) {
 #undef STEP
     return x;
 }
+
+/* Every other lane of two vectors that overlap by one. */
+INLINE vec even_lanes(vec a, vec b) { return __builtin_shufflevector(a, b, EACH_LANE (EVEN, 0)); }
 
 INLINE vec sum(vec a, vec b) { return a + b; }
 INLINE vec product(vec a, vec b) { return a * b; }

@@ -108,7 +108,7 @@ INLINE void transform_output(const float *from, int64_t step, sink s, int64_t re
                 y += powers[pair] * parts[i % 2][pair];
                 powers[pair] *= bz_cpu_winograd_point(points, pair);
             }
-            if (final) deliver(&s, i, c, y, count - c);
+            if (final) deliver_one(&s, i, c, y, count - c);
             else store(s.to + i * s.to_down + c, y);
         }
     }
