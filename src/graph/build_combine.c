@@ -62,7 +62,8 @@ bz_value bz_cumulative(bz_graph *g, bz_fn fn, bz_value x, int64_t axis) {
 bz_value bz_sort(bz_graph *g, bz_value x, int64_t axis, bz_dim count, bool descending) {
     if (g->status) return bz_poison(g);
     const int along = bz_axis(g, axis, x->shape.rank);
-    bz_node draft = {BZ_OP_SORT, 0, BZ_I64, x->shape, BZ_OPERANDS(x), {.axis = along, .descending = descending}};
+    bz_node draft = {BZ_OP_SORT, 0, BZ_I64, x->shape, BZ_OPERANDS(x), {.axis = along}};
+    draft.is.descending = descending;
     draft.shape.dims[along] = count;
     bz_require_at_most(g, count, x->shape.dims[along], "cannot take %s of the %s elements on axis %d",
                        bz_dim_text(g->dims, count, NULL, NULL), bz_dim_text(g->dims, x->shape.dims[along], NULL, NULL),
@@ -86,14 +87,16 @@ bz_value bz_nms(bz_graph *g, bz_value boxes, bz_value order, bz_value iou_limit,
 
 bz_value bz_softmax(bz_graph *g, bz_value x, int64_t axes) {
     if (!check_axes(g, x, axes) || !check_float(g, x, "softmax")) return bz_poison(g);
-    if (!axes || (axes + (axes & -axes)) & axes) return bz_fail(g, BZ_INVALID_MODEL, "softmax needs adjacent axes");
+    if (!bz_axes_are_adjacent(axes)) return bz_fail(g, BZ_INVALID_MODEL, "softmax needs adjacent axes");
     return bz_node_make(g, &(bz_node){BZ_OP_SOFTMAX, 0, x->type, x->shape, BZ_OPERANDS(x), {.axes = axes}});
 }
 
 bz_value bz_norm(bz_graph *g, bz_value x, int64_t axes, double epsilon, bool centred) {
     if (!check_axes(g, x, axes) || !check_float(g, x, "normalisation")) return bz_poison(g);
-    return bz_node_make(
-        g, &(bz_node){BZ_OP_NORM, 0, x->type, x->shape, BZ_OPERANDS(x), {.axes = axes, .norm = {epsilon, centred}}});
+    bz_node draft = {BZ_OP_NORM, 0, x->type, x->shape, BZ_OPERANDS(x), {.axes = axes}};
+    draft.is.norm.epsilon = epsilon;
+    draft.is.norm.centred = centred;
+    return bz_node_make(g, &draft);
 }
 
 static bz_value broadcast_batch(bz_graph *g, bz_value x, bz_shape batch) {
@@ -183,7 +186,8 @@ bz_value bz_conv(bz_graph *g, bz_value x, bz_value w, const bz_window *window, c
     shape.dims[last] = channels;
     x = bz_conform(g, x, &shape);
     shape.dims[last] = filters;
-    bz_node draft = {BZ_OP_CONV, 0, w->type, shape, BZ_OPERANDS(x, w), {.groups = groups}};
+    bz_node draft = {BZ_OP_CONV, 0, w->type, shape, BZ_OPERANDS(x, w)};
+    draft.is.groups = groups;
     slide_window(g, &draft, window, w->shape.dims + 1, after);
     return combine(g, BZ_FN_ADD, &draft);
 }

@@ -53,7 +53,8 @@ bz_value bz_rebuild(bz_graph *g, bz_value node, const bz_value *in) {
 }
 
 bz_value bz_input(bz_graph *g, bz_type type, const bz_shape *shape) {
-    const bz_node draft = {BZ_OP_INPUT, 0, type, *shape, .is.index = g->inputs.count};
+    bz_node draft = {BZ_OP_INPUT, 0, type, *shape};
+    draft.is.index = g->inputs.count;
     const bz_value input = check_type(g, type) ? bz_node_make(g, &draft) : bz_poison(g);
     BZ_PUSH(g->arena, g->inputs, input);
     return input;
@@ -61,7 +62,9 @@ bz_value bz_input(bz_graph *g, bz_type type, const bz_shape *shape) {
 
 bz_value bz_constant(bz_graph *g, const bz_array *array) {
     if (!check_type(g, array->type)) return bz_poison(g);
-    return bz_node_make(g, &(bz_node){BZ_OP_CONSTANT, 0, array->type, array->shape, .is.data = array->data});
+    bz_node draft = {BZ_OP_CONSTANT, 0, array->type, array->shape};
+    draft.is.data = array->data;
+    return bz_node_make(g, &draft);
 }
 
 static bz_value scalar(bz_graph *g, bz_type type, bz_type given_type, const void *given) {
@@ -82,8 +85,9 @@ bz_value bz_filled(bz_graph *g, bz_type type, const bz_shape *shape, double valu
 }
 
 bz_value bz_dim_scalar(bz_graph *g, bz_dim dim) {
-    return bz_dim_is_fixed(dim) ? bz_integer(g, BZ_I64, dim)
-                                : bz_node_make(g, &(bz_node){BZ_OP_DIM, 0, BZ_I64, .is.dim = dim});
+    bz_node draft = {BZ_OP_DIM, 0, BZ_I64};
+    draft.is.dim = dim;
+    return bz_dim_is_fixed(dim) ? bz_integer(g, BZ_I64, dim) : bz_node_make(g, &draft);
 }
 
 bz_value bz_dim_vector(bz_graph *g, const bz_dim *dims, int count) {

@@ -166,7 +166,7 @@ static bz_status bind_symbols(bz_graph *g, const bz_array *inputs, bz_arena *are
     for (int i = 0; i < g->guards.count; i++) {
         const bz_guard *guard = &g->guards.at[i];
         const int64_t value = bz_dim_value(*out, guard->value);
-        if ((value < guard->low || value > guard->high) != guard->outside)
+        if (!bz_guard_holds(guard, value))
             return bz_error(BZ_INVALID_ARGUMENT, "%s",
                             guard->failure ? guard->failure : "the graph was built for other shapes");
     }

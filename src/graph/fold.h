@@ -13,5 +13,7 @@ const bz_array *bz_fold(bz_graph *g, bz_value v);
 bool bz_fold_uniform(bz_graph *g, bz_value v, double *value);
 /* The elements of a small integer or bool value as dims, if only constants and shapes reach it; else NULL. */
 const bz_dim *bz_fold_dims(bz_graph *g, bz_value v);
+/* bz_fold_dims() adds guards that sizes fit the narrow or float types that they pass through. This gives up there. */
+const bz_dim *bz_fold_dims_unguarded(bz_graph *g, bz_value v);
 
 #endif

@@ -187,8 +187,8 @@ static fractions interpret(bz_graph *g, bz_value v) {
     return v->op == BZ_OP_MAP ? map(g, v, in, unit) : move(g, v, in, unit);
 }
 
-/* Whether the type holds every numerator exactly. What the bounds leave open becomes a guard. */
-static bool fits(bz_graph *g, bz_value v, const bz_dim *at) {
+/* Whether the type holds every numerator exactly. */
+static bool fits(bz_graph *g, bz_value v, const bz_dim *at, bool may_guard) {
     const bz_type_info *info = bz_type_of(v->type);
     if (v->type == BZ_I64) return true;
     int digits = info->kind == BZ_KIND_BOOL ? 1 : BZ_MIN(info->bits - (info->kind == BZ_KIND_SIGNED), 62);
@@ -196,12 +196,14 @@ static bool fits(bz_graph *g, bz_value v, const bz_dim *at) {
         digits = v->type == BZ_F64 ? 53 : v->type == BZ_F32 ? 24 : v->type == BZ_F16 ? 11 : 8;
     const int64_t limit = INT64_C(1) << digits,
                   least = info->kind == BZ_KIND_SIGNED || info->kind == BZ_KIND_FLOAT ? -limit : 0;
-    for (int64_t i = bz_shape_count(&v->shape); i--;)
-        if (bz_decide_less(g, at[i], least) || !bz_decide_less(g, at[i], limit)) return false;
+    for (int64_t i = bz_shape_count(&v->shape); i--;) {
+        if (bz_dim_low(g->dims, at[i]) >= least && bz_dim_high(g->dims, at[i]) < limit) continue;
+        if (!may_guard || bz_decide_less(g, at[i], least) || !bz_decide_less(g, at[i], limit)) return false;
+    }
     return true;
 }
 
-const bz_dim *bz_fold_dims(bz_graph *g, bz_value v) {
+static const bz_dim *fold_dims(bz_graph *g, bz_value v, bool may_guard) {
     if (g->status || bz_type_is_float(v->type)) return NULL;
     if (bz_record_of(v)->interpreted) return known(v).at;
     if (v->constant) {
@@ -215,7 +217,10 @@ const bz_dim *bz_fold_dims(bz_graph *g, bz_value v) {
         if (node->constant || bz_record_of(node)->interpreted) continue;
         const fractions x = is_interpretable(node) ? interpret(g, node) : unknown;
         bz_record_of(node)->interpreted =
-            x.at && fits(g, node, x.at) ? bz_arena_copy(g->arena, &x, sizeof x) : &unknown;
+            x.at && fits(g, node, x.at, may_guard) ? bz_arena_copy(g->arena, &x, sizeof x) : &unknown;
     }
     return g->status ? NULL : known(v).at;
 }
+
+const bz_dim *bz_fold_dims(bz_graph *g, bz_value v) { return fold_dims(g, v, true); }
+const bz_dim *bz_fold_dims_unguarded(bz_graph *g, bz_value v) { return fold_dims(g, v, false); }

@@ -68,15 +68,15 @@ typedef struct {
     int64_t fn;   /* a bz_fn */
     int64_t axis; /* CONCAT, CUMULATIVE, SORT */
     int64_t axes; /* REDUCE, SOFTMAX, NORM: bit i stands for axis i */
-    union {
-        int64_t index;
-        const void *data;
-        bz_dim dim;
-        int64_t permute[BZ_MAX_RANK];
+    union {       /* the largest first, so that an initialiser which names none of them clears them all */
         struct {
             bz_dim start[BZ_MAX_RANK];
             int64_t step[BZ_MAX_RANK];
         } slice;
+        int64_t index;
+        const void *data;
+        bz_dim dim;
+        int64_t permute[BZ_MAX_RANK];
         bz_dim before[BZ_MAX_RANK];
         bz_indexing indexing;
         struct { /* POOL, CONV */
@@ -149,6 +149,7 @@ bz_value bz_fail(bz_graph *g, bz_status status, const char *format, ...) BZ_PRIN
 const char *bz_op_name(bz_op op);
 static inline bool bz_op_is_view(bz_op op) { return op >= BZ_OP_RESHAPE && op <= BZ_OP_SLICE; }
 static inline bool bz_is_map(bz_value v, bz_fn fn) { return v->op == BZ_OP_MAP && v->is.fn == fn; }
+static inline bool bz_axes_are_adjacent(int64_t axes) { return axes && !((axes + (axes & -axes)) & axes); }
 bz_dim bz_element_count(bz_graph *g, bz_value v);
 /* The value under any views of it. */
 bz_value bz_view_source(bz_value v);
@@ -170,6 +171,8 @@ const char *bz_graph_text(bz_graph *g);
 void bz_guard_add(bz_graph *g, bz_guard guard);
 /* Later conditions no longer take the guard for granted. */
 void bz_guard_forget(bz_graph *g, bz_guard guard);
+/* Whether the bounds, or a guard on just this, say so. */
+bool bz_known_equal(bz_graph *g, bz_dim a, bz_dim b);
 /* Conditions that the bounds don't settle become guards. A decision follows the symbols' hints. */
 bool bz_decide_equal(bz_graph *g, bz_dim a, bz_dim b);
 bool bz_decide_less(bz_graph *g, bz_dim a, bz_dim b);

@@ -49,6 +49,7 @@ static bool decide(bz_graph *g, bz_guard condition) {
     return !condition.outside;
 }
 
+bool bz_known_equal(bz_graph *g, bz_dim a, bz_dim b) { return a == b || always(g, equality(g, a, b)); }
 bool bz_decide_equal(bz_graph *g, bz_dim a, bz_dim b) { return decide(g, equality(g, a, b)); }
 bool bz_decide_less(bz_graph *g, bz_dim a, bz_dim b) { return !decide(g, at_most(g, b, a)); }
 

@@ -76,7 +76,7 @@ static bz_value softmax(bz_rewriter *r, bz_value v) {
     const bz_value shifted = v->in[0]->in[0], top = bz_unbroadcast(shifted->in[1]), sum = bz_unbroadcast(v->in[1]);
     const int64_t axes = sum->is.axes;
     if (!is_reduction(sum, BZ_FN_ADD) || sum->in[0] != v->in[0] || !is_reduction(top, BZ_FN_MAXIMUM) ||
-        top->in[0] != shifted->in[0] || top->is.axes != axes || (axes + (axes & -axes)) & axes)
+        top->in[0] != shifted->in[0] || top->is.axes != axes || !bz_axes_are_adjacent(axes))
         return NULL;
     return bz_softmax(r->g, shifted->in[0], axes);
 }

@@ -49,7 +49,7 @@ static bz_value double_cast(bz_rewriter *r, bz_value v) {
 /* One number that follows from shapes is computed when the shapes are set, not on the device. */
 static bz_value shape_arithmetic(bz_rewriter *r, bz_value v) {
     if (v->type != BZ_I64 || bz_element_count(r->g, v) != 1) return NULL;
-    const bz_dim *dims = bz_fold_dims(r->g, v);
+    const bz_dim *dims = bz_fold_dims_unguarded(r->g, v);
     return dims ? bz_reshape(r->g, bz_dim_scalar(r->g, dims[0]), &v->shape) : NULL;
 }
 

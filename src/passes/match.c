@@ -38,12 +38,13 @@ static bool only_ones(const bz_shape *shape, int first) {
     return first == shape->rank;
 }
 
-bool bz_match_axes(bz_dims *p, const bz_shape *from, const bz_shape *to, bz_axis_runs *out) {
+bool bz_match_axes(bz_graph *g, const bz_shape *from, const bz_shape *to, bz_axis_runs *out) {
+    bz_dims *p = g->dims;
     *out = (bz_axis_runs){0};
     int i = 0, j = 0;
     while (!only_ones(from, i) || !only_ones(to, j)) {
         bz_dim a = 1, b = 1;
-        while (a != b || a == 1) {
+        while (a == 1 || b == 1 || !bz_known_equal(g, a, b)) {
             const bool behind =
                 bz_dim_divisible(p, b, a) || (!bz_dim_divisible(p, a, b) && bz_dim_hint(p, a) < bz_dim_hint(p, b));
             if (behind ? i == from->rank : j == to->rank) return false;

@@ -9,6 +9,9 @@
 extern const bz_rule bz_identity_rules[], bz_move_rules[], bz_formula_rules[], bz_attention_rules[], bz_sinking_rules[],
     bz_weight_rules[], bz_settling_rules[];
 
+/* The context of bz_weight_rules: the weights, by id, whose products are rounded to whole numbers, so that a tie must
+ * stay one. */
+const bz_table *bz_find_rounded_weights(bz_graph *g);
 bz_status bz_merge_siblings(bz_graph *g);
 
 static inline bz_value bz_unbroadcast(bz_value v) { return v->op == BZ_OP_BROADCAST ? v->in[0] : v; }
@@ -28,6 +31,6 @@ bz_value bz_unscaled(bz_graph *g, bz_value v, double *scale);
 typedef struct {
     int count, from[BZ_MAX_RANK + 1], to[BZ_MAX_RANK + 1];
 } bz_axis_runs;
-bool bz_match_axes(bz_dims *p, const bz_shape *from, const bz_shape *to, bz_axis_runs *out);
+bool bz_match_axes(bz_graph *g, const bz_shape *from, const bz_shape *to, bz_axis_runs *out);
 
 #endif

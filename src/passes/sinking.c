@@ -79,7 +79,7 @@ static bool unpermute_attributes(bz_node *draft, const int64_t *axes, int rank) 
         }
         unpermute(axes, rank, is->indexing.from);
         return true;
-    case BZ_OP_SOFTMAX: return !((mask + (mask & -mask)) & mask);
+    case BZ_OP_SOFTMAX: return bz_axes_are_adjacent(mask);
     case BZ_OP_MATMUL: return draft->in[1]->shape.rank == 2 && axes[rank - 1] == rank - 1;
     case BZ_OP_CONV: return is_pointwise(draft) && axes[rank - 1] == rank - 1;
     default: return true;
@@ -133,16 +133,6 @@ static bz_value reshape_in_order(bz_graph *g, bz_value x, const bz_shape *shape,
     }
     invert(moved, shape->rank, back);
     x = bz_permute(g, x, forth);
-    if (x->op == BZ_OP_BROADCAST && x->in[0]->op == BZ_OP_PERMUTE && keeps_order(x->in[0])) {
-        /* Undo what the broadcast's source is left with, which only moves axes of size 1. */
-        bz_shape whole = x->shape;
-        int64_t inverse[BZ_MAX_RANK];
-        invert(x->in[0]->is.permute, whole.rank, inverse);
-        unpermute(x->in[0]->is.permute, whole.rank, whole.dims);
-        bz_node outer = *x->in[0];
-        outer.shape = x->shape;
-        if (keeps_order(&outer)) x = bz_permute(g, x, inverse);
-    }
     return bz_reshape(g, x->op == BZ_OP_PERMUTE && keeps_order(x) ? x->in[0] : x, &reordered);
 }
 
@@ -171,11 +161,24 @@ static bz_value permute_past_reshape(bz_rewriter *r, bz_value v) {
     bz_axis_runs runs;
     int order[BZ_MAX_RANK];
     int64_t back[BZ_MAX_RANK];
-    if (!bz_match_axes(r->g->dims, &x->shape, &v->shape, &runs) ||
+    if (!bz_match_axes(r->g, &x->shape, &v->shape, &runs) ||
         !sort_runs(runs.count, runs.from, &x->shape, permute->is.permute, order))
         return NULL;
     const bz_value reshaped = reshape_in_order(r->g, x, &v->shape, &runs, order, back);
     return bz_permute(r->g, reshaped, back);
+}
+
+/* A product of heads that are joined along with their rows, as [s, b, h, d] into [s b, h d], keeps the rows' axes
+ * apart. The permute can then pass it, and no residual has to be reordered. */
+static bz_value part_rows(bz_rewriter *r, bz_value v) {
+    const bz_value a = v->in[0];
+    if (v->in[1]->shape.rank != 2 || a->op != BZ_OP_RESHAPE || a->in[0]->op != BZ_OP_PERMUTE) return NULL;
+    bz_shape shape = a->in[0]->shape;
+    if (shape.rank != 4 || a->shape.rank != 2 ||
+        bz_dim_mul(r->g->dims, shape.dims[2], shape.dims[3]) != bz_last_size(a))
+        return NULL;
+    shape.dims[--shape.rank - 1] = bz_last_size(a);
+    return bz_reshape(r->g, bz_matmul(r->g, bz_reshape(r->g, a, &shape), v->in[1]), &v->shape);
 }
 
 static bz_value permute_as_reshape(bz_rewriter *r, bz_value v) {
@@ -192,7 +195,7 @@ static bz_value join_permutes(bz_rewriter *r, bz_value v) {
     const bz_value reshape = v->in[0];
     if (reshape->op != BZ_OP_RESHAPE || reshape->in[0]->op != BZ_OP_PERMUTE) return NULL;
     bz_axis_runs runs;
-    if (!bz_match_axes(r->g->dims, &reshape->in[0]->shape, &reshape->shape, &runs)) return NULL;
+    if (!bz_match_axes(r->g, &reshape->in[0]->shape, &reshape->shape, &runs)) return NULL;
     int order[BZ_MAX_RANK];
     int64_t position[BZ_MAX_RANK], back[BZ_MAX_RANK];
     invert(v->is.permute, v->shape.rank, position);
@@ -215,6 +218,7 @@ const bz_rule bz_sinking_rules[] = {
     {"permute-past-softmax", BZ_OP_SOFTMAX, sink_permute},
     {"permute-past-norm", BZ_OP_NORM, sink_permute},
     {"permute-past-matmul", BZ_OP_MATMUL, sink_permute},
+    {"part-rows", BZ_OP_MATMUL, part_rows},
     {"permute-past-conv", BZ_OP_CONV, sink_permute},
     {"permute-past-reshape", BZ_OP_RESHAPE, permute_past_reshape},
     {"permute-into-reshape", BZ_OP_PERMUTE, permute_into_reshape},

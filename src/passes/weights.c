@@ -1,6 +1,28 @@
 /* What a convolution or product takes into its weights, bias and padding. Each rule removes a node. Scales and biases
- * are rounded in another order, so types narrower than f32 are left alone. */
+ * are rounded in another order, so types narrower than f32, and results that get quantised, are left alone. */
 #include "passes/rules.h"
+
+static bool rounds(bz_value v) {
+    return bz_is_map(v, BZ_FN_FLOOR) || bz_is_map(v, BZ_FN_CEIL) || bz_is_map(v, BZ_FN_ROUND) ||
+           (bz_is_map(v, BZ_FN_CAST) && !bz_type_is_float(v->type));
+}
+
+const bz_table *bz_find_rounded_weights(bz_graph *g) {
+    const bz_values order = bz_graph_order(g, g->outputs.at, g->outputs.count, false);
+    bool *rounded = BZ_NEW(g->arena, bool, g->node_count);
+    bz_table *weights = BZ_NEW(g->arena, bz_table, 1);
+    for (int i = order.count - 1; i >= 0; i--) {
+        const bz_value v = order.at[i];
+        if (!rounded[v->id] && !rounds(v)) continue;
+        if (bz_has_weights(v)) bz_table_put(g->arena, weights, &v->in[1]->id, sizeof v->id, v);
+        for (int k = 0; k < v->in_count && v->op < BZ_OP_SCATTER; k++) rounded[v->in[k]->id] = true;
+    }
+    return weights;
+}
+
+static bool may_round_anew(const bz_rewriter *r, bz_value product) {
+    return bz_has_weights(product) && !bz_table_find(r->context, &product->in[1]->id, sizeof product->id);
+}
 
 /* Whether `v` joins a value that nothing else reads with a constant for each channel. */
 static bool is_channel_map(const bz_rewriter *r, bz_value v) {
@@ -9,7 +31,7 @@ static bool is_channel_map(const bz_rewriter *r, bz_value v) {
 }
 
 static bool is_biased(const bz_rewriter *r, bz_value v) {
-    return bz_is_map(v, BZ_FN_ADD) && is_channel_map(r, v) && bz_has_weights(v->in[0]);
+    return bz_is_map(v, BZ_FN_ADD) && is_channel_map(r, v) && may_round_anew(r, v->in[0]);
 }
 
 /* (x w + b) s -> x (w s) + b s */
@@ -18,7 +40,7 @@ static bz_value fold_scale(bz_rewriter *r, bz_value v) {
     const bz_fn fn = (bz_fn)v->is.fn;
     if ((fn != BZ_FN_MUL && fn != BZ_FN_DIV) || !is_channel_map(r, v)) return NULL;
     const bz_value scaled = v->in[0], product = is_biased(r, scaled) ? scaled->in[0] : scaled;
-    if (!bz_has_weights(product)) return NULL;
+    if (!may_round_anew(r, product)) return NULL;
     const bz_value scale = bz_channel_constant(v->in[1]);
     const bz_value beside_weights =
         product->op == BZ_OP_CONV ? bz_move_axis(g, scale, -1, 0) : bz_reshape(g, scale, BZ_SHAPE(bz_last_size(scale)));
