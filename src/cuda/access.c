@@ -1,6 +1,8 @@
 /* The generated functions through which a kernel reads its operands and writes its result. */
 #include "cuda/expression.h"
 
+enum { MOST_BY_CHANNEL_VISITS = 256 };
+
 typedef struct {
     bz_writer w;
     const bz_cuda_space *space;
@@ -83,29 +85,47 @@ void bz_cuda_define_load(bz_cuda_kernel *k, const char *name, int operand, const
 
 static bool is_guarded(const bz_group *group) { return group->to.type == BZ_F16 && group->result->type != BZ_F16; }
 
-static void write_result(function *f, const void *what) {
-    const bz_group *group = what;
+static bz_term write_epilogue(function *f, const bz_group *group) {
     bz_writer *w = &f->w;
     if (group->anchor) {
         const bz_term sum = {w->lanes > 1 ? "anchor[l]" : "anchor[0]", w->lanes > 1};
         const bz_term rounded = bz_write_rounded(w, group->anchor->type, sum);
         BZ_PUSH(w->k->p->arena, w->known, (bz_known_term){group->anchor, f->index, rounded});
     }
-    bz_write_store(w, &group->to, &f->index, bz_write_value(w, group->result, &f->index), is_guarded(group));
+    return bz_write_value(w, group->result, &f->index);
+}
+
+static void write_result(function *f, const void *what) {
+    const bz_group *group = what;
+    bz_write_store(&f->w, &group->to, &f->index, write_epilogue(f, group), is_guarded(group));
+}
+
+static void write_in_place(function *f, const void *group) {
+    const bz_term term = write_epilogue(f, group);
+    bz_write_each_lane(&f->w, bz_format(f->w.k->p->arena, "anchor[l] = %s;", term.text));
+}
+
+/* Writes the body of the kernel's group's epilogue, and defines the function that fetches for it. */
+static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cuda_space *space, bool fetch_constants,
+                             void (*write)(function *, const void *)) {
+    const bz_group *group = k->group;
+    function f = begin_function(k, &group->result->shape, space);
+    bz_text *fetches = BZ_NEW(k->p->arena, bz_text, 1);
+    fetches->arena = k->p->arena;
+    bz_append(fetches, "%s", "");
+    f.w.fetches = fetches, f.w.fetch_constants = fetch_constants;
+    f.w.rough = group->to.type != group->result->type;
+    k->fetched_words = 0, k->guards_overflow |= is_guarded(group);
+    write_body(&f, write, group, "");
+    bz_append(&k->text, "typedef struct { u32 word[%d]; } %sFetched;\n", BZ_MAX(k->fetched_words, 1), prefix);
+    bz_append(&k->text, "INLINE void %sfetch(%s, %sFetched *f) {\n%sif (%s) {\n%s}\n}\n", prefix, f.parameters, prefix,
+              f.locals, whole_vector_test(&f), fetches->chars);
+    return f;
 }
 
 void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fetch_constants) {
-    const bz_group *group = k->group;
-    function f = begin_function(k, &group->result->shape, space);
-    bz_text fetches = {.arena = k->p->arena};
-    bz_append(&fetches, "%s", "");
-    f.w.fetches = &fetches, f.w.fetch_constants = fetch_constants;
-    f.w.rough = group->to.type != group->result->type;
-    write_body(&f, write_result, group, "");
-    const char *type = group->anchor ? bz_cuda_compute_type(group->anchor->type) : "void";
-    bz_append(&k->text, "typedef struct { u32 word[%d]; } Fetched;\n", BZ_MAX(k->fetched_words, 1));
-    bz_append(&k->text, "INLINE void fetch(%s, Fetched *f) {\n%sif (%s) {\n%s}\n}\n", f.parameters, f.locals,
-              whole_vector_test(&f), fetches.chars);
+    const function f = define_fetch(k, "", space, fetch_constants, write_result);
+    const char *type = k->group->anchor ? bz_cuda_compute_type(k->group->anchor->type) : "void";
     bz_append(&k->text, "INLINE void finish(%s, const Fetched *f, const %s *anchor, u32 *peak) {\n%s%s}\n",
               f.parameters, type, f.locals, f.w.body.chars);
     bz_append(&k->text,
@@ -114,5 +134,30 @@ void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fe
               f.parameters, type, f.arguments, f.arguments);
     bz_append(&k->text,
               "INLINE void report_overflow(const Args &args, u32 peak) { if (holds_infinity(peak)) { %s } }\n",
-              is_guarded(group) ? bz_cuda_fault_text(k, BZ_FAULT_OVERFLOW) : "");
+              k->guards_overflow ? bz_cuda_fault_text(k, BZ_FAULT_OVERFLOW) : "");
+}
+
+void bz_cuda_define_epilogue(bz_cuda_kernel *k, const char *prefix, const bz_group *group, int lanes) {
+    const bz_group *own = k->group;
+    const bz_cuda_space channels = {1, {INT64_C(1) << (group->result->shape.rank - 1)}, 0, lanes};
+    k->group = group;
+    const function f = define_fetch(k, bz_format(k->p->arena, "%s_", prefix), &channels, true, write_in_place);
+    bz_append(&k->text, "INLINE void %s_apply(%s, const %s_Fetched *f, %s *anchor) {\n%s%s}\n", prefix, f.parameters,
+              prefix, bz_cuda_compute_type(group->anchor->type), f.locals, f.w.body.chars);
+    k->group = own;
+}
+
+bool bz_cuda_is_by_channel(bz_planner *p, const bz_group *group) {
+    bz_values pending = {0};
+    BZ_PUSH(p->arena, pending, group->result);
+    for (int i = 0; i < pending.count; i++) {
+        bz_value v = pending.at[i];
+        if (v == group->anchor) continue;
+        if (v->op == BZ_OP_BROADCAST && v->in[0]->constant) v = v->in[0];
+        if (v->constant && bz_dim_product(p->g->dims, v->shape.dims, v->shape.rank - 1) == 1) continue;
+        if (v->constant || v->op != BZ_OP_MAP || bz_is_stored(p, group, v) || pending.count > MOST_BY_CHANNEL_VISITS)
+            return false;
+        for (int k = 0; k < v->in_count; k++) BZ_PUSH(p->arena, pending, v->in[k]);
+    }
+    return true;
 }

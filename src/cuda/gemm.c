@@ -137,7 +137,7 @@ static void define_operands(bz_cuda_kernel *k, const problem *q) {
     bz_cuda_define_rows(k, "A", q->a);
     if (anchor->op == BZ_OP_CONV) {
         const bz_cuda_window window = bz_cuda_window_of(anchor);
-        bz_cuda_define_window(k, &window);
+        bz_cuda_define_window(k, "", &window);
         for (int axis = 0; axis < 3; axis++)
             bz_cuda_define(k, (const char *[]){"PADS_Z", "PADS_Y", "PADS_X"}[axis],
                            bz_cuda_meets_padding(k->p->g->dims, &window, axis, 1));

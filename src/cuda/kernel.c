@@ -11,7 +11,7 @@ bz_cuda_kernel bz_cuda_kernel_begin(bz_planner *p, const bz_group *group) {
 bz_launch bz_cuda_kernel_end(bz_cuda_kernel *k, const char *file) {
     bz_arena *arena = k->p->arena;
     const int map_count = k->maps.count / BZ_CUDA_WORDS(bz_cuda_map);
-    if (!k->words.count) BZ_PUSH(arena, k->words, bz_word_dim(0));
+    bz_cuda_define_text(k, "BACKWARDS", bz_cuda_word_text(k, (bz_word){.kind = BZ_WORD_BITS, .value = k->backwards}));
     const char *source =
         bz_format(arena,
                   "#include \"types.cuh\"\n#include \"ptx.cuh\"\ntypedef %s idx;\n"

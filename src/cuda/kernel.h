@@ -14,11 +14,13 @@ typedef struct {
     bz_text text;
     bz_dim grid[3];
     int threads, shared_bytes;
-    bool wide; /* idx has 64 bits */
+    bool backwards; /* see BLOCK_INDEX in common.cuh */
+    bool wide;      /* idx has 64 bits */
     bz_words words, maps;
     /* Of the code generated so far: accesses that move whole vectors, and those that go lane by lane. */
     int vector_accesses, scattered_accesses;
-    int fetched_words; /* registers that a Fetched holds */
+    bool guards_overflow; /* report_overflow() has something to do */
+    int fetched_words;    /* registers that a Fetched holds */
 } bz_cuda_kernel;
 
 bz_cuda_kernel bz_cuda_kernel_begin(bz_planner *p, const bz_group *group);
@@ -90,5 +92,12 @@ void bz_cuda_define_value(bz_cuda_kernel *k, const char *name, bz_value v, const
  *
  * Constants are fetched too if `fetch_constants`: that costs registers, and saves their latency. */
 void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fetch_constants);
+/* Whether the epilogue reads only constants that are the same all along the axes before the last. */
+bool bz_cuda_is_by_channel(bz_planner *p, const bz_group *group);
+/* For such an epilogue of another group than the kernel's, whose result stays in the kernel; call it first:
+ *
+ *     void PREFIX_fetch(args, idx channel, PREFIX_Fetched *f)
+ *     void PREFIX_apply(args, idx channel, const PREFIX_Fetched *f, T *values)       in place */
+void bz_cuda_define_epilogue(bz_cuda_kernel *k, const char *prefix, const bz_group *group, int lanes);
 
 #endif

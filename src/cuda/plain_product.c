@@ -6,7 +6,7 @@ static void define_conv(bz_cuda_kernel *k, bz_value conv, bz_dim depth) {
     const int lanes = bz_dim_divisible(k->p->g->dims, depth, 8) ? 8 : 1;
     const bz_cuda_window window = bz_cuda_window_of(conv);
     const bz_cuda_space pixels = bz_cuda_window_space(conv, lanes);
-    bz_cuda_define_window(k, &window);
+    bz_cuda_define_window(k, "", &window);
     bz_cuda_define(k, "LANES", lanes);
     bz_cuda_define(k, "GROUPS", conv->is.groups);
     bz_cuda_define_load(k, "load_a", 0, &pixels);

@@ -140,7 +140,7 @@ static bz_status run_final(race *r) {
     for (runner *w; count < FINALISTS && (w = fastest(r, false)) && w->us <= limit; count++) w->finalist = true;
     for (runner *w = r->runners; count > 1 && w < r->runners + r->choice->ways.count; w++)
         if (w->finalist && w->replay.executable) BZ_TRY_IN(time_chain(r, w, FINAL_RUNS), "tactic '%s'", w->name);
-    r->choice->chosen = (int)(fastest(r, true) - r->runners);
+    r->choice->chosen = (int)(fastest(r, true) - r->runners), r->choice->us = fastest(r, true)->us;
     return BZ_OK;
 }
 

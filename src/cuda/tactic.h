@@ -12,6 +12,7 @@ typedef struct {
     const bz_group *group;
     bz_cuda_choice *choice;
     bz_table *memo; /* for what tactics share across groups, such as packed weights */
+    bool backwards; /* see BLOCK_INDEX in common.cuh */
 } bz_cuda_search;
 
 /* Adds a way of one step, which is the kernel ended by `file`. `tactic` is a format. Returns the step. */
@@ -28,10 +29,18 @@ typedef struct {
     bz_dim in[3], out[3], size[3], stride[3], dilation[3], before[3];
 } bz_cuda_window;
 bz_cuda_window bz_cuda_window_of(bz_value anchor);
-/* Defines IN_X, OUT_X, SIZE_X, STRIDE_X, DILATION_X and BEFORE_X, and the same for Y and Z. */
-void bz_cuda_define_window(bz_cuda_kernel *k, const bz_cuda_window *window);
+bz_cuda_window bz_cuda_pointwise_window(bz_dim height, bz_dim width);
+/* Defines IN_X, OUT_X, SIZE_X, STRIDE_X, DILATION_X and BEFORE_X, and the same for Y and Z, after `prefix`. */
+void bz_cuda_define_window(bz_cuda_kernel *k, const char *prefix, const bz_cuda_window *window);
 /* Whether the window of a tile of outputs can reach past the input on this axis. */
 bool bz_cuda_meets_padding(bz_dims *dims, const bz_cuda_window *w, int axis, int tile);
+/* Whether slide.cuh can unroll the window. */
+bool bz_cuda_can_slide(const bz_cuda_window *w);
+/* Defines how a pooling or depthwise convolution combines: WEIGHTED, load_weight(tap, channel), combine(), IDENTITY,
+ * and that as a word of the `stored` type, PADDING_BITS. */
+void bz_cuda_define_combining(bz_cuda_kernel *k, bz_value anchor, bz_type stored, int lanes);
+/* The anchor's input as [batch, z, y, x, channel], if it is in memory as floats, and aligned for `lanes` channels. */
+bool bz_cuda_find_pixels(bz_planner *p, const bz_group *group, int lanes, bz_place *out);
 /* The coordinates (batch, z, y, x, channel) of its input or result. */
 bz_cuda_space bz_cuda_window_space(bz_value anchor, int lanes);
 
@@ -40,10 +49,23 @@ bz_place bz_cuda_constant_rows(bz_cuda_search *s, bz_value v);
 bz_place bz_cuda_operand_rows(bz_cuda_search *s, int operand);
 /* As bz_cuda_define_place(), with strides that keep even the rows outside the place aligned. */
 void bz_cuda_define_rows(bz_cuda_kernel *k, const char *name, bz_place place);
-/* Defines OPERAND, the stored type; MMA, its warp-wide product; and for 16-bit types PACK. */
+/* Defines OPERAND, the stored type; MMA, its warp-wide product; and for 16-bit types PACK, OPERAND_IN, and WATCH, the
+ * overflow guard. */
 void bz_cuda_define_operand_type(bz_cuda_kernel *k, bz_type type);
 /* Whether bz_cuda_offer_attention() takes the node; any other must be expanded. */
 bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention);
+
+/* The head of a candidate for bz_cuda_shortlist(). */
+typedef struct {
+    double cost;
+    int traits[6];
+} bz_cuda_rank;
+/* Moves up to `most` of the candidates, each `size` bytes, to the front, the cheapest first, and returns their number.
+ * Timing near-twins teaches little, so one counts as dearer for the traits that it shares with those taken. */
+int bz_cuda_shortlist(void *candidates, int count, size_t size, int most);
+
+/* Offers the ways of the first tactic that takes the group. */
+bz_status bz_cuda_offer_group(bz_cuda_search *s);
 
 /* Each offers its ways for the group, or none. */
 void bz_cuda_offer_pointwise(bz_cuda_search *s);

@@ -73,6 +73,7 @@ bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, c
     va_start(arguments, tactic);
     bz_step step = bz_step_for(s->p, s->group, bz_vformat(s->p->arena, tactic, arguments), precision_of(s));
     va_end(arguments);
+    k->backwards = s->backwards;
     BZ_PUSH(s->p->arena, step.launches, bz_cuda_kernel_end(k, file));
     bz_cuda_way way = {0};
     BZ_PUSH(s->p->arena, way, step);
@@ -93,23 +94,33 @@ static void add_yardstick(bz_cuda_search *s) {
     s->choice->plain = s->choice->ways.at[--s->choice->ways.count];
 }
 
-bz_status bz_cuda_emit(bz_planner *p) {
-    bz_cuda_choice *choices = BZ_NEW(p->arena, bz_cuda_choice, p->groups.count);
-    bz_table memo = {0};
-    for (int i = 0; i < p->groups.count; i++) {
-        bz_cuda_search s = {p, (const bz_cuda_device *)p->device, &p->groups.at[i], &choices[i], &memo};
-        const bz_op op = s.group->anchor ? s.group->anchor->op : BZ_OP_POISON;
-        s.choice->result = s.group->to;
-        for (int t = 0; t < BZ_COUNT(tactics) && !s.choice->ways.count; t++)
-            if (tactics[t].op == op) tactics[t].offer(&s);
-        BZ_TRY(p->g->status);
-        if (!s.choice->ways.count) return bz_error(BZ_UNSUPPORTED, "the GPU has no kernel for this %s", bz_op_name(op));
-        add_yardstick(&s);
-    }
-    BZ_TRY(bz_cuda_tune(p, choices, p->groups.count));
-    for (int i = 0; i < p->groups.count; i++) {
-        const bz_cuda_way way = choices[i].ways.at[choices[i].chosen];
-        for (int k = 0; k < way.count; k++) BZ_PUSH(p->arena, p->steps, way.at[k]);
-    }
+bz_status bz_cuda_offer_group(bz_cuda_search *s) {
+    const bz_op op = s->group->anchor ? s->group->anchor->op : BZ_OP_POISON;
+    for (int t = 0; t < BZ_COUNT(tactics) && !s->choice->ways.count; t++)
+        if (tactics[t].op == op) tactics[t].offer(s);
+    BZ_TRY(s->p->g->status);
+    if (!s->choice->ways.count) return bz_error(BZ_UNSUPPORTED, "the GPU has no kernel for this %s", bz_op_name(op));
+    add_yardstick(s);
     return BZ_OK;
+}
+
+static double likeness(const bz_cuda_rank *a, const bz_cuda_rank *b) {
+    double share = 0.07;
+    for (int i = 0; i < BZ_COUNT(a->traits); i++) share /= a->traits[i] == b->traits[i] ? 1 : 2;
+    return share;
+}
+
+int bz_cuda_shortlist(void *candidates, int count, size_t size, int most) {
+#define RANK(i) ((bz_cuda_rank *)((char *)candidates + (size_t)(i)*size))
+    for (int taken = 0; taken < most && taken < count; taken++) {
+        int best = taken;
+        for (int i = taken + 1; i < count; i++) best = RANK(i)->cost < RANK(best)->cost ? i : best;
+        for (char *a = (char *)RANK(taken), *b = (char *)RANK(best), *end = a + size; a < end; a++, b++) {
+            const char kept = *a;
+            *a = *b, *b = kept;
+        }
+        for (int i = taken + 1; i < count; i++) RANK(i)->cost *= 1 + likeness(RANK(taken), RANK(i));
+    }
+#undef RANK
+    return BZ_MIN(most, count);
 }

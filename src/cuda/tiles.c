@@ -28,4 +28,6 @@ void bz_cuda_define_operand_type(bz_cuda_kernel *k, bz_type type) {
     const char *tag = type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type);
     bz_append(&k->text, "#define OPERAND %s\n#define MMA mma_%s\n#define PACK pack_%s\n", bz_cuda_stored_type(type),
               tag, tag);
+    bz_append(&k->text, "#define OPERAND_IN %s_in\n#define WATCH(pair, peak) %s\n", tag,
+              type == BZ_F16 ? "watch(pair, peak)" : "(pair)");
 }

@@ -17,6 +17,12 @@ typedef struct {
     BZ_LIST(bz_cuda_choice *) racing; /* the leaders that need timing */
 } tuning;
 
+/* A cache entry. */
+typedef struct {
+    int64_t chosen;
+    double us;
+} verdict;
+
 /* Where the buffers lie is left out, so repeated layers are one piece of work. */
 static bz_hash hash_way(const tuning *t, bz_hash hash, const bz_cuda_way *way) {
     bz_cuda_launches launches = {0};
@@ -39,11 +45,11 @@ static bool recall(const tuning *t, bz_cuda_choice *choice) {
     const bz_device *device = t->p->device;
     const bz_hash key = bz_hash_text(t->keys[choice - t->choices], device->present ? device->name : device->target);
     bz_bytes entry;
-    int chosen = -1;
-    if (bz_cache_get(t->arena, CACHE_KIND, key, &entry) && entry.size == sizeof chosen)
-        memcpy(&chosen, entry.data, sizeof chosen);
-    if (chosen < 0 || chosen >= choice->ways.count) return false;
-    choice->chosen = chosen;
+    verdict found = {-1};
+    if (bz_cache_get(t->arena, CACHE_KIND, key, &entry) && entry.size == sizeof found)
+        memcpy(&found, entry.data, sizeof found);
+    if (found.chosen < 0 || found.chosen >= choice->ways.count) return false;
+    choice->chosen = (int)found.chosen, choice->us = found.us;
     return true;
 }
 
@@ -52,7 +58,7 @@ static void remember(const tuning *t, const bz_cuda_choice *choice) {
     const char *const names[] = {t->p->device->name, t->p->device->target};
     for (int i = 0; i < BZ_COUNT(names); i++)
         bz_cache_put(CACHE_KIND, bz_hash_text(t->keys[choice - t->choices], names[i]),
-                     (bz_bytes){&choice->chosen, sizeof choice->chosen});
+                     (bz_bytes){&(verdict){choice->chosen, choice->us}, sizeof(verdict)});
 }
 
 static void find_leaders(tuning *t) {
@@ -61,7 +67,7 @@ static void find_leaders(tuning *t) {
     for (int i = 0; i < t->count; i++) {
         bz_cuda_choice *choice = t->leaders[i] = &t->choices[i];
         choice->chosen = 0;
-        if (choice->ways.count < 2) continue;
+        if (choice->ways.count < 2 && !choice->timed) continue;
         for (int k = 0; k < choice->ways.count; k++) t->keys[i] = hash_way(t, t->keys[i], &choice->ways.at[k]);
         bz_cuda_choice *earlier = bz_table_find(&seen, &t->keys[i], sizeof(bz_hash));
         if (earlier) {
@@ -74,7 +80,8 @@ static void find_leaders(tuning *t) {
 }
 
 static void follow_leaders(const tuning *t) {
-    for (int i = 0; i < t->count; i++) t->choices[i].chosen = t->leaders[i]->chosen;
+    for (int i = 0; i < t->count; i++)
+        t->choices[i].chosen = t->leaders[i]->chosen, t->choices[i].us = t->leaders[i]->us;
 }
 
 /* Compiles, as one batch, the kernels of the ways chosen so far and of all that will race, except those that an

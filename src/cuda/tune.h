@@ -11,12 +11,14 @@ typedef struct {
     BZ_LIST(bz_cuda_way) ways; /* at least one; the cost model's favourite first */
     bz_cuda_way plain;         /* slow and simple, to compare the others with; may be empty */
     bz_place result;           /* what they all write */
+    bool timed;                /* even a single way */
     int chosen;
+    double us; /* of the chosen way; 0 if it was not timed */
 } bz_cuda_choice;
 
-/* Sets each `chosen`: from the cache, else by timing at the symbols' hints, else (no device, effort 0, a single way)
- * the first. Afterwards the p->kernels that chosen ways launch hold cubins. A way whose
- * result departs from the plain one is passed over with a warning, and it is an error if all do. */
+/* Sets each `chosen`: from the cache, else by timing at the symbols' hints, else (no device, effort 0, nothing to
+ * compare) the first. Afterwards the p->kernels that chosen ways launch hold cubins. A way whose result departs from
+ * the plain one is passed over with a warning, and it is an error if all do. */
 bz_status bz_cuda_tune(bz_planner *p, bz_cuda_choice *choices, int count);
 
 #endif

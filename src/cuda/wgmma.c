@@ -1,6 +1,7 @@
 /* States a convolution or matrix product as a problem for the wgmma kernel, and writes the kernel for a tiling. */
 #include "cuda/wgmma.h"
 
+#include "cuda/fusion.h"
 #include "graph/build.h"
 
 #include <stdlib.h>
@@ -50,26 +51,27 @@ static bool merge_groups(bz_wgmma_problem *problem, int groups) {
     return false;
 }
 
-static int fetch_bytes(bz_cuda_search *s, const bz_cuda_space *space) {
-    bz_cuda_kernel trial = bz_cuda_kernel_begin(s->p, s->group);
-    bz_cuda_define_store(&trial, space, false);
-    return trial.fetched_words * 4 / space->lanes;
-}
-
-static bz_cuda_space result_space(bz_value anchor, int lanes) {
+bz_cuda_space bz_wgmma_result_space(bz_value anchor, int lanes) {
     const int64_t last = INT64_C(1) << (anchor->shape.rank - 1);
     return (bz_cuda_space){2, {last - 1, last}, 1, lanes};
 }
 
-static bool state_problem(bz_cuda_search *s, bz_wgmma_problem *problem) {
+static int fetch_bytes(bz_planner *p, const bz_group *group) {
+    const bz_cuda_space space = bz_wgmma_result_space(group->anchor, 8);
+    bz_cuda_kernel trial = bz_cuda_kernel_begin(p, group);
+    bz_cuda_define_store(&trial, &space, false);
+    return trial.fetched_words * 4 / space.lanes;
+}
+
+bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *problem) {
     bz_graph *g = s->p->g;
-    bz_value anchor = s->group->anchor, w = anchor->in[1];
+    bz_value anchor = group->anchor, w = anchor->in[1];
     const bool conv = anchor->op == BZ_OP_CONV;
-    const bz_place *x = &s->group->operands[0];
+    const bz_place *x = &group->operands[0];
     const bool tf32 = x->type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32;
     if (!(x->type == BZ_F16 || x->type == BZ_BF16 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
         return false;
-    if (bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
+    if (s->device->sm != 90 || getenv("BRAZE_CUDA_PORTABLE") || bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
     *problem = (bz_wgmma_problem){.is_matrix = true,
                                   .taps = 1,
                                   .columns = (int)anchor->shape.dims[anchor->shape.rank - 1],
@@ -78,16 +80,13 @@ static bool state_problem(bz_cuda_search *s, bz_wgmma_problem *problem) {
         return false;
     if (!state_pixels(g->dims, x, problem)) return false;
     const bz_dim *sizes = problem->pixels.shape.dims;
-    if (!conv)
-        problem->window =
-            (bz_cuda_window){{1, sizes[1], sizes[2]}, {1, sizes[1], sizes[2]}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}};
+    if (!conv) problem->window = bz_cuda_pointwise_window(sizes[1], sizes[2]);
     for (int axis = 0; axis < 3; axis++)
         if (sizes[axis] != 1 && bz_dim_hint(g->dims, problem->pixels.strides[axis]) <= 0) return false;
     if (!conv) w = bz_permute(g, w, BZ_AXES(1, 0));
     problem->weights = bz_reshape(g, w, BZ_SHAPE(problem->columns, problem->taps, w->shape.dims[w->shape.rank - 1]));
-    const bz_cuda_space space = result_space(anchor, 8);
-    problem->fetch_bytes = fetch_bytes(s, &space);
-    return merge_groups(problem, conv ? (int)anchor->is.groups : 1);
+    problem->fetch_bytes = fetch_bytes(s->p, group), problem->groups = conv ? (int)anchor->is.groups : 1;
+    return merge_groups(problem, problem->groups);
 }
 
 static void define_pixels(bz_cuda_kernel *k, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
@@ -121,25 +120,36 @@ static void define_pixels(bz_cuda_kernel *k, const bz_wgmma_problem *problem, co
     bz_cuda_define_map(k, "PIXELS", x, &map);
 }
 
-static void define_product(bz_cuda_kernel *k, int columns, bz_type type) {
-    const int sums = columns / 2;
-    bz_append(&k->text, "DEFINE_WGMMA(product, %d, %s, 0, \"%%0", columns,
+void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type type, bool from_registers) {
+    const int sums = columns / 2, b_at = sums + (from_registers ? 4 : 1);
+    bz_append(&k->text, "DEFINE_WGMMA%s(%s, %d, %s, 0, \"%%0", from_registers ? "_FROM_REGISTERS" : "", name, columns,
               type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type));
-    for (int i = 1; i < sums; i++) bz_append(&k->text, ",%%%d", i);
-    bz_append(&k->text, "\", \"%%%d\", \"%%%d\", \"%%%d\"", sums, sums + 1, sums + 2);
+    for (int i = 1; i <= b_at + 1; i++) bz_append(&k->text, i == sums || i >= b_at ? "\", \"%%%d" : ",%%%d", i);
+    bz_append(&k->text, "\"");
     for (int i = 0; i < sums; i++) bz_append(&k->text, ", \"+f\"(d[%d])", i);
     bz_append(&k->text, ")\n");
 }
 
-/* The epilogue's loads start before the products, for as many units as there are registers to spare. */
-static void define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
-    const int sums = t->blocks * t->columns / 2, units = sums / t->lanes, spare = t->registers - sums - 40;
-    const bool constants =
-        sums * problem->fetch_bytes / 4 + t->columns / 4 * t->blocks <= spare && (!t->persistent || sums <= 32);
-    const bz_cuda_space space = result_space(k->group->anchor, t->lanes);
+void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem, int sums, int lanes, int spare,
+                              bool cold) {
+    const bool constants = cold && sums * (problem->fetch_bytes + 2) / 4 <= spare;
+    const bz_cuda_space space = bz_wgmma_result_space(k->group->anchor, lanes);
     bz_cuda_define_store(k, &space, constants);
+    const int units = sums / lanes;
     bz_cuda_define(k, "AHEAD",
                    constants || !k->fetched_words ? units : BZ_MAX(BZ_MIN(spare / k->fetched_words, units), 1));
+}
+
+static void define_norm(bz_cuda_kernel *k, const bz_wgmma_problem *problem) {
+    const bz_group *norm = problem->norm;
+    bz_place to;
+    bz_cuda_define_operand_type(k, problem->pixels.type);
+    bz_cuda_define(k, "CENTRED", norm->anchor->is.norm.centred);
+    bz_cuda_define_text(k, "EPSILON", bz_format(k->p->arena, "(f32)%a", norm->anchor->is.norm.epsilon));
+    if (norm->readers == 1) return;
+    bz_place_reshape(k->p->g->dims, &norm->to, BZ_SHAPE(problem->rows, problem->group_depth), &to);
+    bz_cuda_define_place(k, "X", &problem->pixels, false);
+    bz_cuda_define_place(k, "NORMALISED", &to, true);
 }
 
 static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
@@ -148,71 +158,75 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
     const bz_dim tiles = bz_wgmma_tile_count(dims, problem, t);
     const int consumers = t->teams * t->warpgroups, a_pitch = (int)bz_round_up(t->a_bytes, 1024);
     const int b_at = t->a_stages * a_pitch, sums_at = b_at + t->b_stages * t->step_taps * t->columns * t->row_bytes;
-    const int a_loads =
-        BZ_MIN((int)bz_ceil_div(bz_ceil_div(t->steps, t->split), t->steps_per_a) + (t->split > 1 && t->steps_per_a > 1),
-               t->steps / t->steps_per_a);
     k.threads = 128 * consumers + (t->moves_registers ? 128 : 64);
     k.shared_bytes = sums_at + t->sums_bytes + 16 * (t->a_stages + t->b_stages) + 8;
     k.grid[0] = t->persistent ? bz_dim_min(dims, tiles, t->grid) : bz_dim_mul(dims, tiles, t->split);
-    const struct {
-        const char *name;
-        bz_dim value;
-    } constants[] = {
-        {"MODE", t->mode},
-        {"THREADS", k.threads},
-        {"BLOCKS_PER_SM", t->per_sm},
-        {"TEAMS", t->teams},
-        {"WARPGROUPS", t->warpgroups},
-        {"BLOCKS", t->blocks},
-        {"BN", t->columns},
-        {"BK", t->row_bytes / bz_type_size(problem->pixels.type)},
-        {"ROW_BYTES", t->row_bytes},
-        {"LANES", t->lanes},
-        {"SPLIT", t->split},
-        {"STEPS", t->steps},
-        {"STEPS_PER_A", t->steps_per_a},
-        {"STEP_TAPS", t->step_taps},
-        {"TILE_X", t->tile_x},
-        {"TILE_Y", bz_wgmma_tile_y(t)},
-        {"PATCH_X", bz_wgmma_patch(problem, t, 2)},
-        {"A_BYTES", t->a_bytes},
-        {"A_PITCH", a_pitch},
-        {"A_STAGES", t->a_stages},
-        {"A_WRAPS", t->persistent || a_loads > t->a_stages},
-        {"B_STAGES", t->b_stages},
-        {"RESIDENT", t->resident},
-        {"PERSISTENT", t->persistent},
-        {"B_AT", b_at},
-        {"SUMS_AT", sums_at},
-        {"BARRIERS_AT", sums_at + t->sums_bytes},
-        {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0},
-        {"PRODUCER_REGISTERS", consumers == 2 ? 40 : 32},
-        {"ROWS", problem->rows},
-        {"COLUMNS", problem->columns},
-        {"TILES", tiles},
+    BZ_CUDA_DEFINE(
+        &k, {"NORMALISES", !!problem->norm}, {"MODE", t->mode}, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm},
+        {"TEAMS", t->teams}, {"WARPGROUPS", t->warpgroups}, {"BLOCKS", t->blocks}, {"BN", t->columns},
+        {"BK", t->row_bytes / bz_type_size(problem->pixels.type)}, {"ROW_BYTES", t->row_bytes}, {"LANES", t->lanes},
+        {"SPLIT", t->split}, {"STEPS", t->steps}, {"STEPS_PER_A", t->steps_per_a}, {"STEP_TAPS", t->step_taps},
+        {"TILE_X", t->tile_x}, {"TILE_Y", bz_wgmma_tile_y(t)}, {"PATCH_X", bz_wgmma_patch(problem, t, 2)},
+        {"A_BYTES", t->a_bytes}, {"A_PITCH", a_pitch}, {"A_STAGES", t->a_stages},
+        {"A_WRAPS", t->persistent || t->a_loads > t->a_stages}, {"B_STAGES", t->b_stages}, {"RESIDENT", t->resident},
+        {"PERSISTENT", t->persistent}, {"B_AT", b_at}, {"SUMS_AT", sums_at}, {"BARRIERS_AT", sums_at + t->sums_bytes},
+        {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0}, {"PRODUCER_REGISTERS", consumers == 2 ? 40 : 32},
+        {"ROWS", problem->rows}, {"COLUMNS", problem->columns}, {"TILES", tiles},
         {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
-        {"GROUPED", problem->group_columns != problem->columns},
-        {"GROUP_COLUMNS", problem->group_columns},
-        {"GROUP_DEPTH", problem->group_depth},
-    };
-    for (int i = 0; i < BZ_COUNT(constants); i++) bz_cuda_define(&k, constants[i].name, constants[i].value);
-    if (t->mode != BZ_WGMMA_MATRIX) bz_cuda_define_window(&k, &problem->window);
+        {"GROUPED", problem->group_columns != problem->columns}, {"GROUP_COLUMNS", problem->group_columns},
+        {"GROUP_DEPTH", problem->group_depth});
+    if (t->mode != BZ_WGMMA_MATRIX) bz_cuda_define_window(&k, "", &problem->window);
     const bz_place weights = bz_wgmma_pack(s, problem, t->row_bytes, t->lanes);
     bz_cuda_define_place(&k, "WEIGHTS", &weights, false);
     define_pixels(&k, problem, t);
-    define_product(&k, t->columns, problem->pixels.type);
-    define_epilogue(&k, problem, t);
+    bz_wgmma_define_product(&k, "product", t->columns, problem->pixels.type, false);
+    const int sums = t->blocks * t->columns / 2;
+    bz_wgmma_define_epilogue(&k, problem, sums, t->lanes, t->registers - sums - 40, !t->persistent || sums <= 32);
+    if (problem->norm) define_norm(&k, problem);
     bz_cuda_offer(s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",
-                  (const char *[]){"matrix", "im2col", "patch"}[t->mode], 64 * t->warpgroups * t->blocks, t->columns,
-                  t->row_bytes / bz_type_size(problem->pixels.type), t->teams, t->warpgroups, t->blocks, t->split,
-                  t->a_stages, t->b_stages, t->resident ? " resident" : "", t->per_sm);
+                  problem->norm ? "norm+matrix" : (const char *[]){"matrix", "im2col", "patch"}[t->mode],
+                  64 * t->warpgroups * t->blocks, t->columns, t->row_bytes / bz_type_size(problem->pixels.type),
+                  t->teams, t->warpgroups, t->blocks, t->split, t->a_stages, t->b_stages,
+                  t->resident ? " resident" : "", t->per_sm);
+}
+
+static void offer_tilings(bz_cuda_search *s, const bz_wgmma_problem *problem) {
+    enum { USUAL_WAYS = 8 };
+    int count;
+    const bz_wgmma_tiling *tilings = bz_wgmma_tilings(s, problem, bz_cuda_ways_wanted(s, USUAL_WAYS), &count);
+    for (int i = 0; i < count; i++) offer_tiling(s, problem, &tilings[i]);
 }
 
 void bz_cuda_offer_wgmma(bz_cuda_search *s) {
-    enum { USUAL_WAYS = 8 };
     bz_wgmma_problem problem;
-    bz_wgmma_tiling tilings[3 * USUAL_WAYS];
-    if (s->device->sm != 90 || getenv("BRAZE_CUDA_PORTABLE") || !state_problem(s, &problem)) return;
-    const int count = bz_wgmma_tilings(s, &problem, bz_cuda_ways_wanted(s, USUAL_WAYS), tilings);
-    for (int i = 0; i < count; i++) offer_tiling(s, &problem, &tilings[i]);
+    if (bz_wgmma_state(s, s->group, &problem)) offer_tilings(s, &problem);
+}
+
+/* A norm that others read too is written by the product, which must then come straight after it. */
+void bz_cuda_fuse_norm(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {
+    bz_graph *g = s->p->g;
+    const bz_group *norm = bz_cuda_producer(s->p, links, s->group);
+    bz_wgmma_problem problem;
+    bz_place x;
+    if (!norm || norm->anchor != norm->result || norm->anchor->op != BZ_OP_NORM ||
+        (norm->readers > 1 && norm + 1 != s->group))
+        return;
+    const int last = norm->result->shape.rank - 1;
+    if (s->group->anchor->op < BZ_OP_MATMUL || s->group->anchor->op > BZ_OP_CONV ||
+        norm->anchor->is.axes != INT64_C(1) << last || !bz_wgmma_state(s, s->group, &problem) || !problem.is_matrix ||
+        problem.groups != 1 || problem.group_depth % 8)
+        return;
+    if (!bz_find_place(s->p, norm, norm->anchor->in[0], &x) || x.type != problem.pixels.type ||
+        bz_type_size(x.type) != 2 || !bz_place_has_rows(g->dims, &x, last, 16) ||
+        !bz_place_reshape(g->dims, &x, &problem.pixels.shape, &problem.pixels) ||
+        bz_dim_hint(g->dims, problem.pixels.strides[2]) <= 0)
+        return;
+    if (norm->anchor->is.norm.centred) {
+        bz_value w = bz_cast(g, problem.weights, BZ_F32);
+        problem.weights =
+            bz_sub(g, w, bz_div(g, bz_reduce(g, BZ_FN_ADD, w, 1 << 2), bz_real(g, BZ_F32, problem.group_depth)));
+    }
+    problem.norm = norm;
+    BZ_PUSH(s->p->arena, *members, norm);
+    offer_tilings(s, &problem);
 }

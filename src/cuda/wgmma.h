@@ -12,13 +12,18 @@ typedef struct {
     bool is_matrix;
     bz_value weights; /* [columns, taps, depth of one group] */
     bz_dim rows;
-    int columns, taps;
+    int columns, taps, groups;
     /* Groups are merged into ones large enough for a tile, whose weights are block-diagonal. */
     int group_columns, group_depth;
-    int fetch_bytes; /* that the epilogue reads from tensors for each element */
+    int fetch_bytes;      /* that the epilogue reads from tensors for each element */
+    const bz_group *norm; /* if not NULL, `pixels` is its input, and the kernel does its work too */
 } bz_wgmma_problem;
 
+/* Whether the kernel can run the group on this device. */
+bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *problem);
+
 typedef struct {
+    bz_cuda_rank rank;
     bz_wgmma_mode mode;
     int teams, warpgroups, blocks; /* a warpgroup has `blocks` times 64 rows */
     int columns, row_bytes;        /* of a tile; of a step's depth */
@@ -26,12 +31,12 @@ typedef struct {
     int split, per_sm;
     /* What follows from those. */
     int lanes, steps, steps_per_a;
+    int a_loads; /* the most for one block's share of a tile */
     int a_bytes, a_stages, b_stages, sums_bytes;
     bool persistent, resident;
     int registers;        /* of a consumer thread */
     bool moves_registers; /* from the producers, with setmaxnreg */
     int64_t grid;         /* the most blocks or clusters */
-    double cost;
 } bz_wgmma_tiling;
 
 static inline int bz_wgmma_tile_y(const bz_wgmma_tiling *t) { return 64 * t->warpgroups * t->blocks / t->tile_x; }
@@ -42,8 +47,23 @@ static inline int bz_wgmma_patch(const bz_wgmma_problem *problem, const bz_wgmma
 }
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t);
 
-/* Up to `most` tilings that the cost model likes, the best first; returns their number. */
-int bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_problem *problem, int most, bz_wgmma_tiling *out);
+/* Up to `most` tilings that the cost model likes, the best first; *count is their number. */
+const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_problem *problem, int most, int *count);
+/* The widest swizzled row that pads a depth little. */
+int bz_wgmma_row_bytes(int depth_bytes);
+/* How many adjacent channels a thread finishes at once. */
+int bz_wgmma_lanes(int columns, bz_type stored);
+/* The shared memory in which a block of a cluster takes in its neighbours' sums (kernels/sums.cuh). */
+int bz_wgmma_share_bytes(int row_blocks, int columns, int lanes, int split);
+
+/* Defines `name(sums, a, b, accumulate)`; see DEFINE_WGMMA in kernels/ptx.cuh. */
+void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type type, bool from_registers);
+/* The coordinates (pixel, channel). */
+bz_cuda_space bz_wgmma_result_space(bz_value anchor, int lanes);
+/* Defines the store and AHEAD for kernels/sums.cuh, given a thread's sums and the registers that it can spare.
+ * Constants are fetched ahead too if they are `cold` and there is room. */
+void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem, int sums, int lanes, int spare,
+                              bool cold);
 
 /* Weights as [depth block, tap, column, row_bytes], swizzled as in shared memory, with the columns in the order that
  * gives a thread `lanes` adjacent channels. There are bz_wgmma_packed_columns() columns, and room to read a tile past

@@ -11,7 +11,7 @@ typedef struct {
     const bz_graph *g;
     bz_wgmma_problem problem;
     bz_value weights; /* in the operands' type */
-    int row_bytes, lanes, groups;
+    int row_bytes, lanes;
     int64_t bytes;
     bz_place place;
 } packing;
@@ -32,7 +32,8 @@ static bz_status pack(bz_arena *arena, void *argument) {
     const packing *k = call->packing;
     const bz_wgmma_problem *problem = &k->problem;
     const int64_t depth_bytes = k->weights->shape.dims[2] * bz_type_size(k->weights->type);
-    const int packed_columns = bz_wgmma_packed_columns(problem, k->lanes), per_group = problem->columns / k->groups;
+    const int packed_columns = bz_wgmma_packed_columns(problem, k->lanes),
+              per_group = problem->columns / problem->groups;
     char *dense = BZ_NEW(arena, char, (int64_t)problem->columns * problem->taps * depth_bytes);
     BZ_TRY(bz_fold_into(k->g, k->weights, dense));
     memset(call->out, 0, (size_t)k->bytes);
@@ -54,15 +55,14 @@ static bz_status fill(const void *argument, void *out) { return bz_with_arena(pa
 
 bz_place bz_wgmma_pack(bz_cuda_search *s, const bz_wgmma_problem *problem, int row_bytes, int lanes) {
     bz_planner *p = s->p;
-    const int groups = s->group->anchor->op == BZ_OP_CONV ? (int)s->group->anchor->is.groups : 1;
-    const int key[] = {problem->weights->id, groups, row_bytes, lanes};
+    const int key[] = {problem->weights->id, problem->groups, row_bytes, lanes};
     packing *k = bz_table_find(s->memo, key, sizeof key);
     if (k) return k->place;
     const bz_type type = problem->pixels.type;
     const int64_t blocks = bz_ceil_div((int64_t)problem->group_depth * bz_type_size(type), row_bytes);
     const int64_t bytes = (blocks * problem->taps * bz_wgmma_packed_columns(problem, lanes) + WIDEST_TILE) * row_bytes;
     k = BZ_NEW(p->arena, packing, 1);
-    *k = (packing){p->g, *problem, bz_cast(p->g, problem->weights, type), row_bytes, lanes, groups, bytes};
+    *k = (packing){p->g, *problem, bz_cast(p->g, problem->weights, type), row_bytes, lanes, bytes};
     k->place = (bz_place){.buffer = bz_constant_buffer(p, bytes, fill, k), .type = type};
     bz_table_put(p->arena, s->memo, key, sizeof key, k);
     return k->place;

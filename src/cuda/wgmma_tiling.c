@@ -2,7 +2,6 @@
 #include "cuda/wgmma.h"
 
 #include <math.h>
-#include <stdlib.h>
 
 enum { SM_SHARED_BYTES = 228 << 10, BLOCK_RESERVE = 1024, BARRIER_BYTES = 1024, MOST_STAGES = 24 };
 
@@ -37,9 +36,9 @@ static bool fit_stages(bz_wgmma_tiling *t, int64_t tiles_each) {
     const int room = SM_SHARED_BYTES / t->per_sm - BLOCK_RESERVE - BARRIER_BYTES - t->sums_bytes;
     const int a_pitch = (int)bz_round_up(t->a_bytes, 1024), b_bytes = t->step_taps * t->columns * t->row_bytes;
     const int steps = (int)bz_ceil_div(t->steps, t->split);
-    const int a_loads = BZ_MIN((int)bz_ceil_div(steps, t->steps_per_a) + (t->split > 1 && t->steps_per_a > 1),
-                               t->steps / t->steps_per_a);
-    const int a_most = (int)BZ_MIN(a_loads * tiles_each, MOST_STAGES),
+    const bool straddles = t->split > 1 && t->steps_per_a > 1;
+    t->a_loads = BZ_MIN((int)bz_ceil_div(steps, t->steps_per_a) + straddles, t->steps / t->steps_per_a);
+    const int a_most = (int)BZ_MIN(t->a_loads * tiles_each, MOST_STAGES),
               a_least = BZ_MIN(a_most, t->steps_per_a > 1 ? 2 : 3);
     t->resident = steps <= MOST_STAGES && steps * b_bytes + a_least * a_pitch <= room;
     if (t->resident) t->b_stages = steps;
@@ -82,17 +81,17 @@ static void consider(survey *v, bz_wgmma_tiling t) {
     const int64_t slots = (int64_t)v->s->device->multiprocessors * t.per_sm;
     const bool fixed = bz_dim_is_fixed(v->problem->rows);
     t.persistent = t.split == 1 && (tiles > slots || !fixed || t.teams > 1);
-    if (t.split > t.steps || (t.split > 1 && (tiles * t.split > slots || t.teams > 1))) return;
+    if (t.split > t.steps || (t.split > 1 && (tiles * t.split > slots || t.teams > 1 || v->problem->norm))) return;
     if ((t.teams > 1 && tiles <= slots) || (t.per_sm > 2 && tiles <= slots / t.per_sm * (t.per_sm - 1))) return;
-    const int units = 4 * t.warpgroups * t.blocks * 2 * t.columns / 4 / t.lanes;
-    t.sums_bytes = (int)bz_ceil_div(units, t.split) * (t.split - 1) * 128 * t.lanes;
+    t.sums_bytes = bz_wgmma_share_bytes(t.warpgroups * t.blocks, t.columns, t.lanes, t.split);
     t.grid = t.persistent ? slots : BZ_MAX(tiles, 1);
     if (!fit_registers(&t) || !fit_stages(&t, t.persistent ? MOST_STAGES : 1)) return;
     /* A block can keep its weights only if all its tiles are in one column. */
     if (t.persistent && t.resident && across <= slots / 8) t.grid = slots / across * across;
     else if (t.persistent && t.resident) t.resident = false;
     if (!t.resident && t.b_stages < 2) return;
-    t.cost = cost_of(v, &t, tiles);
+    t.rank =
+        (bz_cuda_rank){cost_of(v, &t, tiles), {t.mode, t.columns, t.split, t.per_sm, t.teams, t.warpgroups * t.blocks}};
     BZ_PUSH(v->s->p->arena, v->found, t);
 }
 
@@ -143,43 +142,34 @@ static void vary_rows(survey *v, bz_wgmma_tiling t) {
     }
 }
 
-static int cheapest_first(const void *left, const void *right) {
-    const bz_wgmma_tiling *a = left, *b = right;
-    return a->cost != b->cost ? (a->cost > b->cost) - (a->cost < b->cost)
-                              : __builtin_memcmp(a, b, offsetof(bz_wgmma_tiling, lanes));
+int bz_wgmma_row_bytes(int depth_bytes) {
+    int bytes = 128;
+    while (bytes > 32 && bz_round_up(depth_bytes, bytes) * 5 > bz_round_up(depth_bytes, 32) * 6) bytes /= 2;
+    return bytes;
 }
 
-/* Timing near-twins teaches little, so a tiling counts as dearer for each trait that it shares with those taken. */
-static double likeness(const bz_wgmma_tiling *a, const bz_wgmma_tiling *b) {
-    const int shared = (a->mode == b->mode) + (a->columns == b->columns) + (a->split == b->split) +
-                       (a->per_sm == b->per_sm) + (a->teams == b->teams) +
-                       (a->warpgroups * a->blocks == b->warpgroups * b->blocks);
-    return 0.07 / (1 << (6 - shared));
+int bz_wgmma_lanes(int columns, bz_type stored) {
+    return columns % 16 ? 2 : columns % 32 || bz_type_size(stored) > 2 ? 4 : 8;
 }
 
-int bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_problem *problem, int most, bz_wgmma_tiling *out) {
+int bz_wgmma_share_bytes(int row_blocks, int columns, int lanes, int split) {
+    return (int)bz_ceil_div(2 * row_blocks * columns / lanes, split) * (split - 1) * 128 * lanes;
+}
+
+const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_problem *problem, int most,
+                                        int *count) {
     static const int widths[] = {8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256};
     survey v = {s, problem, s->p->g->dims};
-    const int depth_bytes = problem->group_depth * bz_type_size(problem->pixels.type);
-    bz_wgmma_tiling t = {.row_bytes = 128};
-    while (t.row_bytes > 32 && bz_round_up(depth_bytes, t.row_bytes) * 5 > bz_round_up(depth_bytes, 32) * 6)
-        t.row_bytes /= 2;
+    bz_wgmma_tiling t = {
+        .row_bytes =
+            problem->norm ? 128 : bz_wgmma_row_bytes(problem->group_depth * bz_type_size(problem->pixels.type))};
     for (int i = 0; i < BZ_COUNT(widths) && (i == 0 || widths[i - 1] < problem->group_columns); i++) {
         t.columns = widths[i];
         if (problem->group_columns != problem->columns && problem->group_columns % t.columns) continue;
         if (t.columns % 16 && t.columns < problem->group_columns && problem->group_columns % 16 == 0) continue;
-        t.lanes = t.columns % 16 ? 2 : t.columns % 32 || bz_type_size(s->group->to.type) > 2 ? 4 : 8;
+        t.lanes = bz_wgmma_lanes(t.columns, s->group->to.type);
         vary_rows(&v, t);
     }
-    if (!v.found.count) return 0;
-    qsort(v.found.at, (size_t)v.found.count, sizeof t, cheapest_first);
-    const int count = BZ_MIN(most, v.found.count);
-    for (int taken = 0; taken < count; taken++) {
-        int best = 0;
-        for (int i = 1; i < v.found.count; i++) best = v.found.at[i].cost < v.found.at[best].cost ? i : best;
-        out[taken] = v.found.at[best];
-        v.found.at[best].cost = INFINITY;
-        for (int i = 0; i < v.found.count; i++) v.found.at[i].cost *= 1 + likeness(&out[taken], &v.found.at[i]);
-    }
-    return count;
+    *count = bz_cuda_shortlist(v.found.at, v.found.count, sizeof t, most);
+    return v.found.at;
 }

@@ -2,8 +2,12 @@
 #include "cuda/tactic.h"
 #include "graph/build.h"
 
+bz_cuda_window bz_cuda_pointwise_window(bz_dim height, bz_dim width) {
+    return (bz_cuda_window){{1, height, width}, {1, height, width}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}};
+}
+
 bz_cuda_window bz_cuda_window_of(bz_value anchor) {
-    bz_cuda_window w = {{1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}};
+    bz_cuda_window w = bz_cuda_pointwise_window(1, 1);
     const bz_window *from = &anchor->is.window;
     for (int i = 0, at = 3 - (int)from->rank; i < from->rank; i++, at++) {
         w.in[at] = anchor->in[0]->shape.dims[1 + i], w.out[at] = anchor->shape.dims[1 + i];
@@ -13,13 +17,13 @@ bz_cuda_window bz_cuda_window_of(bz_value anchor) {
     return w;
 }
 
-void bz_cuda_define_window(bz_cuda_kernel *k, const bz_cuda_window *window) {
+void bz_cuda_define_window(bz_cuda_kernel *k, const char *prefix, const bz_cuda_window *window) {
     const char *const names[] = {"IN", "OUT", "SIZE", "STRIDE", "DILATION", "BEFORE"};
     const bz_dim *const values[] = {window->in,     window->out,      window->size,
                                     window->stride, window->dilation, window->before};
     for (int i = 0; i < BZ_COUNT(names); i++)
         for (int axis = 0; axis < 3; axis++)
-            bz_cuda_define(k, bz_format(k->p->arena, "%s_%c", names[i], "ZYX"[axis]), values[i][axis]);
+            bz_cuda_define(k, bz_format(k->p->arena, "%s%s_%c", prefix, names[i], "ZYX"[axis]), values[i][axis]);
 }
 
 bz_cuda_space bz_cuda_window_space(bz_value anchor, int lanes) {
@@ -40,7 +44,7 @@ bool bz_cuda_meets_padding(bz_dims *dims, const bz_cuda_window *w, int axis, int
     return w->before[axis] != 0 || bz_dim_low(dims, bz_dim_sub(dims, w->in[axis], end)) < 1;
 }
 
-static bool can_slide(const bz_cuda_window *w) {
+bool bz_cuda_can_slide(const bz_cuda_window *w) {
     for (int axis = 1; axis < 3; axis++)
         if (w->size[axis] > 13 || w->stride[axis] > 4 || w->dilation[axis] > 4) return false;
     return w->in[0] == 1 && w->out[0] == 1 && w->size[0] == 1 && w->before[0] == 0 && w->size[1] * w->size[2] <= 49;
@@ -53,42 +57,58 @@ static bz_dim thread_count(bz_dims *dims, bz_value anchor, const bz_cuda_window 
     return bz_dim_product(dims, counts, BZ_COUNT(counts));
 }
 
-/* Weights are read as [taps, channels]. */
-static void define_weights(bz_cuda_kernel *k, bz_value conv, int lanes) {
-    bz_value w = conv->in[1];
-    const int64_t all = BZ_AXES_BELOW(w->shape.rank), last = INT64_C(1) << (w->shape.rank - 1);
-    bz_cuda_define(k, "CONSTANT_WEIGHTS", w->constant);
-    bz_cuda_define_value(k, "load_weight", bz_move_axis(k->p->g, w, 0, -1),
-                         &(bz_cuda_space){2, {all & ~last, last}, 1, lanes});
+void bz_cuda_define_combining(bz_cuda_kernel *k, bz_value anchor, bz_type stored, int lanes) {
+    const bool weighted = anchor->op == BZ_OP_CONV;
+    const bz_fn fn = weighted ? BZ_FN_ADD : (bz_fn)anchor->is.fn;
+    const char *least = stored == BZ_F16 ? "0xfc00fc00u" : stored == BZ_BF16 ? "0xff80ff80u" : "0xff800000u";
+    bz_cuda_define(k, "WEIGHTED", weighted);
+    bz_cuda_define(k, "CONSTANT_WEIGHTS", !weighted || anchor->in[1]->constant);
+    bz_cuda_define_text(k, "IDENTITY", bz_cuda_identity_text(fn, anchor->type));
+    bz_cuda_define_text(k, "PADDING_BITS", fn == BZ_FN_ADD ? "0u" : least);
+    bz_cuda_define_function(k, "combine", fn, anchor->type);
+    if (!weighted) return;
+    const int64_t last = INT64_C(1) << (anchor->shape.rank - 1);
+    bz_cuda_define_value(k, "load_weight", bz_move_axis(k->p->g, anchor->in[1], 0, -1),
+                         &(bz_cuda_space){2, {last - 1, last}, 1, lanes});
+}
+
+bool bz_cuda_find_pixels(bz_planner *p, const bz_group *group, int lanes, bz_place *out) {
+    bz_value anchor = group->anchor;
+    const bz_cuda_window w = bz_cuda_window_of(anchor);
+    const bz_dim *sizes = anchor->in[0]->shape.dims;
+    bz_place x = group->operands[0];
+    if (bz_type_of(anchor->type)->compute != BZ_F32 || (!x.type && !bz_find_place(p, group, anchor->in[0], &x)))
+        return false;
+    const int bytes = lanes * bz_type_size(x.type);
+    return bytes >= 4 && bz_place_has_rows(p->g->dims, &x, x.shape.rank - 1, BZ_MIN(bytes, 16)) &&
+           bz_place_reshape(p->g->dims, &x, BZ_SHAPE(sizes[0], w.in[0], w.in[1], w.in[2], sizes[x.shape.rank - 1]),
+                            out);
 }
 
 static void offer_tile(bz_cuda_search *s, const bz_cuda_window *w, window_tile tile) {
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
-    const bool weighted = anchor->op == BZ_OP_CONV;
-    const bz_fn fn = weighted ? BZ_FN_ADD : (bz_fn)anchor->is.fn;
     const bz_cuda_space space = bz_cuda_window_space(anchor, tile.lanes);
+    const bool by_channel = bz_cuda_is_by_channel(s->p, s->group);
     bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
     k.threads = 128;
     k.grid[0] = bz_dim_ceil_div(dims, thread_count(dims, anchor, w, tile), k.threads);
-    bz_cuda_define_window(&k, w);
-    bz_cuda_define(&k, "THREADS", k.threads);
-    bz_cuda_define(&k, "BATCH", anchor->shape.dims[0]);
-    bz_cuda_define(&k, "CHANNELS", anchor->shape.dims[anchor->shape.rank - 1]);
-    bz_cuda_define(&k, "LANES", tile.lanes);
-    bz_cuda_define(&k, "TILE_Y", tile.y);
-    bz_cuda_define(&k, "TILE_X", tile.x);
-    bz_cuda_define(&k, "PADS_Y", bz_cuda_meets_padding(dims, w, 1, tile.y));
-    bz_cuda_define(&k, "PADS_X", bz_cuda_meets_padding(dims, w, 2, tile.x));
-    bz_cuda_define(&k, "SLIDING", can_slide(w));
-    bz_cuda_define(&k, "WEIGHTED", weighted);
+    bz_cuda_define_window(&k, "", w);
+    BZ_CUDA_DEFINE(&k, {"THREADS", k.threads}, {"BATCH", anchor->shape.dims[0]},
+                   {"CHANNELS", anchor->shape.dims[anchor->shape.rank - 1]}, {"WINDOW_LANES", tile.lanes},
+                   {"SUB_Y", tile.y}, {"SUB_X", tile.x}, {"PADS_Y", bz_cuda_meets_padding(dims, w, 1, tile.y)},
+                   {"PADS_X", bz_cuda_meets_padding(dims, w, 2, tile.x)}, {"SLIDING", bz_cuda_can_slide(w)},
+                   {"BY_CHANNEL", by_channel});
     bz_cuda_define_text(&k, "VALUE", bz_cuda_compute_type(anchor->type));
-    bz_cuda_define_text(&k, "IDENTITY", bz_cuda_identity_text(fn, anchor->type));
-    bz_cuda_define_function(&k, "combine", fn, anchor->type);
-    bz_cuda_define_load(&k, "load", 0, &space);
-    if (weighted) define_weights(&k, anchor, tile.lanes);
-    bz_cuda_define_store(&k, &space, tile.x * tile.y == 1);
-    bz_cuda_offer(s, &k, "window.cu", "%s %dx%dx%d", weighted ? "depthwise" : "pool", tile.y, tile.x, tile.lanes);
+    bz_place x = {0};
+    if (bz_cuda_find_pixels(s->p, s->group, tile.lanes, &x)) {
+        bz_cuda_define_rows(&k, "X", x);
+        bz_cuda_define_text(&k, "X_IN", bz_format(s->p->arena, "%s_in", bz_cuda_type_tag(x.type)));
+    } else bz_cuda_define_load(&k, "load", 0, &space);
+    bz_cuda_define_combining(&k, anchor, x.type, tile.lanes);
+    bz_cuda_define_store(&k, &space, tile.x * tile.y == 1 || by_channel);
+    bz_cuda_offer(s, &k, "window.cu", "%s %dx%dx%d", anchor->op == BZ_OP_CONV ? "depthwise" : "pool", tile.y, tile.x,
+                  tile.lanes);
 }
 
 void bz_cuda_offer_window(bz_cuda_search *s) {
@@ -100,14 +120,15 @@ void bz_cuda_offer_window(bz_cuda_search *s) {
     if (anchor->op == BZ_OP_CONV && !bz_cuda_is_depthwise(anchor)) return;
     const bz_cuda_window w = bz_cuda_window_of(anchor);
     const bz_dim channels = anchor->shape.dims[anchor->shape.rank - 1];
-    const int64_t taps = can_slide(&w) && anchor->op == BZ_OP_CONV ? w.size[1] * w.size[2] : 0;
+    const int64_t taps = bz_cuda_can_slide(&w) && anchor->op == BZ_OP_CONV ? w.size[1] * w.size[2] : 0;
     const int64_t busy = (int64_t)s->device->multiprocessors * 256;
     for (int i = 0; i < BZ_COUNT(tiles) && s->choice->ways.count < bz_cuda_ways_wanted(s, 4); i++) {
         const window_tile tile = tiles[i];
         const int outputs = tile.x * tile.y;
         if (!bz_dim_divisible(dims, channels, tile.lanes) || (taps + outputs) * tile.lanes > 144) continue;
-        if (outputs > 1 && (!can_slide(&w) || bz_dim_hint(dims, thread_count(dims, anchor, &w, tile)) < busy)) continue;
-        if (tile.y > bz_dim_hint(dims, w.out[1]) || (tile.y == 7 && w.out[1] % 7)) continue;
+        if (outputs > 1 && (!bz_cuda_can_slide(&w) || bz_dim_hint(dims, thread_count(dims, anchor, &w, tile)) < busy))
+            continue;
+        if (tile.y > bz_dim_hint(dims, w.out[1])) continue;
         offer_tile(s, &w, tile);
     }
     if (!s->choice->ways.count) offer_tile(s, &w, (window_tile){1, 1, 1});

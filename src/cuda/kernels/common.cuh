@@ -7,6 +7,8 @@
 #define CEIL_DIV(a, b) (((a) + (b)-1) / (b))
 #define INFINITE __uint_as_float(0x7f800000u)
 #define KERNEL(threads, blocks) extern "C" __global__ void __launch_bounds__(threads, blocks)
+// Going BACKWARDS, a kernel starts with what the one before it wrote last, which is still in L2.
+#define BLOCK_INDEX (BACKWARDS ? gridDim.x - 1 - blockIdx.x : blockIdx.x)
 
 INLINE idx floor_div(idx a, idx b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
 
@@ -76,11 +78,3 @@ INLINE f32 rough_gelu(f32 x) {
     const f32 square = fminf(x * x, 50.0f), half = 0.5f * x;
     return half * fast_tanh(x * ((-3.5151679e-4f * square + 3.7005646e-2f) * square + 0.79750788f)) + half;
 }
-
-#if __CUDA_ARCH__ == 900
-// Traps instead of hanging the GPU.
-INLINE void barrier_wait(u32 barrier, int parity) {
-    for (u32 tries = 0; !barrier_passed(barrier, parity); tries++)
-        if (tries > 1u << 22) __trap();
-}
-#endif

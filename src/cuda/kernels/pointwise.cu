@@ -2,7 +2,7 @@
 // neighbour takes the next columns; with SIDE 32 the next row, which suits a group that transposes.
 KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     release_next_kernel();
-    const idx thread = (idx)blockIdx.x * THREADS + threadIdx.x, vectors = CEIL_DIV(COLUMNS, LANES);
+    const idx thread = (idx)BLOCK_INDEX * THREADS + threadIdx.x, vectors = CEIL_DIV(COLUMNS, LANES);
     __builtin_assume(thread >= 0);
     const idx row = thread / SIDE / vectors * SIDE + thread % SIDE, column = thread / SIDE % vectors * LANES;
     u32 peak = 0;

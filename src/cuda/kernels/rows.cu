@@ -48,7 +48,7 @@ INLINE VALUE exponential(VALUE x) { return ROUGH ? fast_exp2((f32)x * 1.44269504
 
 KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     release_next_kernel();
-    const idx row = (((idx)blockIdx.x * (THREADS / SPAN) + threadIdx.x / SPAN) * SIDE + threadIdx.x % SIDE) * WIDTH;
+    const idx row = (((idx)BLOCK_INDEX * (THREADS / SPAN) + threadIdx.x / SPAN) * SIDE + threadIdx.x % SIDE) * WIDTH;
     const idx start = threadIdx.x / SIDE % TEAM * STRIDE, length = row < ROWS ? LENGTH : 0;
     VALUE held[HELD ? HELD : 1][LANES], first[WIDTH], second[WIDTH];
     u32 peak = 0;

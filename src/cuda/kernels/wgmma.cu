@@ -8,24 +8,23 @@
 //   PATCH   a patch with its halo, once for all taps, which are shifted views of it; 64 rows are 8 x 8 pixels
 // A block works through tiles gridDim.x apart. With two TEAMS they take turns, so that one's epilogue hides behind the
 // other's products. With SPLIT > 1, a cluster shares the steps of a single tile and exchanges the sums.
-// Weights are packed so that the columns that a thread holds are LANES adjacent channels: results need no transposing.
+// If NORMALISES, the rows are to be normalised first. Their mean drops out, as the weights' columns sum to zero, and
+// their scale, which consumers measure while the products run, is applied to the sums.
+#include "warpgroup.cuh"
+
 #define MATRIX 0
 #define IM2COL 1
 #define PATCH 2
 
-#define PART ((int)(blockIdx.x % SPLIT))
 #define TEAM_THREADS (128 * WARPGROUPS)
 #define CONSUMERS (TEAMS * TEAM_THREADS)
 #define BM (64 * WARPGROUPS * BLOCKS)
 #define TAP_BYTES (BN * ROW_BYTES)
 #define B_BYTES (STEP_TAPS * TAP_BYTES)
 #define N_TILES CEIL_DIV(COLUMNS, BN)
-#define VECTORS (BN / 4 / LANES)     // of a thread, in one row
-#define UNITS (BLOCKS * 2 * VECTORS) // of a thread, in a tile
-#define UNIT_BYTES (32 * LANES * 4)  // of a warp's sums
 
 typedef struct {
-    u32 a, b, sums, a_full, a_empty, b_full, b_empty, gathered;
+    u32 a, b, a_full, a_empty, b_full, b_empty, gathered;
 } Shared;
 
 // A position in a ring of stages. Its phase flips with each lap.
@@ -45,7 +44,7 @@ typedef struct {
 } Tile;
 
 INLINE Tile tile_at(const Args &args, u32 number) {
-    const u32 m = number / N_TILES;
+    const u32 m = (BACKWARDS ? TILES - 1 - number : number) / N_TILES;
     Tile t = {(idx)m * BM, (int)(number % N_TILES * BN), 0, 0, 0};
 #if MODE == IM2COL
     t.x = (u32)t.row % OUT_X, t.y = (u32)t.row / OUT_X % OUT_Y, t.n = (u32)t.row / OUT_X / OUT_Y;
@@ -55,6 +54,23 @@ INLINE Tile tile_at(const Args &args, u32 number) {
 #endif
     return t;
 }
+
+// The result's row for row `row` of the `group`-th 8 in a block of 64, if there is one.
+INLINE bool row_in_tile(const Args &args, const Tile t, u32 block, u32 group, u32 row, idx *out) {
+#if MODE == PATCH
+    const int y = t.y + block / (TILE_X / 8) * 8 + group, x = t.x + block % (TILE_X / 8) * 8 + row;
+    *out = ((idx)t.n * OUT_Y + y) * OUT_X + x;
+    return (OUT_Y % TILE_Y == 0 || y < OUT_Y) && (OUT_X % TILE_X == 0 || x < OUT_X);
+#else
+    *out = t.row + block * 64 + group * 8 + row;
+    return ROWS % BM == 0 || *out < ROWS;
+#endif
+}
+
+#include "sums.cuh"
+#if NORMALISES
+#include "moments.cuh"
+#endif
 
 #define EACH_TILE(first, stride)                                                                                    \
     for (u32 turn = first, number = blockIdx.x / SPLIT + turn * gridDim.x; PERSISTENT ? number < TILES : turn == 0; \
@@ -129,13 +145,6 @@ INLINE void load_weights(const Args &args, const Shared s, int first_step, int e
 }
 
 // ---- Consumers.
-// A swizzled operand at 16 times `at`, whose groups of 8 rows lie `pitch` rows apart.
-INLINE u64 descriptor(u32 at, int pitch) {
-    const u64 swizzle = ROW_BYTES == 128 ? 1 : ROW_BYTES == 64 ? 2 : 3;
-    return at | (u64)(pitch * ROW_BYTES / 16) << 32 | swizzle << 62;
-}
-INLINE u32 descriptor_start(u32 address) { return (address & 0x3ffff) / 16 | 1 << 16; }
-
 // Rows of a stage of A: from its start to a block of 64 rows, and from there to a tap's view of them.
 #if MODE == PATCH
 #define GROUP_PITCH PATCH_X
@@ -149,12 +158,12 @@ INLINE int tap_row(u32) { return 0; }
 INLINE int step_row(u32) { return 0; }
 #endif
 
-INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], u32 warpgroup, u32 turn, int first_step, int end_step,
-                     bool hands_over) {
+INLINE void multiply(const Shared s, const char *memory, float sums[BLOCKS][BN / 2], float2 moments[BLOCKS][2],
+                     u32 warp, u32 turn, int first_step, int end_step, bool hands_over) {
     const bool signals = threadIdx.x % 32 == 0;
     Ring a = ring_at(turn * (STEPS / STEPS_PER_A), A_STAGES), b = ring_at(RESIDENT ? 0 : turn * STEPS, B_STAGES);
     u32 a_used = 0, b_used = 0, starts[BLOCKS], within = (u32)first_step % STEPS_PER_A;
-    UNROLLED (i, BLOCKS) starts[i] = descriptor_start(s.a + block_row(warpgroup * BLOCKS + i) * ROW_BYTES);
+    UNROLLED (i, BLOCKS) starts[i] = descriptor_start(s.a + block_row(warp / 4 * BLOCKS + i) * ROW_BYTES);
     ROLLED_FOR (int step = first_step; step < end_step; step++) {
         const bool first = step == first_step, new_a = STEPS_PER_A == 1 || within == 0 || first;
         const u32 pixels = a.stage * (A_PITCH / 16) + step_row(within) * (ROW_BYTES / 16);
@@ -166,9 +175,14 @@ INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], u32 warpgroup, 
             UNROLLED (k, ROW_BYTES / 32)
                 UNROLLED (i, BLOCKS)
                     product(sums[i],
-                            descriptor(starts[i] + pixels + tap_row(tap) * (ROW_BYTES / 16) + 2 * k, GROUP_PITCH),
-                            descriptor(weights + tap * (TAP_BYTES / 16) + 2 * k, 8), tap || k || !first);
+                            descriptor(starts[i] + pixels + tap_row(tap) * (ROW_BYTES / 16) + 2 * k, ROW_BYTES,
+                                       GROUP_PITCH),
+                            descriptor(weights + tap * (TAP_BYTES / 16) + 2 * k, ROW_BYTES, 8), tap || k || !first);
         wgmma_commit();
+#if NORMALISES
+        add_moments(memory + a.stage * A_PITCH, warp, moments);
+#endif
+        if (NORMALISES) __syncwarp();
         if (A_WRAPS || !RESIDENT) wgmma_wait(1); // the step before has ended, so its stages are free
         if (A_WRAPS && new_a && !first && signals) barrier_arrive(s.a_empty + 8 * a_used);
         if (!RESIDENT && !first && signals) barrier_arrive(s.b_empty + 8 * b_used);
@@ -184,39 +198,7 @@ INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], u32 warpgroup, 
         UNROLLED (j, BN / 2) pin(&sums[i][j]);
 }
 
-// A unit is LANES sums of one thread. The units of a cluster's warps are dealt out among its blocks to finish.
-typedef struct {
-    idx row;
-    int column, owner, slot;
-    bool wanted;
-} Unit;
-
-INLINE Unit unit_at(const Args &args, const Tile t, u32 warp, int unit) {
-    const u32 lane = threadIdx.x % 32, block = warp / 4 * BLOCKS + unit / (2 * VECTORS), half = unit % 2;
-    const u32 number = warp * UNITS + unit;
-    Unit u = {0, t.column + (int)(unit / 2 % VECTORS * 4 + lane % 4) * LANES, (int)(number % SPLIT),
-              (int)(number / SPLIT), false};
-#if MODE == PATCH
-    const int y = t.y + block / (TILE_X / 8) * 8 + warp % 4 * 2 + half, x = t.x + block % (TILE_X / 8) * 8 + lane / 4;
-    u.row = ((idx)t.n * OUT_Y + y) * OUT_X + x;
-    u.wanted = (OUT_Y % TILE_Y == 0 || y < OUT_Y) && (OUT_X % TILE_X == 0 || x < OUT_X);
-#else
-    u.row = t.row + block * 64 + warp % 4 * 16 + half * 8 + lane / 4;
-    u.wanted = ROWS % BM == 0 || u.row < ROWS;
-#endif
-    u.wanted = u.wanted && (COLUMNS % BN == 0 || u.column < COLUMNS) && (SPLIT == 1 || u.owner == PART);
-    return u;
-}
-
-#define SUM(unit, l) \
-    sums[(unit) / (2 * VECTORS)][((unit) / 2 % VECTORS * LANES + (l) / 2 * 2) * 2 + (unit) % 2 * 2 + (l) % 2]
-
-// Where the owner keeps a unit's sums from its `other`-th neighbour: a pair for each thread, LANES / 2 times.
-INLINE u32 share_offset(const Unit u, int other, int l) {
-    return (u.slot * (SPLIT - 1) + other) * UNIT_BYTES + l / 2 * 256 + threadIdx.x % 32 * 8;
-}
-
-INLINE void consume(const Args &args, const Shared s, const char *shares, u32 warp, int team, int first_step,
+INLINE void consume(const Args &args, const Shared s, const char *memory, u32 warp, int team, int first_step,
                     int end_step) {
     u32 peak = 0;
     if (SPLIT > 1) cluster_wait(); // every block's barrier is ready for sums
@@ -224,54 +206,24 @@ INLINE void consume(const Args &args, const Shared s, const char *shares, u32 wa
     EACH_TILE (team, TEAMS) {
         const Tile t = tile_at(args, number);
         Fetched fetched[UNITS];
-#define FETCH(from, to)                                                       \
-    UNROLLED_FOR (int ahead = from; ahead < (to) && ahead < UNITS; ahead++) { \
-        const Unit u = unit_at(args, t, warp, ahead);                         \
-        if (u.wanted) fetch(args, u.row, u.column, &fetched[ahead]);          \
-    }
-        FETCH(0, AHEAD)
         float sums[BLOCKS][BN / 2];
+        float2 moments[BLOCKS][2] = {};
+        fetch_units(args, t, warp, 0, AHEAD, fetched);
         if (TEAMS > 1 && turn > 0) sync_named(1 + team, CONSUMERS);
-        multiply(s, sums, warp / 4, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
-#if SPLIT > 1
-        UNROLLED (i, UNITS) {
-            const Unit u = unit_at(args, t, warp, i);
-            const int other = PART - (PART > u.owner);
-            if (u.owner == PART) continue;
-            UNROLLED_FOR (int l = 0; l < LANES; l += 2)
-                store_remote(in_block(s.sums, u.owner) + share_offset(u, other, l), SUM(i, l), SUM(i, l + 1),
-                             in_block(s.gathered, u.owner));
-        }
-        barrier_wait(s.gathered, 0);
+        multiply(s, memory, sums, moments, warp, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
+#if NORMALISES
+        normalise(args, t, warp, moments, sums);
 #endif
-        UNROLLED (i, UNITS) {
-            const Unit u = unit_at(args, t, warp, i);
-            float v[LANES];
-            EACH_LANE (LANES) v[l] = SUM(i, l);
-            if (u.wanted) {
-                UNROLLED (other, SPLIT - 1)
-                    UNROLLED_FOR (int l = 0; l < LANES; l += 2) {
-                        const float2 pair = *(const float2 *)(shares + share_offset(u, other, l));
-                        v[l] += pair.x, v[l + 1] += pair.y;
-                    }
-                finish(args, u.row, u.column, &fetched[i], v, &peak);
-            }
-            FETCH(AHEAD + i, AHEAD + i + 1)
-        }
+        finish_units(args, t, warp, sums, fetched, memory + SUMS_AT, s.gathered, &peak);
     }
     report_overflow(args, peak);
 }
 
-KERNEL(THREADS, BLOCKS_PER_SM)
-#if SPLIT > 1
-__cluster_dims__(SPLIT, 1, 1)
-#endif
-    kernel(const __grid_constant__ Args args) {
+KERNEL(THREADS, BLOCKS_PER_SM) CLUSTER kernel(const __grid_constant__ Args args) {
     DYNAMIC_SHARED(memory);
     const u32 base = shared_address(memory), barriers = base + BARRIERS_AT;
     const Shared s = {base,
                       base + B_AT,
-                      base + SUMS_AT,
                       barriers,
                       barriers + 8 * A_STAGES,
                       barriers + 16 * A_STAGES,
@@ -287,8 +239,7 @@ __cluster_dims__(SPLIT, 1, 1)
     } else if (warp == CONSUMERS / 32 + 1 && elect_one()) {
         init_ring(s.b_full, s.b_empty, B_STAGES, !RESIDENT);
     } else if (SPLIT > 1 && warp == 0 && elect_one()) {
-        barrier_init(s.gathered, 1);
-        barrier_expect(s.gathered, CEIL_DIV(4 * WARPGROUPS * UNITS - PART, SPLIT) * (SPLIT - 1) * UNIT_BYTES);
+        expect_shares(s.gathered);
     }
     publish_barriers();
     __syncthreads();
@@ -304,7 +255,7 @@ __cluster_dims__(SPLIT, 1, 1)
 #if CONSUMER_REGISTERS
         raise_registers(CONSUMER_REGISTERS);
 #endif
-        consume(args, s, memory + SUMS_AT, TEAMS > 1 ? warp % (4 * WARPGROUPS) : warp,
-                TEAMS > 1 ? warp / (4 * WARPGROUPS) : 0, first_step, end_step);
+        consume(args, s, memory, TEAMS > 1 ? warp % (4 * WARPGROUPS) : warp, TEAMS > 1 ? warp / (4 * WARPGROUPS) : 0,
+                first_step, end_step);
     }
 }

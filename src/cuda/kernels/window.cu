@@ -1,87 +1,82 @@
-// Pooling and depthwise convolution. A thread takes LANES channels of TILE_Y x TILE_X outputs, and reads each input
-// under them once. With SLIDING 0 the window is too large to unroll, and the tile is one output.
-#define REACH_X ((TILE_X - 1) * STRIDE_X + (SIZE_X - 1) * DILATION_X + 1)
-#define REACH_Y ((TILE_Y - 1) * STRIDE_Y + (SIZE_Y - 1) * DILATION_Y + 1)
+// Pooling and depthwise convolution. A thread takes WINDOW_LANES channels of SUB_Y x SUB_X outputs. With SLIDING 0 the
+// window is too large to unroll, and it takes one output.
+typedef struct {
+    idx n, z, y, x, c;
+} Corner;
 
-INLINE void load_or_pad(const Args &args, idx n, idx z, idx y, idx x, idx c, VALUE *v) {
+// Where the input is in memory as X, only the load itself is conditional, so that all of a thread's are in flight at
+// once.
+INLINE void read_pixel(const Args &args, const Corner at, idx dy, idx dx, VALUE *v) {
+    const idx y = at.y + dy, x = at.x + dx;
     const bool inside = (!PADS_Y || (y >= 0 && y < IN_Y)) && (!PADS_X || (x >= 0 && x < IN_X));
-    if (inside) load(args, n, z, y, x, c, v);
-    else
-        EACH_LANE (LANES) v[l] = IDENTITY;
+#ifdef X
+    const int bytes = WINDOW_LANES * sizeof *X;
+    const idx corner = at.n * X_STRIDE_0 + at.z * X_STRIDE_1 + at.y * X_STRIDE_2 + at.x * X_STRIDE_3 + at.c;
+    u32 bits[bytes / 4];
+    EACH_LANE (bytes / 4) bits[l] = PADDING_BITS;
+    if (inside) load_words(bits, X + corner + (dy * X_STRIDE_2 + dx * X_STRIDE_3), bytes / 4, min(bytes, 16), false);
+    EACH_LANE (WINDOW_LANES) v[l] = X_IN(bits, l);
+#else
+    EACH_LANE (WINDOW_LANES) v[l] = IDENTITY;
+    if (inside) load(args, at.n, at.z, y, x, at.c, v);
+#endif
+}
+
+#if SLIDING
+#include "slide.cuh"
+#else
+INLINE void sum_window(const Args &args, Corner at, VALUE *sums) {
+    EACH_LANE (WINDOW_LANES) sums[l] = IDENTITY;
+    for (idx t = 0; t < SIZE_Z; t++, at.z += DILATION_Z)
+        for (idx r = 0; r < SIZE_Y && at.z >= 0 && at.z < IN_Z; r++)
+            FOR_IN_FOURS (idx s = 0; s < SIZE_X; s++) {
+                VALUE v[WINDOW_LANES];
+                read_pixel(args, at, r * DILATION_Y, s * DILATION_X, v);
+#if WEIGHTED
+                VALUE weight[WINDOW_LANES];
+                load_weight(args, (t * SIZE_Y + r) * SIZE_X + s, at.c, weight);
+                EACH_LANE (WINDOW_LANES) v[l] *= weight[l];
+#endif
+                EACH_LANE (WINDOW_LANES) sums[l] = combine(sums[l], v[l]);
+            }
+}
+#endif
+
+// Takes the next coordinate off `rest`.
+INLINE idx take(idx *rest, idx extent, int step) {
+    const idx at = *rest % CEIL_DIV(extent, step) * step;
+    *rest /= CEIL_DIV(extent, step);
+    return at;
 }
 
 KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     release_next_kernel();
-    idx rest = (idx)blockIdx.x * THREADS + threadIdx.x;
-    __builtin_assume(rest >= 0);
-#define TAKE(name, extent, step)                             \
-    const idx name = rest % CEIL_DIV(extent, step) * (step); \
-    rest /= CEIL_DIV(extent, step)
-    TAKE(c, CHANNELS, LANES);
-    TAKE(x, OUT_X, TILE_X);
-    TAKE(y, OUT_Y, TILE_Y);
-    TAKE(z, OUT_Z, 1);
-    const idx n = rest, left = x * STRIDE_X - BEFORE_X, top = y * STRIDE_Y - BEFORE_Y;
-    if (n >= BATCH) return wait_for_inputs();
-
-    VALUE sums[TILE_Y][TILE_X][LANES];
-    UNROLLED (i, TILE_Y)
-        UNROLLED (j, TILE_X)
-            EACH_LANE (LANES) sums[i][j][l] = IDENTITY;
-#if WEIGHTED && SLIDING
-    VALUE weights[SIZE_Y][SIZE_X][LANES];
+    idx n = (idx)BLOCK_INDEX * THREADS + threadIdx.x;
+    __builtin_assume(n >= 0);
+    const idx c = take(&n, CHANNELS, WINDOW_LANES), x = take(&n, OUT_X, SUB_X), y = take(&n, OUT_Y, SUB_Y),
+              z = take(&n, OUT_Z, 1);
+    const Corner corner = {n, z * STRIDE_Z - BEFORE_Z, y * STRIDE_Y - BEFORE_Y, x * STRIDE_X - BEFORE_X, c};
+#if SLIDING
+    WindowWeights weights;
     if (!CONSTANT_WEIGHTS) wait_for_inputs();
-    UNROLLED (r, SIZE_Y)
-        UNROLLED (s, SIZE_X) load_weight(args, r * SIZE_X + s, c, weights[r][s]);
+    load_window_weights(args, c, weights);
 #endif
     wait_for_inputs();
+    if (n >= BATCH) return;
+
     Fetched fetched;
-    if (TILE_X * TILE_Y == 1) fetch(args, n, z, y, x, c, &fetched);
-
+    VALUE sums[SUB_Y][SUB_X][WINDOW_LANES];
+    if (SUB_X * SUB_Y == 1 || BY_CHANNEL) fetch(args, n, z, y, x, c, &fetched);
 #if SLIDING
-    UNROLLED (dy, REACH_Y) {
-        VALUE line[REACH_X][LANES];
-        UNROLLED (dx, REACH_X) load_or_pad(args, n, 0, top + dy, left + dx, c, line[dx]);
-        UNROLLED (j, TILE_X)
-            EACH_LANE (LANES) {
-#if !WEIGHTED // rows of the window are shared by the outputs above one another
-                VALUE across = line[j * STRIDE_X][l];
-                UNROLLED_FOR (int s = 1; s < SIZE_X; s++)
-                    across = combine(across, line[j * STRIDE_X + s * DILATION_X][l]);
-#endif
-                UNROLLED (i, TILE_Y) {
-                    const int offset = dy - i * STRIDE_Y, r = offset / DILATION_Y;
-                    if (offset < 0 || offset % DILATION_Y || r >= SIZE_Y) continue;
-#if WEIGHTED
-                    UNROLLED (s, SIZE_X) sums[i][j][l] += weights[r][s][l] * line[j * STRIDE_X + s * DILATION_X][l];
+    slide(args, corner, weights, sums);
 #else
-                    sums[i][j][l] = combine(sums[i][j][l], across);
+    sum_window(args, corner, sums[0][0]);
 #endif
-                }
-            }
-    }
-#else
-    for (idx t = 0; t < SIZE_Z; t++) {
-        const idx depth = z * STRIDE_Z - BEFORE_Z + t * DILATION_Z;
-        for (idx r = 0; r < SIZE_Y && depth >= 0 && depth < IN_Z; r++)
-            FOR_IN_FOURS (idx s = 0; s < SIZE_X; s++) {
-                VALUE v[LANES];
-                load_or_pad(args, n, depth, top + r * DILATION_Y, left + s * DILATION_X, c, v);
-#if WEIGHTED
-                VALUE weight[LANES];
-                load_weight(args, (t * SIZE_Y + r) * SIZE_X + s, c, weight);
-                EACH_LANE (LANES) v[l] *= weight[l];
-#endif
-                EACH_LANE (LANES) sums[0][0][l] = combine(sums[0][0][l], v[l]);
-            }
-    }
-#endif
-
     u32 peak = 0;
-    UNROLLED (i, TILE_Y)
-        UNROLLED (j, TILE_X) {
-            if ((OUT_Y % TILE_Y && y + i >= OUT_Y) || (OUT_X % TILE_X && x + j >= OUT_X)) continue;
-            if (TILE_X * TILE_Y > 1) fetch(args, n, z, y + i, x + j, c, &fetched);
+    UNROLLED (i, SUB_Y)
+        UNROLLED (j, SUB_X) {
+            if ((OUT_Y % SUB_Y && y + i >= OUT_Y) || (OUT_X % SUB_X && x + j >= OUT_X)) continue;
+            if (SUB_X * SUB_Y > 1 && !BY_CHANNEL) fetch(args, n, z, y + i, x + j, c, &fetched);
             finish(args, n, z, y + i, x + j, c, &fetched, sums[i][j], &peak);
         }
     report_overflow(args, peak);

@@ -1,0 +1,143 @@
+/* Gathers the ways to run each group and each fusion, has them timed, and keeps the winners' steps. */
+#include "cuda/fusion.h"
+#include "cuda/tactics.h"
+
+/* Tensors this large leave little room in L2 for the next one. */
+enum { LARGE_BYTES = 8 << 20 };
+
+typedef struct {
+    bz_cuda_search search;
+    bz_cuda_members members;
+} fusion;
+
+typedef struct {
+    bz_planner *p;
+    bz_cuda_search *searches; /* by group */
+    bz_cuda_choice *choices;  /* by group, then by fusion */
+    fusion *fusions;          /* by their last group */
+    int choice_count;
+    bz_cuda_links links;
+    bz_table memo;
+} emitter;
+
+static int number_of(const emitter *e, const bz_group *group) { return (int)(group - e->p->groups.at); }
+
+const bz_group *bz_cuda_producer(bz_planner *p, const bz_cuda_links *links, const bz_group *group) {
+    if (!group->anchor) return NULL;
+    bz_place place = group->operands[0];
+    if (!place.type && !bz_find_place(p, group, group->anchor->in[0], &place)) return NULL;
+    const bz_group *writer = place.buffer < links->buffer_count ? links->writers[place.buffer] : NULL;
+    return writer && writer->result == group->anchor->in[0] ? writer : NULL;
+}
+
+const bz_group *bz_cuda_sole_producer(bz_planner *p, const bz_cuda_links *links, const bz_group *group) {
+    const bz_group *writer = bz_cuda_producer(p, links, group);
+    return writer && writer->readers == 1 && links->operand_uses[writer->to.buffer] <= 1 ? writer : NULL;
+}
+
+static void link_groups(emitter *e) {
+    bz_planner *p = e->p;
+    e->links = (bz_cuda_links){BZ_NEW(p->arena, const bz_group *, p->buffers.count),
+                               BZ_NEW(p->arena, int, p->buffers.count), p->buffers.count};
+    for (const bz_group *group = p->groups.at; group < p->groups.at + p->groups.count; group++) {
+        e->links.writers[group->to.buffer] = group;
+        for (int k = 0; group->anchor && k < group->anchor->in_count; k++)
+            e->links.operand_uses[group->operands[k].buffer]++;
+    }
+}
+
+/* A group with a large input goes through it in the opposite direction from the group that wrote it last. */
+static bool goes_backwards(const emitter *e, const bz_group *group, bool *written_backwards) {
+    bz_planner *p = e->p;
+    bz_value v = group->anchor ? group->anchor->in[0] : group->result;
+    bz_place from = group->anchor ? group->operands[0] : (bz_place){0};
+    while (!from.type && !v->constant && !bz_find_place(p, group, v, &from) && v->in_count)
+        v = v->in[0], from.type = BZ_NO_TYPE;
+    const int whole = from.type ? bz_whole_buffer(p, from.buffer) : 0;
+    const bool backwards = p->buffers.at[whole].kind == BZ_BUFFER_ARENA &&
+                           bz_dim_hint(p->g->dims, p->buffers.at[whole].bytes) >= LARGE_BYTES &&
+                           !written_backwards[whole];
+    return written_backwards[bz_whole_buffer(p, group->to.buffer)] = backwards;
+}
+
+static bz_status offer_groups(emitter *e) {
+    bz_planner *p = e->p;
+    bool *written_backwards = BZ_NEW(p->arena, bool, p->buffers.count);
+    for (int i = 0; i < p->groups.count; i++) {
+        bz_cuda_search *s = &e->searches[i];
+        *s = (bz_cuda_search){p, (const bz_cuda_device *)p->device, &p->groups.at[i], &e->choices[e->choice_count++],
+                              &e->memo};
+        s->backwards = goes_backwards(e, s->group, written_backwards);
+        s->choice->result = s->group->to;
+        BZ_TRY(bz_cuda_offer_group(s));
+    }
+    return BZ_OK;
+}
+
+/* The members' first ways are the fusion's yardstick, and its steps answer for their layers and arithmetic. */
+static void adopt_members(emitter *e, fusion *f) {
+    bz_planner *p = e->p;
+    bz_cuda_choice *choice = f->search.choice;
+    choice->timed = true;
+    for (int i = f->members.count - 1; i >= -1; i--) {
+        const bz_group *member = i < 0 ? f->search.group : f->members.at[i];
+        bz_cuda_choice *own = &e->choices[number_of(e, member)];
+        const bz_step *step = own->ways.at[0].at;
+        own->timed = true;
+        e->links.writers[member->to.buffer] = NULL;
+        BZ_PUSH(p->arena, choice->plain, *step);
+        for (int w = 0; w < choice->ways.count && i >= 0; w++) {
+            bz_step *fused = choice->ways.at[w].at;
+            fused->origin = bz_origin_union(p->arena, fused->origin, step->origin);
+            fused->flops = bz_dim_add(p->g->dims, fused->flops, step->flops);
+        }
+    }
+}
+
+/* From the last group back, so that each fusion is found by its end. */
+static void offer_fusions(emitter *e) {
+    static void (*const kinds[])(bz_cuda_search *, const bz_cuda_links *, bz_cuda_members *) = {bz_cuda_fuse_stack,
+                                                                                                bz_cuda_fuse_norm};
+    for (int i = e->p->groups.count - 1; i >= 0; i--) {
+        fusion f = {e->searches[i]};
+        f.search.choice = &e->choices[e->choice_count];
+        f.search.choice->result = f.search.group->to;
+        if (!f.search.group->anchor || !e->links.writers[f.search.group->to.buffer]) continue;
+        for (int k = 0; k < BZ_COUNT(kinds) && !f.search.choice->ways.count; k++) {
+            f.members.count = 0;
+            kinds[k](&f.search, &e->links, &f.members);
+        }
+        if (!f.search.choice->ways.count) continue;
+        adopt_members(e, &f);
+        e->fusions[i] = f, e->choice_count++;
+    }
+}
+
+/* Untimed, a fusion is taken to win. Timed alone, separate steps find more in L2 than they will in the network. */
+static bool wins(const emitter *e, const fusion *f) {
+    double apart = e->choices[number_of(e, f->search.group)].us;
+    for (int i = 0; i < f->members.count; i++) apart += e->choices[number_of(e, f->members.at[i])].us;
+    return f->search.choice->us <= 1.05 * apart;
+}
+
+bz_status bz_cuda_emit(bz_planner *p) {
+    const int count = p->groups.count;
+    emitter e = {p, BZ_NEW(p->arena, bz_cuda_search, count), BZ_NEW(p->arena, bz_cuda_choice, 2 * count + 1),
+                 BZ_NEW(p->arena, fusion, count)};
+    link_groups(&e);
+    BZ_TRY(offer_groups(&e));
+    offer_fusions(&e);
+    BZ_TRY(p->g->status);
+    BZ_TRY(bz_cuda_tune(p, e.choices, e.choice_count));
+    for (const fusion *f = e.fusions; f < e.fusions + count; f++) {
+        if (!f->members.count || !wins(&e, f)) continue;
+        e.searches[f - e.fusions].choice = f->search.choice;
+        for (int i = 0; i < f->members.count; i++) e.searches[number_of(&e, f->members.at[i])].choice = NULL;
+    }
+    for (int i = 0; i < count; i++) {
+        const bz_cuda_choice *choice = e.searches[i].choice;
+        for (int k = 0; choice && k < choice->ways.at[choice->chosen].count; k++)
+            BZ_PUSH(p->arena, p->steps, choice->ways.at[choice->chosen].at[k]);
+    }
+    return BZ_OK;
+}

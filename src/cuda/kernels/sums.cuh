@@ -1,0 +1,70 @@
+// From the sums that WARPGROUPS warpgroups hold, BLOCKS times 64 rows by BN columns each, to the epilogue.
+//
+// Weights are packed so that the columns that a thread holds are LANES adjacent channels: results need no transposing.
+// Such LANES sums are a unit. With SPLIT > 1 the blocks of a cluster hold shares of the same sums, and the units are
+// dealt out among them to finish. The includer defines Tile, with its first `column`, and row_in_tile().
+#define VECTORS (BN / 4 / LANES)     // of a thread, in one row
+#define UNITS (BLOCKS * 2 * VECTORS) // of a thread, in a tile
+#define UNIT_BYTES (32 * LANES * 4)  // of a warp
+
+typedef struct {
+    idx row;
+    int column, owner, slot;
+    bool wanted;
+} Unit;
+
+INLINE Unit unit_at(const Args &args, const Tile t, u32 warp, int unit) {
+    const u32 lane = threadIdx.x % 32, block = warp / 4 * BLOCKS + unit / (2 * VECTORS), number = warp * UNITS + unit;
+    Unit u = {0, t.column + unit_column(unit / 2 % VECTORS, LANES), (int)(number % SPLIT), (int)(number / SPLIT),
+              false};
+    u.wanted = row_in_tile(args, t, block, warp % 4 * 2 + unit % 2, lane / 4, &u.row) &&
+               (COLUMNS % BN == 0 || u.column < COLUMNS) && (SPLIT == 1 || u.owner == PART);
+    return u;
+}
+
+#define SUM(unit, l) sums[(unit) / (2 * VECTORS)][unit_sum((unit) / 2 % VECTORS, (unit) % 2, l, LANES)]
+
+// Where the owner keeps a unit's sums from its `other`-th neighbour: a pair for each thread, LANES / 2 times.
+INLINE u32 share_offset(const Unit u, int other, int l) {
+    return (u.slot * (SPLIT - 1) + other) * UNIT_BYTES + l / 2 * 256 + threadIdx.x % 32 * 8;
+}
+
+// One thread calls this before the cluster's barrier.
+INLINE void expect_shares(u32 gathered) {
+    barrier_init(gathered, 1);
+    barrier_expect(gathered, CEIL_DIV(4 * WARPGROUPS * UNITS - PART, SPLIT) * (SPLIT - 1) * UNIT_BYTES);
+}
+
+INLINE void fetch_units(const Args &args, const Tile t, u32 warp, int first, int count, Fetched *fetched) {
+    UNROLLED (i, count) {
+        const Unit u = unit_at(args, t, warp, first + i);
+        if (first + i < UNITS && u.wanted) fetch(args, u.row, u.column, &fetched[first + i]);
+    }
+}
+
+// The first AHEAD units have been fetched. `shares` is shared memory for the exchange, and `gathered` its barrier.
+INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float sums[BLOCKS][BN / 2], Fetched *fetched,
+                         const char *shares, u32 gathered, u32 *peak) {
+    UNROLLED (i, SPLIT > 1 ? UNITS : 0) {
+        const Unit u = unit_at(args, t, warp, i);
+        if (u.owner == PART) continue;
+        const u32 to = in_block(shared_address(shares), u.owner), barrier = in_block(gathered, u.owner);
+        UNROLLED_FOR (int l = 0; l < LANES; l += 2)
+            store_remote(to + share_offset(u, PART - (PART > u.owner), l), SUM(i, l), SUM(i, l + 1), barrier);
+    }
+    if (SPLIT > 1) barrier_wait(gathered, 0);
+    UNROLLED (i, UNITS) {
+        const Unit u = unit_at(args, t, warp, i);
+        float v[LANES];
+        EACH_LANE (LANES) v[l] = SUM(i, l);
+        if (u.wanted) {
+            UNROLLED (other, SPLIT - 1)
+                UNROLLED_FOR (int l = 0; l < LANES; l += 2) {
+                    const float2 pair = *(const float2 *)(shares + share_offset(u, other, l));
+                    v[l] += pair.x, v[l + 1] += pair.y;
+                }
+            finish(args, u.row, u.column, &fetched[i], v, peak);
+        }
+        fetch_units(args, t, warp, AHEAD + i, 1, fetched);
+    }
+}

@@ -1,0 +1,28 @@
+// What the kernels that use wgmma share. SPLIT blocks make a cluster.
+#define PART ((int)(blockIdx.x % SPLIT))
+#if SPLIT > 1
+#define CLUSTER __cluster_dims__(SPLIT, 1, 1)
+#else
+#define CLUSTER
+#endif
+
+// Traps instead of hanging the GPU.
+INLINE void barrier_wait(u32 barrier, int parity) {
+    for (u32 tries = 0; !barrier_passed(barrier, parity); tries++)
+        if (tries > 1u << 22) __trap();
+}
+
+// A swizzled operand with rows of `row_bytes`, whose groups of 8 rows lie `pitch` rows apart. `at` comes from
+// descriptor_start(), and counts in 16 bytes.
+INLINE u64 descriptor(u32 at, int row_bytes, int pitch) {
+    const u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
+    return at | (u64)(pitch * row_bytes / 16) << 32 | swizzle << 62;
+}
+INLINE u32 descriptor_start(u32 address) { return (address & 0x3ffff) / 16 | 1 << 16; }
+
+// With weights packed for `lanes`: the first channel of a thread's `vector`-th run in a row, and which of its sums is
+// lane `l` of that run in its upper (0) or lower (1) row.
+INLINE int unit_column(int vector, int lanes) { return (vector * 4 + threadIdx.x % 4) * lanes; }
+INLINE int unit_sum(int vector, int half, int l, int lanes) {
+    return (vector * lanes + l / 2 * 2) * 2 + half * 2 + l % 2;
+}
