@@ -26,6 +26,7 @@ bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const
 static bool fit_registers(bz_wgmma_tiling *t) {
     const int consumers = t->teams * t->warpgroups, needed = t->blocks * t->columns / 2 + 40;
     t->registers = BZ_MIN(512 / (int)bz_ceil_div((4 * (int64_t)consumers + 2) * t->per_sm, 4) / 8 * 8, 248);
+    if (t->columns / 2 + 32 > t->registers) return false; /* one instruction must fit the count at entry */
     t->moves_registers = t->per_sm == 1 && consumers > 1 && needed + 24 > t->registers;
     if (t->moves_registers) t->registers = consumers == 2 ? 232 : consumers == 3 ? 160 : 112;
     return needed <= t->registers;

@@ -1,5 +1,6 @@
-/* What a convolution or product takes into its weights, bias and padding. Each rule removes a node. Scales and biases
- * are rounded in another order, so types narrower than f32, and results that get quantised, are left alone. */
+/* What a convolution or product takes into its weights, bias and padding. Each rule takes a node off the way to it or
+ * from it. Scales and biases are rounded in another order, so types narrower than f32, and results that get quantised,
+ * are left alone. */
 #include "passes/rules.h"
 
 static bool rounds(bz_value v) {
@@ -55,6 +56,21 @@ static bz_value merge_biases(bz_rewriter *r, bz_value v) {
     return bz_add(r->g, v->in[0]->in[0], bz_add(r->g, v->in[0]->in[1], v->in[1]));
 }
 
+/* (norm(x) s + b) w -> norm(x) (s w) + b w, a map at a time, which leaves the product next to the norm. */
+static bz_value fold_norm_affine(bz_rewriter *r, bz_value v) {
+    bz_graph *g = r->g;
+    const bz_value map = v->in[0], w = v->in[1];
+    bz_value source = map;
+    while ((bz_is_map(source, BZ_FN_ADD) || bz_is_map(source, BZ_FN_MUL)) && bz_channel_constant(source->in[1]))
+        source = source->in[0];
+    if (source == map || source->op != BZ_OP_NORM || v->type != BZ_F32 || !may_round_anew(r, v)) return NULL;
+    const bz_value given = bz_channel_constant(map->in[1]);
+    const bz_value vector =
+        bz_broadcast(g, bz_reshape(g, given, BZ_SHAPE(bz_last_size(given))), BZ_SHAPE(bz_last_size(map)));
+    if (map->is.fn == BZ_FN_ADD) return bz_add(g, bz_matmul(g, map->in[0], w), bz_matmul(g, vector, w));
+    return bz_matmul(g, map->in[0], bz_mul(g, w, bz_unsqueeze(g, vector, 1)));
+}
+
 static bz_value fold_padding(bz_rewriter *r, bz_value v) {
     const bz_value pad = v->in[0];
     if (pad->op != BZ_OP_PAD || !bz_is_number(r->g, pad->in[1], 0)) return NULL;
@@ -72,6 +88,7 @@ static bz_value fold_padding(bz_rewriter *r, bz_value v) {
 const bz_rule bz_weight_rules[] = {
     {"fold-scale", BZ_OP_MAP, fold_scale},
     {"merge-biases", BZ_OP_MAP, merge_biases},
+    {"fold-norm-affine", BZ_OP_MATMUL, fold_norm_affine},
     {"fold-padding", BZ_OP_CONV, fold_padding},
     {0},
 };

@@ -60,7 +60,7 @@ int nvrtcCompileProgram(void *handle, int option_count, const char *const *optio
     if (!dladdr((void *)emu_run, &self) || !realpath(self.dli_fname, library)) return NVRTC_FAILED;
     /* clang-format off */
     char *const command[] = {
-        "g++", "-std=gnu++17", "-O1", "-pipe", "-w", "-fmax-errors=5", "-mavx2", "-mfma", "-mf16c", "-fwrapv",
+        "g++", "-std=gnu++17", "-O1", "-pipe", "-w", "-fmax-errors=5", "-Wno-psabi", "-mavx2", "-mfma", "-mf16c", "-fwrapv",
         "-fno-strict-aliasing", "-fno-math-errno", "-fno-exceptions", "-fno-stack-protector", "-fvisibility=hidden",
         "-fsanitize=alignment,bounds", "-fno-sanitize-recover", "-nostdinc", "-I", EMU_DEVICE_FOLDER, "-include",
         "builtins.cuh", architecture, "kernel.cc", "-fPIC", "-shared", "-nostdlib", "-s", library, "-lgcc",

@@ -16,7 +16,11 @@
 #define ENTRY_TAPS (ENTRY_SIZE_Y * ENTRY_SIZE_X)
 #define ENTRY_TILES (CEIL_DIV(2 * DEPTH, ENTRY_ROW_BYTES) * ENTRY_TAPS)
 #define ENTRY_LANES (CH == 16 ? 4 : 8)
-#define ENTRY_BYTES (ENTRY ? ENTRY_TILES * CH * ENTRY_ROW_BYTES : 0)
+#if ENTRY
+#define ENTRY_BYTES (ENTRY_TILES * CH * ENTRY_ROW_BYTES)
+#else
+#define ENTRY_BYTES 0
+#endif
 #define EXIT_BYTES (EXIT ? BN * CH * 2 : 0)
 #define N_TILES CEIL_DIV(COLUMNS, BN)
 #define WINDOW_LANES 2
@@ -183,15 +187,15 @@ INLINE void run_window(const Args &args, const Tile t, int channel, const Window
               weights, sums);
         UNROLLED (i, SUB_Y)
             UNROLLED (j, SUB_X) {
-                const bool real = CHANNELS % CH == 0 || c < CHANNELS;
+                const int out_y = t.y + y + i, out_x = t.x + x + j;
+                const bool real = (CHANNELS % CH == 0 || c < CHANNELS) && (OUT_Y % TILE_Y == 0 || out_y < OUT_Y) &&
+                                  (OUT_X % TILE_X == 0 || out_x < OUT_X);
 #if EXIT
                 window_apply(args, min(c, CHANNELS - 2), fetched, sums[i][j]);
                 *(u32 *)(out + ((y + i) * TILE_X + x + j) * EXIT_PITCH + threadIdx.x % (CH / 2) * 4) =
                     real ? WATCH(PACK(sums[i][j][0], sums[i][j][1]), peak) : 0;
 #else
-                const int out_y = t.y + y + i, out_x = t.x + x + j;
-                if (real && (OUT_Y % TILE_Y == 0 || out_y < OUT_Y) && (OUT_X % TILE_X == 0 || out_x < OUT_X))
-                    finish(args, ((idx)t.n * OUT_Y + out_y) * OUT_X + out_x, c, fetched, sums[i][j], peak);
+                if (real) finish(args, ((idx)t.n * OUT_Y + out_y) * OUT_X + out_x, c, fetched, sums[i][j], peak);
 #endif
             }
     }
@@ -275,7 +279,10 @@ KERNEL(THREADS, BLOCKS_PER_SM) CLUSTER kernel(const __grid_constant__ Args args)
     Fetched fetched[UNITS];
     if (warp < 4 * WARPGROUPS) fetch_units(args, t, warp, 0, AHEAD, fetched);
 #endif
-    if (ENTRY) copy_wait(0), __syncthreads();
+#if ENTRY
+    copy_wait(0);
+    __syncthreads();
+#endif
 
     ROLLED_FOR (int i = 0; i < count; i++) {
         const int channel = (first + i) * CH;
