@@ -15,6 +15,7 @@ import pytest
 ROOT = Path(__file__).resolve().parent.parent
 BUILD = Path(os.environ.get("BRAZE_BUILD", ROOT / "build")).resolve()
 PROGRAM = BUILD / "braze"
+EMULATOR = BUILD / "libcuda_emulator.so"
 SHARED = Path(os.environ.get("BRAZE_SHARED", ROOT.parent / "shared"))
 
 
@@ -25,11 +26,13 @@ class Braze:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
+        self.log = ""  # of the latest run
 
     def __call__(self, *arguments: object, status: int | None = 0, **keywords: Any) -> subprocess.CompletedProcess[str]:
         """Asserts the exit status, unless that is None."""
         command = [str(word) for word in (self.path, *arguments)]
         done = subprocess.run(command, capture_output=True, text=True, check=False, **keywords)
+        self.log = done.stderr
         assert status in (None, done.returncode), f"{command} ended with {done.returncode}:\n{done.stdout}{done.stderr}"
         return done
 
@@ -86,6 +89,19 @@ def device(request: pytest.FixtureRequest) -> str:
     if request.param == "cuda" and (reason := gpu_absence()):
         pytest.skip(reason)
     return str(request.param)
+
+
+@pytest.fixture
+def gpu(monkeypatch: pytest.MonkeyPatch) -> list[str]:
+    """Options for the GPU. Without one it is emulated, with few multiprocessors, and tactics are not timed."""
+    if not gpu_absence():
+        return ["--device", "cuda"]
+    if not EMULATOR.exists():
+        pytest.skip("there is neither a GPU nor its emulator")
+    for name in ("BRAZE_CUDA_DRIVER", "BRAZE_NVRTC"):
+        monkeypatch.setenv(name, str(EMULATOR))
+    monkeypatch.setenv("BRAZE_EMULATOR_MULTIPROCESSORS", "6")
+    return ["--device", "cuda", "--effort", "0"]
 
 
 @pytest.fixture
