@@ -30,6 +30,7 @@ typedef struct {
     bool each_element; /* judged against its own size, not the whole output's */
     bool symbolic;     /* varying() gives symbols */
     BZ_LIST(binding) bindings;
+    double least_scale; /* that an output is judged against, where it may cancel to nothing */
 } trial;
 
 static int64_t between(trial *t, int64_t low, int64_t high) {
@@ -241,13 +242,14 @@ static int64_t *symbol_values(const trial *t, const bz_plan *plan) {
     return values;
 }
 
-/* Gives the plan's only output. Each buffer is an allocation of its own. */
-static void *run_plan(const trial *t, bz_device *device, const bz_plan *plan) {
+/* Each buffer is an allocation of its own. */
+static void **run_for_outputs(const trial *t, bz_device *device, const bz_plan *plan) {
     const bz_backend *backend = device->backend;
     const int64_t *values = symbol_values(t, plan);
     bz_program *program;
     bz_bound *bound;
-    void *constants, *output = NULL, **addresses = BZ_NEW(t->arena, void *, plan->buffers.count);
+    void *constants, **outputs = BZ_NEW(t->arena, void *, plan->outputs.count),
+                     **addresses = BZ_NEW(t->arena, void *, plan->buffers.count);
     assert_int_equal(backend->load(device, plan, &program, &constants), BZ_OK);
     for (int i = 0; i < plan->buffers.count; i++) {
         const bz_buffer *b = &plan->buffers.at[i];
@@ -271,21 +273,25 @@ static void *run_plan(const trial *t, bz_device *device, const bz_plan *plan) {
         const bz_buffer *b = &plan->buffers.at[i];
         const int64_t bytes = bz_dim_value(values, b->bytes);
         if (b->kind == BZ_BUFFER_OUTPUT)
-            assert_int_equal(
-                backend->copy(device, NULL, BZ_TO_HOST, output = BZ_NEW(t->arena, char, bytes), addresses[i], bytes),
-                BZ_OK);
+            assert_int_equal(backend->copy(device, NULL, BZ_TO_HOST, outputs[b->index] = BZ_NEW(t->arena, char, bytes),
+                                           addresses[i], bytes),
+                             BZ_OK);
         if (strcmp(backend->name, "cpu") != 0 && b->kind != BZ_BUFFER_CONSTANT && b->kind != BZ_BUFFER_PART)
             backend->release(device, addresses[i]);
     }
     backend->unbind(bound);
     backend->unload(program);
-    return output;
+    return outputs;
+}
+
+static void *run_plan(const trial *t, bz_device *device, const bz_plan *plan) {
+    return run_for_outputs(t, device, plan)[0];
 }
 
 static void compare(const trial *t, const bz_array *expected, void *data, double tolerance, const char *device) {
     const bz_array got = {expected->type, expected->shape, data};
     int64_t count = bz_shape_count(&got.shape);
-    double largest = 0;
+    double largest = t->least_scale;
     for (int64_t i = 0; i < count; i++)
         if (isfinite(bz_array_real(expected, i))) largest = fmax(largest, fabs(bz_array_real(expected, i)));
     for (int64_t i = 0; i < count; i++) {

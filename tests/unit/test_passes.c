@@ -1,0 +1,220 @@
+/* The forms that the optimiser must leave, and what it must leave alone. Every test also checks the results. */
+#include "optimised.h"
+
+#include <float.h>
+
+/* The optimised graph's nodes in order, but for constants and broadcasts: "permute conv ADD". */
+static const char *outline(trial *t, bz_value result) {
+    expose(t, result);
+    optimise(t, 2e-6);
+    const bz_values order = bz_graph_order(t->g, t->g->outputs.at, t->g->outputs.count, false);
+    bz_text text = {.arena = t->arena};
+    for (const bz_value *v = order.at; v < order.at + order.count; v++)
+        if (!(*v)->constant && (*v)->in_count && (*v)->op != BZ_OP_BROADCAST)
+            bz_append(&text, " %s", (*v)->op == BZ_OP_MAP ? bz_fns[(*v)->is.fn].name : bz_op_name((*v)->op));
+    return text.chars ? text.chars + 1 : "";
+}
+
+/* Even seeds have fixed sizes and a batch of 1, odd ones symbols. */
+static bz_value image(trial *t, int64_t channels) {
+    t->symbolic = t->seed % 2;
+    const bz_dim batch = t->symbolic ? varying(t, 2) : 1, height = varying(t, 4);
+    return noisy_input(t, BZ_SHAPE(batch, channels, height, varying(t, 5)));
+}
+
+static bz_value channel_weights(trial *t, bz_value x) { return weights(t, BZ_SHAPE(x->shape.dims[1], 1, 1)); }
+
+static void residual_block_is_folded(trial *t) {
+    bz_graph *g = t->g;
+    const bz_value x = relu(g, conv_layer(t, image(t, 3), 8, 3, 1));
+    bz_value y = conv_layer(t, bz_slice_axis(g, bz_pad_axis(g, x, 2, 1, 0), 1, 0, 8, 1), 8, 1, 1);
+    y = bz_sub(g, bz_mul(g, channel_weights(t, y), y), channel_weights(t, y));
+    y = bz_div(g, y, bz_scalar_like(g, y, 3));
+    assert_string_equal(outline(t, bz_add(g, bz_pad_axis(g, x, 2, 0, 1), y)),
+                        "permute conv ADD MAXIMUM pad conv ADD ADD permute");
+}
+
+static void quantised_products_keep_their_scale(trial *t) {
+    const bz_value y = bz_matmul(t->g, noisy_input(t, BZ_SHAPE(3, 4)), weights(t, BZ_SHAPE(4, 5)));
+    assert_string_equal(outline(t, bz_unary(t->g, BZ_FN_ROUND, times(t->g, y, 10))), "matmul MUL ROUND");
+}
+
+static void excitation_and_upsampling_stay_channels_last(trial *t) {
+    bz_graph *g = t->g;
+    bz_value x = conv_layer(t, image(t, 3), 8, 1, 1);
+    const bz_dim *size = x->shape.dims;
+    const bz_value pooled = bz_reshape(g, bz_reduce(g, BZ_FN_MAXIMUM, x, 12), BZ_SHAPE(size[0], 8));
+    x = bz_mul(g, x, bz_reshape(g, bz_matmul(g, pooled, weights(t, BZ_SHAPE(8, 8))), BZ_SHAPE(size[0], 8, 1, 1)));
+    x = bz_broadcast(g, bz_unsqueeze(g, x, 3), BZ_SHAPE(size[0], 8, size[2], 2, size[3]));
+    x = bz_reshape(g, x, BZ_SHAPE(size[0], 8, bz_dim_mul(g->dims, size[2], 2), size[3]));
+    assert_string_equal(outline(t, conv_layer(t, x, 4, 3, 1)),
+                        "permute conv ADD reduce reshape matmul reshape MUL reshape reshape conv ADD permute");
+}
+
+static void channel_shuffle_moves_only_channels(trial *t) {
+    bz_graph *g = t->g;
+    const bz_value x = conv_layer(t, image(t, 3), 6, 1, 1);
+    const bz_value groups = bz_reshape(g, x, BZ_SHAPE(x->shape.dims[0], 2, 3, x->shape.dims[2], x->shape.dims[3]));
+    const bz_value shuffled = relu(g, bz_reshape(g, bz_move_axis(g, groups, 1, 2), &x->shape));
+    assert_string_equal(outline(t, conv_layer(t, shuffled, 4, 3, 1)),
+                        "permute conv ADD MAXIMUM reshape permute reshape conv ADD permute");
+}
+
+static void split_and_concat_cancel(trial *t) {
+    bz_graph *g = t->g;
+    const bz_value x = image(t, 6), first = bz_take(g, x, bz_iota(g, 2), 1), rest = bz_slice_axis(g, x, 1, 2, 4, 1);
+    const bz_value inner = bz_concat(g, (bz_value[]){rest, relu(g, x)}, 2, 1);
+    assert_string_equal(outline(t, bz_concat(g, (bz_value[]){first, inner}, 2, 1)), "MAXIMUM concat");
+}
+
+static void only_exact_identities_go(trial *t) {
+    bz_graph *g = t->g;
+    bz_value x = bz_cast(g, bz_cast(g, times(g, image(t, 2), 1), BZ_F64), BZ_F32);
+    x = bz_binary(g, BZ_FN_POW, bz_cast(g, bz_cast(g, x, BZ_F16), BZ_F32), bz_scalar_like(g, x, 2));
+    assert_string_equal(outline(t, x), "CAST CAST MUL");
+}
+
+static void siblings_merge_if_their_maps_agree(trial *t) {
+    bz_graph *g = t->g;
+    const bz_value x = image(t, 8);
+    bz_value parts[] = {relu(g, conv_layer(t, x, 8, 1, 1)), conv_layer(t, relu(g, conv_layer(t, x, 16, 1, 1)), 3, 3, 1),
+                        bz_unary(g, BZ_FN_TANH, conv_layer(t, x, 8, 1, 1)),
+                        relu(g, bz_add(g, conv_layer(t, x, 8, 1, 1), x))};
+    assert_string_equal(
+        outline(t, bz_concat(g, parts, BZ_COUNT(parts), 1)),
+        "permute conv ADD MAXIMUM slice slice conv ADD conv ADD TANH conv ADD ADD MAXIMUM concat permute");
+    const bz_value first_part = g->outputs.at[0]->in[0]->in[0];
+    assert_int_equal(first_part->is.slice.start[3], 16);
+}
+
+static bz_value written_gelu(bz_graph *g, bz_value x, double root, bool half_first) {
+    const bz_value gate =
+        bz_add(g, bz_scalar_like(g, x, 1), bz_unary(g, BZ_FN_ERF, bz_div(g, x, bz_scalar_like(g, x, root))));
+    return half_first ? bz_mul(g, times(g, x, 0.5), gate) : times(g, bz_mul(g, gate, x), 0.5);
+}
+
+static void gelu_is_recognised(trial *t) {
+    const bz_value y = written_gelu(t->g, image(t, 2), M_SQRT2, t->seed);
+    assert_string_equal(outline(t, written_gelu(t->g, y, 1.41, false)), "GELU DIV ERF ADD MUL MUL");
+}
+
+static bz_value written_norm(bz_graph *g, bz_value x, int64_t centre_axes, double count, bool by_product) {
+    const bz_value divisor = bz_scalar_like(g, x, count);
+    if (centre_axes) x = bz_sub(g, x, bz_div(g, bz_reduce(g, BZ_FN_ADD, x, centre_axes), divisor));
+    const bz_value squares = bz_reduce(g, BZ_FN_ADD, bz_binary(g, BZ_FN_POW, x, bz_scalar_like(g, x, 2)), 2);
+    const bz_value root = bz_unary(g, BZ_FN_SQRT, bz_add(g, bz_div(g, squares, divisor), bz_scalar_like(g, x, 0.1)));
+    return by_product ? bz_mul(g, bz_div(g, bz_scalar_like(g, x, 1), root), x) : bz_div(g, x, root);
+}
+
+static void norms_are_recognised(trial *t) {
+    bz_value x = noisy_input(t, BZ_SHAPE(6, 6));
+    x = written_norm(t->g, written_norm(t->g, x, 2, 6, t->seed), 0, 6, t->seed);
+    x = written_norm(t->g, written_norm(t->g, x, 1, 6, false), 0, 5, false); /* another axis; another divisor */
+    assert_string_equal(outline(t, x), "norm norm reduce DIV SUB norm MUL reduce DIV ADD SQRT DIV");
+}
+
+static void softmax_is_recognised(trial *t) {
+    bz_graph *g = t->g;
+    bz_value x = image(t, 3);
+    for (int64_t axes = 2; axes <= 4; axes *= 2) {
+        x = bz_unary(g, BZ_FN_EXP, bz_sub(g, x, bz_reduce(g, BZ_FN_MAXIMUM, x, 2)));
+        x = bz_div(g, x, bz_reduce(g, BZ_FN_ADD, x, axes));
+    }
+    assert_string_equal(outline(t, x), "softmax reduce SUB EXP reduce DIV");
+}
+
+enum { HEADS = 4, HEAD_SIZE = 4, LENGTH = 5 };
+
+static bz_value heads(trial *t, bz_value x, int64_t count, bool flat) {
+    bz_graph *g = t->g;
+    const bz_dim batch = x->shape.dims[0], length = x->shape.dims[1];
+    bz_value y = bz_matmul(g, x, weights(t, BZ_SHAPE(x->shape.dims[2], count * HEAD_SIZE)));
+    if (one_in(t, 2)) y = bz_add(g, y, weights(t, BZ_SHAPE(count * HEAD_SIZE)));
+    y = bz_move_axis(g, bz_reshape(g, y, BZ_SHAPE(batch, length, count, HEAD_SIZE)), 2, 1);
+    y = bz_broadcast(g, bz_unsqueeze(g, y, 2), BZ_SHAPE(batch, count, HEADS / count, length, HEAD_SIZE));
+    y = bz_reshape(g, y, BZ_SHAPE(batch, HEADS, length, HEAD_SIZE));
+    return flat ? bz_reshape(g, y, BZ_SHAPE(bz_dim_mul(g->dims, batch, HEADS), length, HEAD_SIZE)) : y;
+}
+
+typedef enum { UNMASKED, ADDED, CHOSEN, CAUSAL, FILLED } mask_kind;
+
+static bz_value masked(trial *t, bz_value scores, mask_kind kind) {
+    bz_graph *g = t->g;
+    const bz_shape *shape = &scores->shape;
+    if (kind == UNMASKED) return scores;
+    if (kind == CAUSAL) {
+        const bz_value later =
+            bz_binary(g, BZ_FN_LESS, bz_coordinate(g, BZ_SHAPE(LENGTH, LENGTH), 0), bz_iota(g, LENGTH));
+        return bz_where(g, later, bz_scalar_like(g, scores, -INFINITY), scores);
+    }
+    const bz_value noisy = noisy_input(t, BZ_SHAPE(shape->dims[0], 1, 1, shape->dims[3]));
+    if (kind == ADDED) return bz_add(g, noisy, scores);
+    const bz_value kept = bz_binary(g, BZ_FN_LESS, noisy, bz_scalar_like(g, noisy, -0.5)); /* at times none */
+    return bz_where(g, kept, scores, bz_scalar_like(g, scores, kind == CHOSEN ? -FLT_MAX : -2));
+}
+
+/* In many spellings. With a mild fill, or weights that are read elsewhere, it is no attention. */
+static void attention_is_recognised(trial *t) {
+    bz_graph *g = t->g;
+    const mask_kind kind = t->seed % 5;
+    const bool flat = one_in(t, 2), exposed = one_in(t, 8);
+    const int64_t groups = flat ? HEADS : ONE_OF(t, 2, HEADS), scaled = between(t, 0, 2);
+    t->symbolic = one_in(t, 2);
+    const bz_dim batch = varying(t, between(t, 1, 2)), length = kind == CAUSAL ? LENGTH : varying(t, LENGTH);
+    const bz_value x = noisy_input(t, BZ_SHAPE(batch, length, 6));
+    const bz_value q = times(g, heads(t, x, HEADS, flat), scaled ? 0.7 : 1);
+    const bz_value k = times(g, bz_move_axis(g, heads(t, x, groups, flat), -1, -2), scaled == 1 ? 0.7 : 1);
+    const bz_value product = bz_div(g, bz_matmul(g, q, k), bz_scalar_like(g, x, scaled ? 1 : 2));
+    const bz_value scores =
+        kind ? masked(t, bz_reshape(g, product, BZ_SHAPE(batch, HEADS, length, length)), kind) : product;
+    const bz_value p = bz_softmax(g, bz_reshape(g, scores, &product->shape), flat ? 4 : 8);
+    if (exposed) expose(t, p);
+    const char *found = outline(t, bz_matmul(g, p, heads(t, x, groups, flat)));
+    assert_int_equal(!strstr(found, "attention"), exposed || kind == FILLED);
+    if (exposed || kind == FILLED) return;
+    const bz_value attention = bz_view_source(g->outputs.at[0]);
+    assert_int_equal(attention->in_count, kind == ADDED || kind == CHOSEN ? 4 : 3);
+    assert_int_equal(attention->is.attention.causal, kind == CAUSAL);
+    assert_int_equal(attention->in[1]->shape.dims[1], groups);
+    for (int i = 1; i < 3; i++) assert_ptr_equal(bz_view_source(attention->in[i]), bz_view_source(attention->in[0]));
+}
+
+static void origins_follow_the_work(trial *t) {
+    static const int layers[] = {0, 1, 2};
+    bz_graph *g = t->g;
+    bz_value x = image(t, 3);
+    for (int i = 0; i < 3; i++) {
+        g->origin = (bz_origin){1, &layers[i]};
+        x = i == 1 ? times(g, x, 2) : conv_layer(t, x, 4, 3, 1);
+    }
+    assert_string_equal(outline(t, x), "permute conv ADD conv ADD permute");
+    const bz_value second = g->outputs.at[0]->in[0]->in[0], first = second->in[0]->in[0];
+    assert_true(first->origin.count == 2 && first->origin.layers[1] == 1);
+    assert_true(second->origin.count == 1 && second->origin.layers[0] == 2);
+}
+
+static void a_permute_sinks_through_a_long_chain(trial *t) {
+    bz_graph *g = t->g;
+    bz_value x = bz_move_axis(g, noisy_input(t, BZ_SHAPE(2, 3)), 0, 1);
+    for (int i = 0; i < 20000; i++) x = bz_unary(g, BZ_FN_NEG, x);
+    assert_null(strstr(outline(t, bz_move_axis(g, x, 0, 1)), "permute"));
+}
+
+int main(void) {
+    const struct CMUnitTest tests[] = {
+        SEEDED(residual_block_is_folded, 2),
+        ONCE(quantised_products_keep_their_scale),
+        SEEDED(excitation_and_upsampling_stay_channels_last, 2),
+        SEEDED(channel_shuffle_moves_only_channels, 2),
+        SEEDED(split_and_concat_cancel, 2),
+        ONCE(only_exact_identities_go),
+        SEEDED(siblings_merge_if_their_maps_agree, 2),
+        SEEDED(gelu_is_recognised, 2),
+        SEEDED(norms_are_recognised, 2),
+        SEEDED(softmax_is_recognised, 2),
+        SEEDED(attention_is_recognised, 300),
+        ONCE(origins_follow_the_work),
+        ONCE(a_permute_sinks_through_a_long_chain),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
