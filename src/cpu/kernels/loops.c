@@ -3,6 +3,8 @@
 #include "cpu/kernels/maths.h"
 #include "graph/evaluate.h"
 
+enum { AT_ONCE = 4 }; /* vectors in flight */
+
 INLINE vec ramp(vec x, const vec *k) {
     return at_most(at_least(rounded(x * k[BZ_CPU_SCALE]) + k[BZ_CPU_SHIFT], k[BZ_CPU_LOW]), k[BZ_CPU_HIGH]);
 }
@@ -61,12 +63,12 @@ INLINE void float_loop(const block *r, int64_t rows, int64_t columns, const doub
     int rest = (int)(columns % LANES);
     for (; rows--; to += to_down, a += a_down, b += b_down) {
         int64_t i = 0;
-        for (; i + 2 * LANES <= columns; i += 2 * LANES) {
-            vec low = f(load(a + i), load(b + i), k), high = f(load(a + i + LANES), load(b + i + LANES), k);
-            store(to + i, low);
-            store(to + i + LANES, high);
+        for (; i + AT_ONCE * LANES <= columns; i += AT_ONCE * LANES) {
+            vec y[AT_ONCE];
+            UNROLL for (int j = 0; j < AT_ONCE; j++) y[j] = f(load(a + i + j * LANES), load(b + i + j * LANES), k);
+            UNROLL for (int j = 0; j < AT_ONCE; j++) store(to + i + j * LANES, y[j]);
         }
-        if (i + LANES <= columns) store(to + i, f(load(a + i), load(b + i), k)), i += LANES;
+        for (; i + LANES <= columns; i += LANES) store(to + i, f(load(a + i), load(b + i), k));
         if (rest) store_part(to + i, f(load_part(a + i, rest), load_part(b + i, rest), k), rest);
     }
 }

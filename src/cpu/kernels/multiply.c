@@ -3,10 +3,6 @@
  * A tile of TILE_ROWS rows by one panel is summed in registers. The first operand is read where it lies, one broadcast
  * element at a time. Depth is cut into chunks so that a panel stays in the first-level cache while all rows pass it,
  * and meanwhile the next panel is fetched. */
-#if defined(__x86_64__) && !defined(__clang__)
-#pragma GCC optimize("ira-region=one") /* allocating registers loop by loop, GCC spills sums in the innermost one */
-#endif
-
 #include "cpu/kernels/kernels.h"
 
 enum { LINE = 64, STEPS = 4, FETCHES = PANEL > 16 ? 4 : 2 }; /* lines fetched ahead in STEPS of depth */

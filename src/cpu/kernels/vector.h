@@ -2,6 +2,12 @@
 #ifndef BZ_CPU_KERNELS_VECTOR_H
 #define BZ_CPU_KERNELS_VECTOR_H
 
+/* By default GCC allocates registers loop by loop, and spills sums in the innermost; and it leaves the long chains of
+ * independent polynomials one after another, further apart than the processor looks. */
+#if defined(__x86_64__) && !defined(__clang__)
+#pragma GCC optimize("ira-region=one", "schedule-insns", "sched-pressure")
+#endif
+
 #include <stdbool.h>
 #include <stdint.h>
 #include <string.h>
