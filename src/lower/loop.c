@@ -8,7 +8,10 @@ static bz_iteration take_step(bz_graph *g, const bz_loop *loop, bz_dim index, co
     bz_iteration it = {index, bz_integer(g, BZ_BOOL, 1),
                        bz_arena_copy(g->arena, state, (size_t)loop->state_count * sizeof(void *)),
                        BZ_NEW(g->arena, bz_value, loop->row_count)};
+    bz_session *session = loop->n->scope->session;
+    const bz_dim turn = bz_take_turn(session, index);
     if (!g->status) loop->step(g, loop, &it);
+    session->turn = turn;
     return it;
 }
 

@@ -64,6 +64,14 @@ const bz_item **bz_lower_body(bz_graph *g, const bz_lowering *n, const bz_body *
     return g->status ? NULL : lower_in(&inner, body, inputs);
 }
 
+bz_dim bz_take_turn(bz_session *session, bz_dim number) {
+    enum { SPREAD = 1000003 };
+    bz_dims *p = session->dims;
+    const bz_dim outer = session->turn;
+    session->turn = bz_dim_add(p, bz_dim_mod(p, bz_dim_mul(p, outer, SPREAD), INT32_MAX), bz_dim_add(p, number, 1));
+    return outer;
+}
+
 static void call_function(bz_graph *g, bz_lowering *n, const bz_function *function) {
     const bz_body *body = &function->body;
     if (n->in_count > body->inputs.count || n->out_count > body->outputs.count) {
@@ -74,7 +82,9 @@ static void call_function(bz_graph *g, bz_lowering *n, const bz_function *functi
     const bz_item **inputs = BZ_NEW(g->arena, const bz_item *, body->inputs.count);
     for (int i = 0; i < n->in_count; i++) inputs[i] = n->in_items[i];
     bz_scope inner = {n->scope->session, .function = function, n->layer, n->scope->depth + 1};
+    const bz_dim turn = bz_take_turn(inner.session, n->layer->index);
     n->out_items = lower_in(&inner, body, inputs);
+    inner.session->turn = turn;
 }
 
 /* The layer, with the attributes that refer to those of the function around it filled in or dropped. */

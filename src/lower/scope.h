@@ -44,6 +44,7 @@ typedef struct {
     bz_graph *g;
     bool again;     /* it has taught something, and is given up */
     int64_t budget; /* how many more layers calls and unrolled loops may lower */
+    bz_dim turn;    /* tells apart the calls and iterations that lower one layer; 0 outside them */
 } bz_session;
 
 typedef struct bz_scope {
@@ -61,6 +62,8 @@ bz_type bz_held_type(bz_type type);
 const bz_item *bz_array_item(bz_graph *g, const bz_array *array);
 /* NULL if the name is unknown, or stands for something left out. */
 const bz_item *bz_scope_find(const bz_scope *scope, const char *name);
+/* Sets the session's turn to that of one call or iteration, and returns the turn to go back to. */
+bz_dim bz_take_turn(bz_session *session, bz_dim number);
 /* Lowers the body's scheduled layers in `scope`. `inputs` has an entry, perhaps NULL, for each of the body's. */
 void bz_lower_layers(bz_scope *scope, const bz_body *body, const bz_item *const *inputs);
 /* Lowers a body of the layer, and returns its outputs; NULL if the graph failed. */
