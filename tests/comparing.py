@@ -1,0 +1,48 @@
+"""Small models, written as text or as one node, and their comparison with ONNX Runtime."""
+
+import numpy as np
+import onnx
+import onnxruntime
+from library import Engine, assert_close
+
+
+def parse(text, opset=18):
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}, "local" : 1]>\n{text}')
+
+
+def floats(*shape, seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
+
+
+def one_node(kind, shapes, weights, outputs=("y",), opset=18, **attributes):
+    """`shapes` gives the leading inputs, which hold floats. `weights` gives the rest, with None for one left out."""
+    inputs = [onnx.helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT, s) for i, s in enumerate(shapes)]
+    names = [port.name for port in inputs] + ["" if w is None else f"w{i}" for i, w in enumerate(weights)]
+    graph = onnx.helper.make_graph(
+        [onnx.helper.make_node(kind, names, outputs, **attributes)],
+        kind,
+        inputs,
+        [onnx.helper.make_empty_tensor_value_info(name) for name in outputs if name],
+        [onnx.numpy_helper.from_array(w, f"w{i}") for i, w in enumerate(weights) if w is not None],
+    )
+    return onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", opset)])
+
+
+def runtime_answers(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return lambda *inputs: session.run(
+        None, {p.name: np.asarray(x) for p, x in zip(model.graph.input, inputs, strict=True)}
+    )
+
+
+def agree(model, device, *runs, answers=None):
+    """Runs each list of inputs through one engine."""
+    answers = answers or runtime_answers(model)
+    with Engine(model, device) as engine:
+        for inputs in runs:
+            for got, expected in zip(engine.run(inputs), answers(*inputs), strict=True):
+                assert_close(got, np.asarray(expected), rtol=1e-4, atol=1e-5)
