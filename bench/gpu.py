@@ -25,6 +25,7 @@ import torch
 import zoo
 
 HERE = Path(__file__).resolve().parent
+DEVICE = "cuda"
 ERROR_LIMITS = {"fp32": 0.01, "tf32": 0.3, "fp16": 0.3}
 
 
@@ -43,7 +44,6 @@ class Case:
         return f"{self.name}:{self.batch}"
 
 
-@torch.no_grad()
 def export(case: Case) -> None:
     """Writes the model and its inputs, and PyTorch's FP32 answers to those and to other inputs."""
     torch.set_num_threads(2)
@@ -52,10 +52,21 @@ def export(case: Case) -> None:
     case.folder.mkdir()
     for k, x in enumerate(inputs):
         np.save(case.folder / f"input_{k}.npy", x.numpy())
-    network, inputs = network.cuda(), tuple(x.cuda() for x in inputs)
+    network, inputs = network.to(DEVICE), tuple(x.to(DEVICE) for x in inputs)
     other = (inputs[0].flatten().flip(0).view_as(inputs[0]), *inputs[1:])
-    torch.save((network(*inputs).cpu(), network(*other).cpu()), case.folder / "answers.pt")
+    with torch.no_grad():
+        torch.save((network(*inputs).cpu(), network(*other).cpu()), case.folder / "answers.pt")
     torch.onnx.export(network, inputs, str(case.folder / "model.onnx"), opset_version=17, dynamo=False)
+
+
+def export_all(cases: list[Case]) -> None:
+    """A process each, so that a network that cannot be exported fails alone."""
+    workers = [multiprocessing.get_context("fork").Process(target=export, args=(case,)) for case in cases]
+    for worker in workers:
+        worker.start()
+    for worker, case in zip(workers, cases, strict=True):
+        worker.join()
+        case.failure = "PyTorch cannot export it" if worker.exitcode else ""
 
 
 def braze(options: argparse.Namespace, case: Case, *arguments: object) -> str:
@@ -75,6 +86,7 @@ def build(options: argparse.Namespace, case: Case) -> None:
     flags = ["--device", "cuda", "--precision", options.precision, "--effort", options.effort, "--verbose"]
     braze(options, case, "build", case.folder / "model.onnx", "-o", case.folder / "engine", *flags)
     case.build_s = time.time() - start
+    print(f"built {case} in {case.build_s:.1f} s", file=sys.stderr)
 
 
 def input_flags(case: Case) -> list[str]:
@@ -93,6 +105,7 @@ def measure(options: argparse.Namespace, case: Case) -> None:
     report = braze(options, case, "bench", *source, "--iterations", 100, "--json")
     if not case.failure:
         case.us = json.loads(report)["median_us"]
+    print(f"{case}: {case.us:.1f} us, error {case.error:.1e}", file=sys.stderr)
     if options.profile:
         with open(options.out / "steps.txt", "a") as steps:
             steps.write(f"== {case}\n{braze(options, case, 'profile', *source, '--iterations', 7)}")
@@ -138,8 +151,7 @@ def main() -> int:
         work = options.work or Path(scratch)
         work.mkdir(exist_ok=True)
         cases = [Case(c.rsplit(":", 1)[0], int(c.rsplit(":", 1)[1]), work / c) for c in options.cases]
-        with multiprocessing.get_context("fork").Pool() as pool:
-            pool.map(export, [c for c in cases if not c.folder.exists()], chunksize=1)
+        export_all([c for c in cases if not c.folder.exists()])
         with ThreadPoolExecutor(options.builds) as threads:
             list(threads.map(lambda c: build(options, c), cases))
         with ThreadPoolExecutor() as threads:
