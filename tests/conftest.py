@@ -4,6 +4,7 @@ import functools
 import json
 import os
 import subprocess
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -83,11 +84,30 @@ def braze(tmp_path: Path) -> Braze:
     return Braze(tmp_path)
 
 
+def emulate_gpu(monkeypatch: pytest.MonkeyPatch) -> None:
+    """It has few multiprocessors, so that small tensors get the tactics of large ones."""
+    if not EMULATOR.exists():
+        pytest.skip("there is neither a GPU nor its emulator")
+    for name in ("BRAZE_CUDA_DRIVER", "BRAZE_NVRTC"):
+        monkeypatch.setenv(name, str(EMULATOR))
+    monkeypatch.setenv("BRAZE_EMULATOR_MULTIPROCESSORS", "6")
+
+
+def is_emulated(test: Any) -> bool:
+    """Of tests with parameters besides the device, one in $BRAZE_EMULATE is; whole models only if that is 1."""
+    share = int(os.environ.get("BRAZE_EMULATE", "32"))
+    if share == 1 or len(test.callspec.params) == 1:
+        return True
+    return "models/" not in test.name and zlib.crc32(test.name.encode()) % share == 0
+
+
 @pytest.fixture(params=["cpu", "cuda"])
-def device(request: pytest.FixtureRequest) -> str:
+def device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> str:
     """A value for --device."""
     if request.param == "cuda" and (reason := gpu_absence()):
-        pytest.skip(reason)
+        if not is_emulated(request.node):
+            pytest.skip(f"{reason}, and the test is not in the emulated sample")
+        emulate_gpu(monkeypatch)
     return str(request.param)
 
 
@@ -96,11 +116,7 @@ def gpu(monkeypatch: pytest.MonkeyPatch) -> list[str]:
     """Options for the GPU. Without one it is emulated, with few multiprocessors, and tactics are not timed."""
     if not gpu_absence():
         return ["--device", "cuda"]
-    if not EMULATOR.exists():
-        pytest.skip("there is neither a GPU nor its emulator")
-    for name in ("BRAZE_CUDA_DRIVER", "BRAZE_NVRTC"):
-        monkeypatch.setenv(name, str(EMULATOR))
-    monkeypatch.setenv("BRAZE_EMULATOR_MULTIPROCESSORS", "6")
+    emulate_gpu(monkeypatch)
     return ["--device", "cuda", "--effort", "0"]
 
 
