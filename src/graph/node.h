@@ -33,6 +33,9 @@ bz_value bz_conform(bz_graph *g, bz_value x, const bz_shape *shape);
 bool bz_check_rank(bz_graph *g, int rank);
 bool bz_check_same_type(bz_graph *g, bz_value a, bz_value b);
 
+/* Its line of bz_graph_text(), without the newline. */
+void bz_append_node(bz_graph *g, bz_text *text, bz_value v);
+
 /* Nodes with their operands first. */
 typedef struct {
     bz_values nodes;

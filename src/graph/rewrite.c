@@ -5,7 +5,7 @@
 #include "graph/node.h"
 
 /* Every sweep leaves a valid graph, so stopping early costs only speed. */
-enum { MOST_SWEEPS = 48, MOST_TURNS = 16 };
+enum { MOST_SWEEPS = 48, MOST_TURNS = 16, MOST_GROWTH = 12, SPARE_NODES = 50000 };
 
 struct bz_rewrite_private {
     const bz_rule *rules;
@@ -124,6 +124,7 @@ bz_status bz_rewrite(bz_graph *g, const bz_rule *rules, int count, void *context
     bz_rewriter r = {g, context, &s};
     g->origin = (bz_origin){0};
     g->place = NULL;
-    for (int i = 0; i < MOST_SWEEPS && s.changed; i++) BZ_TRY(bz_with_arena(sweep, &r));
+    const int64_t most_nodes = (int64_t)g->node_count * MOST_GROWTH + SPARE_NODES;
+    for (int i = 0; i < MOST_SWEEPS && s.changed && g->node_count < most_nodes; i++) BZ_TRY(bz_with_arena(sweep, &r));
     return BZ_OK;
 }

@@ -86,8 +86,11 @@ static bz_value grow_slice(grower *w, bz_value x) {
     default: break;
     }
     const bz_dim rest = bz_dim_sub(w->g->dims, size, half);
-    BZ_PUSH(w->t->arena, w->pool, bz_slice_axis(w->g, x, axis, 0, half, 1));
-    return bz_dim_low(w->g->dims, rest) > 0 ? bz_slice_axis(w->g, x, axis, half, rest, 1) : x;
+    const bz_value front = bz_slice_axis(w->g, x, axis, 0, half, 1);
+    BZ_PUSH(w->t->arena, w->pool, front);
+    if (bz_dim_low(w->g->dims, rest) < 1) return x;
+    const bz_value back = bz_slice_axis(w->g, x, axis, half, rest, 1), parts[] = {relu(w->g, back), front, back, front};
+    return one_in(w->t, 2) ? back : bz_concat(w->g, parts + between(w->t, 0, 1), 3, axis);
 }
 
 static bz_value grow_pad(grower *w, bz_value x) {
@@ -127,14 +130,18 @@ static bz_value grow_lines(grower *w, bz_value x) {
     }
 }
 
-/* One or two, of which the first stays in the pool. */
+/* One, or two siblings that may well be read together. */
 static bz_value grow_convs(grower *w, bz_value x) {
     if (x->shape.rank < 3 || x->shape.rank > 4 || x->shape.dims[1] > 64) return x;
     const int64_t size = ONE_OF(w->t, 1, 3), stride = ONE_OF(w->t, 1, 1, 2);
-    const bz_value y = conv_layer(w->t, x, ONE_OF(w->t, 1, 3, 8, 8, x->shape.dims[1]), size, stride);
+    if (one_in(w->t, 5)) x = grow_pad(w, x);
+    bz_value y = conv_layer(w->t, x, ONE_OF(w->t, 1, 3, 8, 8, x->shape.dims[1]), size, stride);
+    bz_shape channels = {y->shape.rank - 1, {y->shape.dims[1], 1, 1}};
+    while (one_in(w->t, 3)) y = (one_in(w->t, 2) ? bz_add : bz_mul)(w->g, y, weights(w->t, &channels));
     if (one_in(w->t, 2)) return y;
-    BZ_PUSH(w->t->arena, w->pool, grow_permute(w, relu(w->g, y)));
-    return relu(w->g, conv_layer(w->t, x, 8, size, stride));
+    y = grow_slice(w, relu(w->g, y));
+    BZ_PUSH(w->t->arena, w->pool, y);
+    return grow_concat(w, relu(w->g, conv_layer(w->t, x, 8, size, stride)));
 }
 
 static bz_value grow_pool(grower *w, bz_value x) {
