@@ -43,7 +43,8 @@ static bz_value keys_before(bz_graph *g, const operands *o, bz_value limits) {
 
 static double score_scale(bz_graph *g, bz_lowering *n, const operands *o) {
     float given = bz_attribute_float(g, n, "scale", 0);
-    return given != 0 ? given : 1 / sqrt((double)bz_need_size(g, n, o->q->shape.dims[3]));
+    bz_dim size = bz_require_equal(g, o->q->shape.dims[3], o->k->shape.dims[3], "queries and keys differ in head size");
+    return given != 0 ? given : 1 / sqrt((double)bz_need_size(g, n, size));
 }
 
 static bz_value attend(bz_graph *g, bz_lowering *n, const operands *o) {
@@ -170,11 +171,12 @@ static void multi_head_attention(bz_graph *g, bz_lowering *n) {
     n->out[2] = o.v;
 }
 
-/* One of the caches as [batch, 1, positions, pairs]. */
-static bz_value rotary_table(bz_graph *g, const bz_lowering *n, bz_value cache, bz_dim pairs) {
+/* One of the caches as [batch, 1, positions, pairs], for the heads x. */
+static bz_value rotary_table(bz_graph *g, const bz_lowering *n, bz_value cache, bz_value x, bz_dim pairs) {
     if (n->in[3]) cache = bz_take(g, cache, n->in[3], 0);
     bz_expect_rank(g, cache, 3, 3, "a cache, once its positions are looked up,");
-    return bz_unsqueeze(g, bz_widen(g, bz_slice_axis(g, cache, 2, 0, pairs, 1)), 1);
+    cache = bz_unsqueeze(g, bz_widen(g, bz_slice_axis(g, cache, 2, 0, pairs, 1)), 1);
+    return bz_broadcast(g, cache, BZ_SHAPE(x->shape.dims[0], 1, x->shape.dims[2], pairs));
 }
 
 static void rotary_embedding(bz_graph *g, bz_lowering *n) {
@@ -187,8 +189,8 @@ static void rotary_embedding(bz_graph *g, bz_lowering *n) {
     int axis = interleaved ? 4 : 3;
     bz_value both =
         bz_split_axis(g, bz_slice_axis(g, x, 3, 0, turned, 1), 3, interleaved ? pairs : 2, interleaved ? 2 : pairs);
-    bz_value cosine = bz_unsqueeze(g, rotary_table(g, n, n->in[1], pairs), axis);
-    bz_value sine = bz_unsqueeze(g, rotary_table(g, n, n->in[2], pairs), axis);
+    bz_value cosine = bz_unsqueeze(g, rotary_table(g, n, n->in[1], x, pairs), axis);
+    bz_value sine = bz_unsqueeze(g, rotary_table(g, n, n->in[2], x, pairs), axis);
     sine = bz_where(g, bz_above(g, bz_coordinate(g, &both->shape, axis), 0), sine, bz_unary(g, BZ_FN_NEG, sine));
     bz_value y = bz_merge_axes(g, bz_add(g, bz_mul(g, both, cosine), bz_mul(g, bz_reverse(g, both, axis), sine)), 3);
     y = bz_concat(g, (bz_value[]){y, bz_slice_axis(g, x, 3, turned, bz_dim_sub(g->dims, size, turned), 1)}, 2, 3);

@@ -38,11 +38,11 @@ static bool select_tuples(bz_graph *g, bz_lowering *n, int64_t batch, selection 
     bz_value tuples = indices_of(g, n, 1);
     if (!bz_expect_rank(g, tuples, 1, BZ_MAX_RANK, "the indices")) return false;
     int outer = tuples->shape.rank - 1;
-    int64_t length = bz_need_size(g, n, tuples->shape.dims[outer]);
-    bz_expect(g, batch >= 0 && batch <= outer, "'batch_dims' must be from 0 to %d", outer);
-    if (!bz_expect(g, length <= data->rank - batch, "the indices have more coordinates than the data has axes") ||
-        !bz_rank_fits(g, outer + data->rank - batch - length))
-        return false;
+    if (!bz_expect(g, batch >= 0 && batch <= BZ_MIN(outer, data->rank), "'batch_dims' is out of range")) return false;
+    int64_t length = 0, most = data->rank - (n->in[2] ? BZ_MAX(n->in[2]->shape.rank - outer, 0) : batch);
+    while (length < most && bz_decide_less(g, length, tuples->shape.dims[outer])) length++;
+    bz_require_at_most(g, tuples->shape.dims[outer], length, "the indices have too many coordinates");
+    if (!bz_rank_fits(g, outer + data->rank - batch - length)) return false;
     s->shape = tuples->shape;
     s->shape.rank = outer;
     for (int i = 0; i < data->rank; i++) {

@@ -6,7 +6,7 @@
 
 /* A scale or zero point that holds for all of x, for each position of an axis, or for each block along it. */
 static bz_value spread(bz_graph *g, const bz_lowering *n, bz_value parameter, bz_value x) {
-    if (bz_element_count(g, parameter) == 1) return bz_scalar(g, parameter);
+    if (bz_decide_equal(g, bz_element_count(g, parameter), 1)) return bz_scalar(g, parameter);
     int rank = x->shape.rank, axis = bz_axis(g, bz_attribute_int(g, n, "axis", 1), rank);
     bz_dim size = x->shape.dims[axis];
     if (bz_attribute_int(g, n, "block_size", 0)) {

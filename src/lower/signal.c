@@ -67,8 +67,9 @@ static bz_value fourier(bz_graph *g, bz_lowering *n, bz_value x, bz_dim length, 
     int axis = shape.rank - 2;
     bz_require_at_most(g, 1, length, "the length of the transform must be positive");
     if (g->status) return x;
-    int64_t components = bz_need_size(g, n, shape.dims[axis + 1]);
-    bz_expect(g, components == 1 || components == 2, "the last axis must have size 1 (real) or 2 (complex)");
+    bz_dim components = shape.dims[axis + 1];
+    bz_require_at_most(g, 1, components, "the last axis is empty");
+    bz_require_at_most(g, components, 2, "the last axis must have size 1 (real) or 2 (complex)");
     bool to_real = one_sided && sign == INVERSE;
     bz_dim used = bz_dim_min(g->dims, shape.dims[axis], to_real ? half_spectrum(g, length) : length);
     x = bz_slice_axis(g, x, axis, 0, used, 1);
