@@ -13,7 +13,9 @@
 #define A_BYTES (BM * CHUNKS * 16)
 #define STAGE_BYTES ((BM + BN) * CHUNKS * 16)
 #define TAP_CHUNKS CEIL_DIV(DEPTH, CHUNK)
-#define STEPS CEIL_DIV(TAPS *TAP_CHUNKS, CHUNKS)
+#define ALL_CHUNKS (TAPS * TAP_CHUNKS)
+#define STEPS CEIL_DIV(ALL_CHUNKS, CHUNKS)
+#define BK (CHUNKS * CHUNK)
 #define PITCH PITCH_OF(BN)
 
 // The first row, column and chunk of depth of a block or, within its tile, of a warp.
@@ -57,7 +59,7 @@ INLINE Piece piece_at(const Args &args, idx step) {
     const idx tap = TAPS == 1 ? 0 : chunk / TAP_CHUNKS;
     const idx element = (chunk - tap * TAP_CHUNKS + (whole ? OWN_CHUNK(CHUNKS) : 0)) * CHUNK;
     __builtin_assume(element < DEPTH || (TAPS == 1 && !whole));
-    return {tap, element, TAPS * TAP_CHUNKS % CHUNKS == 0 || tap < TAPS};
+    return {tap, element, ALL_CHUNKS % CHUNKS == 0 || tap < TAPS};
 }
 
 INLINE void copy_a(const Args &args, const Loader &own, u32 stage, idx step) {
@@ -84,21 +86,20 @@ INLINE void copy_a(const Args &args, const Loader &own, u32 stage, idx step) {
 INLINE void aim_at_b(const Args &args, const Corner tile, Loader *own) {
     own->column = tile.column + (B_ACROSS ? OWN_CHUNK(B_CHUNKS) * CHUNK : OWN_ROW(CHUNKS));
     __builtin_assume(COLUMNS % BN != 0 || !B_ACROSS || own->column < COLUMNS);
-    own->b = (B_BATCH_AT(tile.batch) +
-              (B_ACROSS ? (idx)OWN_ROW(B_CHUNKS) * B_STRIDE + own->column : own->column * B_STRIDE));
+    own->b =
+        B_BATCH_AT(tile.batch) + (B_ACROSS ? (idx)OWN_ROW(B_CHUNKS) * B_STRIDE + own->column : own->column * B_STRIDE);
     own->b_at = B_IS_PLAIN ? kept(16 * threadIdx.x) : kept(own_chunk_at(B_CHUNKS));
 }
 
 INLINE void copy_b(const Args &args, const Loader &own, u32 stage, idx step) {
 #if B_ACROSS
-    const idx first = step * CHUNKS * CHUNK;
+    const idx first = step * BK;
     const OPERAND *from = B + (own.b + first * B_STRIDE);
-    EACH_ROW (CHUNKS *CHUNK, B_CHUNKS)
+    EACH_ROW (BK, B_CHUNKS)
         copy_chunk(A_BYTES + (B_IS_PLAIN ? stage + own.b_at + 16 * THREADS * i
                                          : own_chunk_below(B_CHUNKS, stage, own.b_at, down)),
-                   from + down * B_STRIDE,
-                   B_ROWS % (CHUNKS * CHUNK) == 0 || first + (idx)OWN_ROW(B_CHUNKS) + down < B_ROWS, own.column,
-                   COLUMNS);
+                   from + down * B_STRIDE, B_ROWS % BK == 0 || first + (idx)OWN_ROW(B_CHUNKS) + down < B_ROWS,
+                   own.column, COLUMNS);
 #else
     const Piece piece = piece_at(args, step);
     const OPERAND *from = B + (own.b + piece.tap * B_TAP_STRIDE + piece.element);
