@@ -89,8 +89,12 @@ static bz_status qualify(race *r, const bz_cuda_way *way, runner *w) {
         return BZ_OK;
     }
     w->error = relative_error(&sample, &r->expected);
-    if (w->error <= tolerance(way, r->choice->result.type))
-        return bz_cuda_time(r->p->device, r->stream, launch_directly, &(direct_run){r, &w->calls}, 1, &w->us);
+    if (w->error <= tolerance(way, r->choice->result.type)) {
+        double us[2]; /* the host can stall one launch for milliseconds */
+        BZ_TRY(bz_cuda_time(r->p->device, r->stream, launch_directly, &(direct_run){r, &w->calls}, BZ_COUNT(us), us));
+        w->us = fmin(us[0], us[1]);
+        return BZ_OK;
+    }
     bz_log(monitor, BZ_LOG_WARNING, "passing over tactic '%s', whose result is off by %.1e", w->name, w->error);
     return BZ_OK;
 }

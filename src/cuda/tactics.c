@@ -27,10 +27,12 @@ static const struct {
     {BZ_OP_MATMUL, bz_cuda_offer_plain_product},
 };
 
+/* The parts of a large concat get kernels of their own, each in the order that suits it, unless they share rows. */
 bool bz_cuda_is_light(const bz_planner *p, bz_value node) {
-    (void)p;
-    enum { MOST_INLINE_PARTS = 16 };
-    return node->op <= BZ_OP_GATHER && (node->op != BZ_OP_CONCAT || node->in_count <= MOST_INLINE_PARTS);
+    enum { MOST_INLINE_PARTS = 16, LARGE = 1 << 18 };
+    if (node->op != BZ_OP_CONCAT) return node->op <= BZ_OP_GATHER;
+    return node->in_count <= MOST_INLINE_PARTS &&
+           (node->is.axis == node->shape.rank - 1 || bz_dim_hint(p->g->dims, bz_element_count(p->g, node)) < LARGE);
 }
 
 bool bz_cuda_is_depthwise(bz_value conv) {

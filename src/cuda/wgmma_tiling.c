@@ -23,8 +23,9 @@ bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const
 }
 
 /* Each quarter of an SM has 512 registers a lane for the warps that it holds. */
-static bool fit_registers(bz_wgmma_tiling *t) {
-    const int consumers = t->teams * t->warpgroups, needed = t->blocks * t->columns / 2 + 40;
+static bool fit_registers(const bz_wgmma_problem *problem, bz_wgmma_tiling *t) {
+    const int consumers = t->teams * t->warpgroups,
+              needed = t->blocks * (t->columns / 2 + (problem->norm ? 20 : 0)) + 36;
     t->registers = BZ_MIN(512 / (int)bz_ceil_div((4 * (int64_t)consumers + 2) * t->per_sm, 4) / 8 * 8, 248);
     if (t->columns / 2 + 32 > t->registers) return false; /* one instruction must fit the count at entry */
     t->moves_registers = t->per_sm == 1 && consumers > 1 && needed + 24 > t->registers;
@@ -86,7 +87,7 @@ static void consider(survey *v, bz_wgmma_tiling t) {
     if ((t.teams > 1 && tiles <= slots) || (t.per_sm > 2 && tiles <= slots / t.per_sm * (t.per_sm - 1))) return;
     t.sums_bytes = bz_wgmma_share_bytes(t.warpgroups * t.blocks, t.columns, t.lanes, t.split);
     t.grid = t.persistent ? slots : BZ_MAX(tiles, 1);
-    if (!fit_registers(&t) || !fit_stages(&t, t.persistent ? MOST_STAGES : 1)) return;
+    if (!fit_registers(v->problem, &t) || !fit_stages(&t, t.persistent ? MOST_STAGES : 1)) return;
     /* A block can keep its weights only if all its tiles are in one column. */
     if (t.persistent && t.resident && across <= slots / 8) t.grid = slots / across * across;
     else if (t.persistent && t.resident) t.resident = false;

@@ -227,7 +227,21 @@ const bz_rule bz_sinking_rules[] = {
 };
 
 /* For the views that are left when nothing sinks any further. */
+/* concat(a, b, c) -> concat(concat(a, b), c) where the inner one is there anyway, so that a growing stack of features
+ * lies in one buffer. Exact; the concat has fewer parts. */
+static bz_value extend_concat(bz_rewriter *r, bz_value v) {
+    bz_value *parts = bz_arena_copy(r->g->arena, v->in, (size_t)v->in_count * sizeof(bz_value));
+    int first = 0;
+    for (; first + 2 < v->in_count; first++) {
+        const bz_value joined = bz_concat(r->g, parts + first, 2, v->is.axis);
+        if (!bz_use_count(r, joined)) break;
+        parts[first + 1] = joined;
+    }
+    return first ? bz_concat(r->g, parts + first, v->in_count - first, v->is.axis) : NULL;
+}
+
 const bz_rule bz_settling_rules[] = {
+    {"extend-concat", BZ_OP_CONCAT, extend_concat},
     {"permute-as-reshape", BZ_OP_PERMUTE, permute_as_reshape},
     {"join-permutes", BZ_OP_PERMUTE, join_permutes},
     {0},

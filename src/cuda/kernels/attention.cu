@@ -206,8 +206,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
     release_next_kernel();
     const u32 base = shared_address(memory), tiles = CEIL_DIV(ROWS, BM);
     // Later rows see more keys when causal, so they start first.
-    const Tile t = {(idx)(blockIdx.x / tiles / GROUPS), (idx)(blockIdx.x / tiles % GROUPS),
-                    (idx)(tiles - 1 - blockIdx.x % tiles) * BM};
+    const Tile t = {(idx)(BLOCK_INDEX / tiles / GROUPS), (idx)(BLOCK_INDEX / tiles % GROUPS),
+                    (idx)(tiles - 1 - BLOCK_INDEX % tiles) * BM};
     idx keys = KEYS, unmasked = KEYS; // that any row sees, and that all rows see
     if (CAUSAL) {
         const Row top = row_at(args, t, 0), bottom = row_at(args, t, BM - 1);

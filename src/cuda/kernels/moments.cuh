@@ -1,50 +1,70 @@
 // For wgmma.cu: the norm of the rows of a matrix of 16-bit elements, taken from its tiles as they pass.
-// A quad of threads shares the two rows that its sums are in; `moments` has their sums and sums of squares.
+//
+// A warp multiplies its 16 rows by ones for their sums, and by themselves for their squares, which lie on the diagonal.
+// Where other kernels read the normalised rows too, they are NORMALISED, and the tiles across share out writing them.
+typedef struct {
+    float sums[BLOCKS][4], squares[BLOCKS][2][4];
+    u32 raw[BLOCKS][2][4];
+} Moments;
 
-// Order within a row does not matter, so the swizzle does not either.
-INLINE void add_moments(const char *tile, u32 warp, float2 moments[BLOCKS][2]) {
-    const u32 lane = threadIdx.x % 32;
-    UNROLLED (i, BLOCKS)
+#define EACH_HALF()      \
+    UNROLLED (i, BLOCKS) \
         UNROLLED (half, 2)
-            UNROLLED (piece, 2) {
-                const u32 row = (warp / 4 * BLOCKS + i) * 64 + warp % 4 * 16 + half * 8 + lane / 4;
-                u32 bits[4];
-                load_words(bits, tile + row * 128 + (lane % 8 ^ 4 * piece) * 16, 4, 16, false);
-                EACH_LANE (8) {
-                    const float x = OPERAND_IN(bits, l);
-                    moments[i][half].x += x, moments[i][half].y += x * x;
-                }
+
+INLINE void add_moments(u32 tile, u32 warp, Moments *m) {
+    const u32 lane = threadIdx.x % 32, ones[2] = {PACK(1, 1), PACK(1, 1)};
+    UNROLLED (i, BLOCKS)
+        UNROLLED (k, 4) {
+            const u32 row = (warp / 4 * BLOCKS + i) * 64 + warp % 4 * 16 + lane % 16;
+            u32 a[4];
+            load_matrices(a, tile + row * 128 + ((2 * k + lane / 16) ^ lane % 8) * 16);
+            MMA(m->sums[i], a, ones);
+            UNROLLED (half, 2) {
+                const u32 b[2] = {a[half], a[half + 2]};
+                MMA(m->squares[i][half], a, b);
             }
+        }
 }
 
-// Scales the sums. Where other kernels read the normalised rows too, the tiles across share out writing them.
-INLINE void normalise(const Args &args, const Tile t, u32 warp, float2 moments[BLOCKS][2], float sums[BLOCKS][BN / 2]) {
-    float mean[BLOCKS][2], scale[BLOCKS][2];
-    UNROLLED (i, BLOCKS)
-        UNROLLED (half, 2) {
-            float2 m = moments[i][half];
-            EACH_LANE (2) m.x += __shfl_xor_sync(~0u, m.x, 1 + l), m.y += __shfl_xor_sync(~0u, m.y, 1 + l);
-            mean[i][half] = CENTRED ? m.x * (1.0f / GROUP_DEPTH) : 0;
-            scale[i][half] = rsqrtf(fmaxf(m.y * (1.0f / GROUP_DEPTH) - mean[i][half] * mean[i][half], 0) + EPSILON);
-            UNROLLED (j, BN / 8)
-                EACH_LANE (2) sums[i][4 * j + 2 * half + l] *= scale[i][half];
-        }
 #ifdef NORMALISED
-    ROLLED_FOR (int column = t.column / BN * 32 + threadIdx.x % 4 * 8; column < GROUP_DEPTH; column += N_TILES * 32) {
-        u32 bits[BLOCKS][2][4] = {};
-        idx row;
-#define EACH_OWN_ROW()     \
-    UNROLLED (i, BLOCKS)   \
-        UNROLLED (half, 2) \
-            if (row_in_tile(args, t, warp / 4 * BLOCKS + i, warp % 4 * 2 + half, threadIdx.x % 32 / 4, &row))
-        EACH_OWN_ROW () load_words(bits[i][half], X + row * X_STRIDE_2 + column, 4, 16, false);
-        EACH_OWN_ROW () {
-            u32 *own = bits[i][half];
+#define OWNS_ROW(row) row_in_tile(args, t, warp / 4 * BLOCKS + i, warp % 4 * 2 + half, threadIdx.x % 32 / 4, &row)
+INLINE int first_raw_column(const Tile t) { return t.column / BN * 32 + threadIdx.x % 4 * 8; }
+INLINE void fetch_raw(const Args &args, const Tile t, u32 warp, int column, Moments *m) {
+    idx row;
+    EACH_HALF()
+    if (OWNS_ROW(row) && column < GROUP_DEPTH) load_words(m->raw[i][half], X + row * X_STRIDE_2 + column, 4, 16, false);
+}
+#endif
+
+INLINE void begin_moments(const Args &args, const Tile t, u32 warp, Moments *m) {
+    *m = {};
+#ifdef NORMALISED
+    fetch_raw(args, t, warp, first_raw_column(t), m);
+#endif
+}
+
+INLINE void normalise(const Args &args, const Tile t, u32 warp, Moments *m, float sums[BLOCKS][BN / 2]) {
+    const u32 row_in_group = threadIdx.x % 32 / 4;
+    float mean[BLOCKS][2], scale[BLOCKS][2];
+    EACH_HALF() {
+        const float *own = m->squares[i][half] + 2 * half;
+        const float squares = __shfl_sync(~0u, row_in_group % 2 ? own[1] : own[0], 4 * row_in_group + row_in_group / 2);
+        mean[i][half] = CENTRED ? m->sums[i][2 * half] * (1.0f / GROUP_DEPTH) : 0;
+        scale[i][half] = rsqrtf(fmaxf(squares * (1.0f / GROUP_DEPTH) - mean[i][half] * mean[i][half], 0) + EPSILON);
+        UNROLLED (j, BN / 8)
+            EACH_LANE (2) sums[i][4 * j + 2 * half + l] *= scale[i][half];
+    }
+#ifdef NORMALISED
+    ROLLED_FOR (int column = first_raw_column(t); column < GROUP_DEPTH;) {
+        EACH_HALF() {
+            u32 *raw = m->raw[i][half];
+            idx row;
             EACH_LANE (4)
-                own[l] = PACK((OPERAND_IN(own, 2 * l) - mean[i][half]) * scale[i][half],
-                              (OPERAND_IN(own, 2 * l + 1) - mean[i][half]) * scale[i][half]);
-            store_words(NORMALISED + row * NORMALISED_STRIDE_0 + column, own, 4, 16);
+                raw[l] = PACK((OPERAND_IN(raw, 2 * l) - mean[i][half]) * scale[i][half],
+                              (OPERAND_IN(raw, 2 * l + 1) - mean[i][half]) * scale[i][half]);
+            if (OWNS_ROW(row)) store_words(NORMALISED + row * NORMALISED_STRIDE_0 + column, raw, 4, 16);
         }
+        fetch_raw(args, t, warp, column += N_TILES * 32, m);
     }
 #endif
 }

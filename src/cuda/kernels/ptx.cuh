@@ -65,6 +65,8 @@ INLINE void arrive_named(int name, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
 INLINE void prefetch_l2(const void *p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
+// Ends the kernel with an error. A `trap` would make the compiler ignore raise_registers().
+INLINE void fail_kernel(void) { asm volatile("st.global.u32 [%0], 0;" ::"l"(0ull)); }
 // Keeps the compiler from moving the work that makes or uses `x` across this point.
 INLINE void pin(float *x) { asm volatile("" : "+f"(*x)::"memory"); }
 
@@ -148,11 +150,16 @@ INLINE u32 in_block(u32 address, int rank) {
     asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
     return address;
 }
-// Stores 8 bytes and counts them into `barrier`; both addresses come from in_block().
-INLINE void store_remote(u32 to, float a, float b, u32 barrier) {
-    asm volatile("st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%1,%2}, [%3];" ::"r"(to),
-                 "f"(a), "f"(b), "r"(barrier)
-                 : "memory");
+// Stores 2 or 4 floats and counts their bytes into `barrier`; both addresses come from in_block().
+#define REMOTE_STORE "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes"
+INLINE void store_remote(u32 to, const float *v, int count, u32 barrier) {
+    if (count == 2)
+        asm volatile(REMOTE_STORE ".v2.f32 [%0], {%2,%3}, [%1];" ::"r"(to), "r"(barrier), "f"(v[0]), "f"(v[1])
+                     : "memory");
+    else
+        asm volatile(REMOTE_STORE ".v4.f32 [%0], {%2,%3,%4,%5}, [%1];" ::"r"(to), "r"(barrier), "f"(v[0]), "f"(v[1]),
+                     "f"(v[2]), "f"(v[3])
+                     : "memory");
 }
 
 #define TMA_LOAD(rank, mode) \

@@ -5,7 +5,8 @@
 // dealt out among them to finish. The includer defines Tile, with its first `column`, and row_in_tile().
 #define VECTORS (BN / 4 / LANES)     // of a thread, in one row
 #define UNITS (BLOCKS * 2 * VECTORS) // of a thread, in a tile
-#define UNIT_BYTES (32 * LANES * 4)  // of a warp
+#define PIECE (LANES < 4 ? 2 : 4)
+#define UNIT_BYTES (32 * LANES * 4) // of a warp
 
 typedef struct {
     idx row;
@@ -24,9 +25,9 @@ INLINE Unit unit_at(const Args &args, const Tile t, u32 warp, int unit) {
 
 #define SUM(unit, l) sums[(unit) / (2 * VECTORS)][unit_sum((unit) / 2 % VECTORS, (unit) % 2, l, LANES)]
 
-// Where the owner keeps a unit's sums from its `other`-th neighbour: a pair for each thread, LANES / 2 times.
+// Where the owner keeps a unit's sums from its `other`-th neighbour: a PIECE for each thread, and so on.
 INLINE u32 share_offset(const Unit u, int other, int l) {
-    return (u.slot * (SPLIT - 1) + other) * UNIT_BYTES + l / 2 * 256 + threadIdx.x % 32 * 8;
+    return (u.slot * (SPLIT - 1) + other) * UNIT_BYTES + (l * 32 + threadIdx.x % 32 * PIECE) * 4;
 }
 
 // One thread calls this before the cluster's barrier.
@@ -49,8 +50,10 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
         const Unit u = unit_at(args, t, warp, i);
         if (u.owner == PART) continue;
         const u32 to = in_block(shared_address(shares), u.owner), barrier = in_block(gathered, u.owner);
-        UNROLLED_FOR (int l = 0; l < LANES; l += 2)
-            store_remote(to + share_offset(u, PART - (PART > u.owner), l), SUM(i, l), SUM(i, l + 1), barrier);
+        float v[LANES];
+        EACH_LANE (LANES) v[l] = SUM(i, l);
+        UNROLLED_FOR (int l = 0; l < LANES; l += PIECE)
+            store_remote(to + share_offset(u, PART - (PART > u.owner), l), v + l, PIECE, barrier);
     }
     if (SPLIT > 1) barrier_wait(gathered, 0);
     UNROLLED (i, UNITS) {
@@ -59,9 +62,10 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
         EACH_LANE (LANES) v[l] = SUM(i, l);
         if (u.wanted) {
             UNROLLED (other, SPLIT - 1)
-                UNROLLED_FOR (int l = 0; l < LANES; l += 2) {
-                    const float2 pair = *(const float2 *)(shares + share_offset(u, other, l));
-                    v[l] += pair.x, v[l + 1] += pair.y;
+                UNROLLED_FOR (int first = 0; first < LANES; first += PIECE) {
+                    u32 bits[PIECE];
+                    load_words(bits, shares + share_offset(u, other, first), PIECE, 4 * PIECE, false);
+                    EACH_LANE (PIECE) v[first + l] += f32_in(bits, l);
                 }
             finish(args, u.row, u.column, &fetched[i], v, peak);
         }

@@ -6,10 +6,10 @@
 #define CLUSTER
 #endif
 
-// Traps instead of hanging the GPU.
+// Fails instead of hanging the GPU.
 INLINE void barrier_wait(u32 barrier, int parity) {
     for (u32 tries = 0; !barrier_passed(barrier, parity); tries++)
-        if (tries > 1u << 22) __trap();
+        if (tries > 1u << 22) fail_kernel();
 }
 
 // A swizzled operand with rows of `row_bytes`, whose groups of 8 rows lie `pitch` rows apart. `at` comes from

@@ -70,6 +70,8 @@ INLINE bool row_in_tile(const Args &args, const Tile t, u32 block, u32 group, u3
 #include "sums.cuh"
 #if NORMALISES
 #include "moments.cuh"
+#else
+typedef char Moments;
 #endif
 
 #define EACH_TILE(first, stride)                                                                                    \
@@ -158,8 +160,8 @@ INLINE int tap_row(u32) { return 0; }
 INLINE int step_row(u32) { return 0; }
 #endif
 
-INLINE void multiply(const Shared s, const char *memory, float sums[BLOCKS][BN / 2], float2 moments[BLOCKS][2],
-                     u32 warp, u32 turn, int first_step, int end_step, bool hands_over) {
+INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Moments *moments, u32 warp, u32 turn, int first_step,
+                     int end_step, bool hands_over) {
     const bool signals = threadIdx.x % 32 == 0;
     Ring a = ring_at(turn * (STEPS / STEPS_PER_A), A_STAGES), b = ring_at(RESIDENT ? 0 : turn * STEPS, B_STAGES);
     u32 a_used = 0, b_used = 0, starts[BLOCKS], within = (u32)first_step % STEPS_PER_A;
@@ -180,9 +182,8 @@ INLINE void multiply(const Shared s, const char *memory, float sums[BLOCKS][BN /
                             descriptor(weights + tap * (TAP_BYTES / 16) + 2 * k, ROW_BYTES, 8), tap || k || !first);
         wgmma_commit();
 #if NORMALISES
-        add_moments(memory + a.stage * A_PITCH, warp, moments);
+        add_moments(s.a + a.stage * A_PITCH, warp, moments);
 #endif
-        if (NORMALISES) __syncwarp();
         if (A_WRAPS || !RESIDENT) wgmma_wait(1); // the step before has ended, so its stages are free
         if (A_WRAPS && new_a && !first && signals) barrier_arrive(s.a_empty + 8 * a_used);
         if (!RESIDENT && !first && signals) barrier_arrive(s.b_empty + 8 * b_used);
@@ -207,12 +208,16 @@ INLINE void consume(const Args &args, const Shared s, const char *memory, u32 wa
         const Tile t = tile_at(args, number);
         Fetched fetched[UNITS];
         float sums[BLOCKS][BN / 2];
-        float2 moments[BLOCKS][2] = {};
+        Moments moments;
+#if NORMALISES
+        begin_moments(args, t, warp, &moments);
+#endif
+
         fetch_units(args, t, warp, 0, AHEAD, fetched);
         if (TEAMS > 1 && turn > 0) sync_named(1 + team, CONSUMERS);
-        multiply(s, memory, sums, moments, warp, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
+        multiply(s, sums, &moments, warp, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
 #if NORMALISES
-        normalise(args, t, warp, moments, sums);
+        normalise(args, t, warp, &moments, sums);
 #endif
         finish_units(args, t, warp, sums, fetched, memory + SUMS_AT, s.gathered, &peak);
     }

@@ -29,6 +29,7 @@ INLINE void wait_for_inputs(void) { emu_inputs_awaited = true; }
 INLINE void sync_named(int name, int threads) { emu_named_barrier(name, threads, true); }
 INLINE void arrive_named(int name, int threads) { emu_named_barrier(name, threads, false); }
 INLINE void prefetch_l2(const void *) {}
+INLINE void fail_kernel(void) { __trap(); }
 INLINE void pin(float *) {}
 
 // ---- sm_80: asynchronous copies and warp-wide products.
@@ -56,9 +57,8 @@ INLINE int cluster_rank(void) { return emu_here->rank; }
 INLINE void cluster_arrive(void) { emu_cluster_arrive(); }
 INLINE void cluster_wait(void) { emu_cluster_wait(); }
 INLINE u32 in_block(u32 address, int rank) { return emu_in_block(address, rank); }
-INLINE void store_remote(u32 to, float a, float b, u32 barrier) {
-    const float pair[] = {a, b};
-    emu_store_remote(to, pair, sizeof pair, barrier);
+INLINE void store_remote(u32 to, const float *v, int count, u32 barrier) {
+    emu_store_remote(to, v, 4 * count, barrier);
 }
 
 INLINE void prefetch_map(const TensorMap *) {}
