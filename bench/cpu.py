@@ -66,17 +66,22 @@ class Braze:
         self.check(library.bz_network_parse_file(bytes(model), c.byref(self.network)))
         self.check(library.bz_engine_build(self.network, c.byref(options), c.byref(self.engine)))
         self.check(library.bz_context_create(self.engine, c.byref(self.context)))
-        self.inputs = (Array * len(feeds))()
         for name, array in feeds.items():
-            self.inputs[library.bz_engine_find_input(self.engine, name.encode())] = Array.over(array)
-        self.outputs = (Array * library.bz_engine_output_count(self.engine))()
+            index = library.bz_engine_find_input(self.engine, name.encode())
+            self.check(library.bz_context_bind_input(self.context, index, c.byref(Array.over(array))))
+
+    def outputs(self) -> list[np.ndarray]:
+        arrays = [Array() for _ in range(self.library.bz_engine_output_count(self.engine))]
+        for index, array in enumerate(arrays):
+            self.check(self.library.bz_context_output(self.context, index, c.byref(array)))
+        return [array.numpy() for array in arrays]
 
     def check(self, status: int) -> None:
         if status:
             sys.exit(f"braze: {self.library.bz_last_error().decode()}")
 
     def __call__(self) -> None:
-        self.check(self.library.bz_context_run(self.context, self.inputs, self.outputs))
+        self.check(self.library.bz_context_enqueue(self.context, None))
 
     def __del__(self) -> None:
         self.library.bz_context_destroy(self.context)
@@ -146,8 +151,8 @@ def measure(library: c.CDLL, path: Path, threads: int, arguments: argparse.Names
     feeds = make_feeds(path, session)
     braze = Braze(library, model, feeds, threads)
     braze()
-    pairs = zip(braze.outputs, session.run(None, feeds), strict=True)
-    error = float(np.max([relative_error(got.numpy(), expected) for got, expected in pairs]))
+    pairs = zip(braze.outputs(), session.run(None, feeds), strict=True)
+    error = float(np.max([relative_error(got, expected) for got, expected in pairs]))
     runners: dict[str, Runner] = {"braze": braze, "ort": lambda: session.run(None, feeds)}
     if not arguments.no_openvino and (runner := openvino_runner(model, feeds, threads)):
         runners["openvino"] = runner

@@ -35,6 +35,8 @@ static bool is_stem(bz_value v) {
     return is_f32(v) && bz_cpu_is_staged(v) && v->in[0]->shape.dims[v->shape.rank - 1] <= 4;
 }
 
+static bool sorts_floats(bz_value v) { return v->in[0]->type == BZ_F32; }
+
 static bool has_lines(bz_value v) { return is_f32(v) && bz_cpu_first_axes(v) == v->is.axes; }
 
 #define FORMS(first, second, others, result) \
@@ -50,6 +52,8 @@ static const tactic tactics[] = {
     {BZ_OP_CONV, is_f32, FORMS(ROWS, DENSE, ROWS, ROWS), "tiles", bz_cpu_emit_conv},
     {BZ_OP_MATMUL, is_f32, FORMS(ROWS, STRIDED, ROWS, ROWS), "tiles", bz_cpu_emit_matmul},
     {BZ_OP_ATTENTION, is_f32, FORMS(ROWS, ROWS, STRIDED, ROWS), "blocks", bz_cpu_emit_attention},
+    {BZ_OP_SORT, sorts_floats, FORMS(DENSE, DENSE, DENSE, DENSE), "heap", bz_cpu_emit_sort},
+    {BZ_OP_CUMULATIVE, is_f32, FORMS(DENSE, DENSE, DENSE, ROWS), "lines", bz_cpu_emit_lines},
     {BZ_OP_REDUCE, has_lines, FORMS(DENSE, DENSE, DENSE, ROWS), "lines", bz_cpu_emit_lines},
     {BZ_OP_SOFTMAX, has_lines, FORMS(DENSE, DENSE, DENSE, ROWS), "lines", bz_cpu_emit_lines},
     {BZ_OP_NORM, has_lines, FORMS(DENSE, DENSE, DENSE, ROWS), "lines", bz_cpu_emit_lines},

@@ -3,7 +3,7 @@
 #define BZ_CPU_EMIT_H
 
 #include "cpu/launch.h"
-#include "graph/build.h"
+#include "graph/rewrite.h"
 #include "plan/planner.h"
 
 /* The planning half of bz_cpu_backend. */
@@ -12,6 +12,12 @@ bool bz_cpu_is_light(const bz_planner *p, bz_value node);
 bz_operand_need bz_cpu_operand(const bz_planner *p, bz_value node, int operand);
 bz_result_form bz_cpu_result(const bz_planner *p, bz_value anchor);
 bz_status bz_cpu_emit(bz_planner *p);
+
+/* A node that combines elements, on operands that may differ from its own in type and in the size that is summed. */
+bz_value bz_cpu_with_operands(bz_graph *g, bz_value node, const bz_value *in);
+/* Whether all elements are known to be whole numbers that f32 holds exactly; and the rule that makes use of it. */
+bool bz_cpu_holds_integers(bz_graph *g, bz_value v);
+bz_value bz_cpu_integers_as_floats(bz_rewriter *r, bz_value node);
 
 /* The step that is being made for a group. */
 typedef struct {
@@ -78,6 +84,7 @@ bool bz_cpu_is_staged(bz_value conv);        /* see bz_cpu_product; then x may h
 bool bz_cpu_try_winograd(bz_cpu_emitter *e); /* false where it would not be faster */
 void bz_cpu_emit_matmul(bz_cpu_emitter *e);
 void bz_cpu_emit_attention(bz_cpu_emitter *e);
+void bz_cpu_emit_sort(bz_cpu_emitter *e);
 void bz_cpu_emit_lines(bz_cpu_emitter *e);
 /* The first run of a REDUCE, SOFTMAX or NORM's axes that lie next to each other, those of size 1 aside. */
 int64_t bz_cpu_first_axes(bz_value node);

@@ -12,7 +12,7 @@ typedef struct term {
     int visited, readers;
     int64_t reg;
     bz_cpu_instruction does;
-    struct term *in[3];
+    struct term *in[4];
     int in_count;
     int stage; /* how many of a ramp's stages are taken */
 } term;
@@ -97,7 +97,8 @@ static void collect(compiler *c, bz_value result) {
 /* Takes over the work of operand `k`, if one instruction can do both. */
 static bool swallow(term *t, int k) {
     term *operand = t->in[k];
-    if (operand->tensor || operand->readers != 1 || operand->does.type != BZ_F32) return false;
+    if (operand->tensor || operand->readers != 1 || operand->does.operand_type != BZ_F32 || t->does.type != BZ_F32)
+        return false;
     bool ramp = operand->does.fn == BZ_FN_RAMP;
     if (t->does.fn == BZ_FN_RAMP && ramp && operand->stage < t->stage) {
         memcpy(t->does.ramp, operand->does.ramp, (size_t)operand->stage * sizeof *t->does.ramp);
@@ -105,6 +106,9 @@ static bool swallow(term *t, int k) {
         t->does = operand->does;
         t->does.fn = ramp ? BZ_FN_GATED_RAMP : BZ_FN_GATED_SIGMOID;
         t->in[1] = t->in[1 - k];
+    } else if (t->does.fn == BZ_FN_WHERE && operand->does.fn == BZ_FN_LESS) {
+        t->does.fn = BZ_FN_SELECTION;
+        t->in[3] = t->in[2], t->in[2] = t->in[1], t->in[1] = operand->in[1], t->in_count = 4;
     } else return false;
     t->in[0] = operand->in[0];
     operand->in_count = 0;

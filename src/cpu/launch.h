@@ -67,13 +67,13 @@ typedef struct {
 } bz_cpu_map;
 
 /* Instructions beyond the scalar functions. A ramp is min(max(a * scale + shift, low), high), rounded as those four
- * maps would. A gated function of a is multiplied by b. */
-enum { BZ_FN_RAMP = BZ_FN_COUNT, BZ_FN_GATED_RAMP, BZ_FN_GATED_SIGMOID };
+ * maps would. A gated function of a is multiplied by b. A selection is a < b ? c : d. */
+enum { BZ_FN_RAMP = BZ_FN_COUNT, BZ_FN_GATED_RAMP, BZ_FN_GATED_SIGMOID, BZ_FN_SELECTION };
 enum { BZ_CPU_SCALE, BZ_CPU_SHIFT, BZ_CPU_LOW, BZ_CPU_HIGH, BZ_CPU_RAMP_STAGES };
 
 typedef struct {
     int64_t fn, type, operand_type; /* the latter is that of the last operand */
-    int64_t to, in[3];              /* registers */
+    int64_t to, in[4];              /* registers */
     double ramp[BZ_CPU_RAMP_STAGES];
     int64_t loop; /* bound */
 } bz_cpu_instruction;
@@ -158,7 +158,7 @@ typedef struct {
     bz_cpu_output output;
 } bz_cpu_channelwise;
 
-/* A reduction, softmax or norm over the middle axis of dense x[outer, count, inner]. */
+/* A reduction, running total, softmax or norm over the middle axis of dense x[outer, count, inner]. */
 typedef struct {
     const float *x;
     float *to;
@@ -167,6 +167,14 @@ typedef struct {
     int64_t task_lines; /* bound */
     bz_cpu_map rest;    /* only where lines are rows of the result */
 } bz_cpu_lines;
+
+/* See BZ_OP_SORT; along the middle axis of dense x[outer, count, inner], which is shorter than 2^32. */
+typedef struct {
+    const float *x;
+    int64_t *to;
+    int64_t descending, outer, count, inner, kept;
+    int64_t task_lines; /* bound */
+} bz_cpu_sort;
 
 /* See BZ_OP_ATTENTION. All but the bias, whose address is NULL if there is none, have contiguous rows. */
 typedef struct {

@@ -36,16 +36,31 @@ void bz_cpu_emit_depthwise(bz_cpu_emitter *e) {
     bz_cpu_launch_with_output(e, "channelwise", &a, sizeof a);
 }
 
+void bz_cpu_emit_sort(bz_cpu_emitter *e) {
+    bz_place x = bz_cpu_operand_place(e, 0);
+    int axis = (int)e->anchor->is.axis;
+    const bz_dim *dims = x.shape.dims;
+    bz_cpu_sort a = {bz_cpu_reads(e, &x),
+                     bz_cpu_writes(e, &e->group->to),
+                     e->anchor->is.descending,
+                     bz_dim_product(e->dims, dims, axis),
+                     dims[axis],
+                     bz_dim_product(e->dims, dims + axis + 1, x.shape.rank - axis - 1),
+                     e->anchor->shape.dims[axis]};
+    bz_cpu_launch(e, "sort", &a, sizeof a);
+}
+
 void bz_cpu_emit_lines(bz_cpu_emitter *e) {
     bz_value v = e->anchor;
     bz_place x = bz_cpu_operand_place(e, 0), to = bz_cpu_anchor_place(e, bz_place_is_dense(e->dims, &e->group->to));
     bz_cpu_lines a = {bz_cpu_reads(e, &x), bz_cpu_writes(e, &to), v->op, v->is.fn, .outer = 1, .count = 1, .inner = 1};
     if (v->op == BZ_OP_NORM) a.centred = v->is.norm.centred, a.epsilon = v->is.norm.epsilon;
+    int64_t axes = v->op == BZ_OP_CUMULATIVE ? 1 << v->is.axis : v->is.axes;
     for (int i = 0; i < x.shape.rank; i++) {
-        bz_dim *size = v->is.axes >> i & 1 ? &a.count : a.count == 1 ? &a.outer : &a.inner;
+        bz_dim *size = axes >> i & 1 ? &a.count : a.count == 1 ? &a.outer : &a.inner;
         *size = bz_dim_mul(e->dims, *size, x.shape.dims[i]);
     }
-    bool fused = v->op != BZ_OP_REDUCE && x.shape.rank && v->is.axes >> (x.shape.rank - 1) & 1 && a.inner == 1;
+    bool fused = v->op != BZ_OP_REDUCE && x.shape.rank && axes >> (x.shape.rank - 1) & 1 && a.inner == 1;
     bz_cpu_launch(e, "lines", &a, fused ? offsetof(bz_cpu_lines, rest) : sizeof a);
     (fused ? bz_cpu_append_map : bz_cpu_launch_map)(e, v, &to);
 }

@@ -94,6 +94,7 @@ static void choose_points(const bz_cpu_emitter *e, bz_cpu_winograd *a) {
 bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
     bz_value v = e->anchor, w = v->in[1];
     if (!w->constant || v->is.groups != 1 || v->is.window.rank > 2) return false;
+    if (bz_cpu_holds_integers(e->p->g, v->in[0])) return false; /* quantised sums must stay exact */
     for (int i = 0; i < v->is.window.rank; i++)
         if (v->is.window.stride[i] != 1 || v->is.window.dilation[i] != 1) return false;
     bz_cpu_winograd a = {bz_cpu_windows_of(e), .columns = w->shape.dims[0]};

@@ -34,8 +34,9 @@ static bz_value attention(trial *t) {
 
 /* Each function over many magnitudes and the special values. GELU's formula cancels, so it is judged as a whole. */
 static bz_value functions(trial *t) {
-    static const bz_fn fns[] = {BZ_FN_EXP,  BZ_FN_LOG,   BZ_FN_TANH,  BZ_FN_ERF,  BZ_FN_SIGMOID, BZ_FN_SQRT,
-                                BZ_FN_CEIL, BZ_FN_FLOOR, BZ_FN_ROUND, BZ_FN_GELU, BZ_FN_MINIMUM, BZ_FN_MAXIMUM};
+    static const bz_fn fns[] = {BZ_FN_EXP,   BZ_FN_LOG,   BZ_FN_TANH,  BZ_FN_ERF,  BZ_FN_SIGMOID, BZ_FN_SQRT,
+                                BZ_FN_CEIL,  BZ_FN_FLOOR, BZ_FN_ROUND, BZ_FN_GELU, BZ_FN_MINIMUM, BZ_FN_MAXIMUM,
+                                BZ_FN_EXPM1, BZ_FN_LOG1P, BZ_FN_SIN,   BZ_FN_COS};
     static const float special[] = {NAN, 0, 0.5f, -1.5f, 2.5f, 88.6f, -1e30f, 1e-40f, INFINITY, 1e30f, -INFINITY};
     bz_fn fn = fns[t->seed % BZ_COUNT(fns)];
     bz_array array = noise(t, BZ_SHAPE(20001));
@@ -46,6 +47,87 @@ static bz_value functions(trial *t) {
     bz_value x = given(t, array);
     if (bz_fns[fn].operands == 1) return bz_unary(t->g, fn, x);
     return bz_binary(t->g, fn, x, bz_slice_axis(t->g, x, 0, 20000, 20001, -1));
+}
+
+/* Few channels in planes, as an image has them, with lines both shorter and longer than a task. */
+static bz_value stem(trial *t) {
+    int64_t channels = between(t, 1, 4), size = ONE_OF(t, 2, 3, 5), stride = between(t, 1, 3),
+            width = ONE_OF(t, 9, 70, 1500);
+    bz_value x = input(t, BZ_SHAPE(between(t, 1, 2), channels, width > 99 ? 5 : 41, width));
+    bz_value w = weights(t, BZ_SHAPE(ONE_OF(t, 1, 6, 24), size, size, channels));
+    bz_window window = {2, {size, size}, {stride, stride}, {1, 1}, {between(t, 0, 6), between(t, 0, 6)}};
+    return epilogue(t, bz_conv(t->g, bz_move_axis(t->g, x, 1, -1), w, &window, BZ_AXES(between(t, 0, 6), 1), 1));
+}
+
+/* Most taps fall on padding. */
+static bz_value sparse_conv(trial *t) {
+    int64_t channels = ONE_OF(t, 5, 300), gap = between(t, 3, 12);
+    bz_value x = input(t, BZ_SHAPE(1, 9, 11, channels));
+    bz_window window = {2, {3, 3}, {1, 1}, {gap, gap}, {gap, gap}};
+    return bz_conv(t->g, x, weights(t, BZ_SHAPE(20, 3, 3, channels)), &window, BZ_AXES(gap, gap), 1);
+}
+
+/* Chains of the maps that fuse into one instruction, and of their near misses. They must round as the parts do. */
+static bz_value ramps(trial *t) {
+    bz_graph *g = t->g;
+    bz_array array = noise(t, BZ_SHAPE(3, 67));
+    *(float *)array.data = NAN;
+    bz_value x = given(t, array), y = x, earlier = x;
+    t->each_element = true;
+    for (int64_t steps = between(t, 1, 7); steps--;) {
+        bz_value other = one_in(t, 4) ? earlier : bz_scalar_like(g, x, (double)between(t, -9, 9) / 7);
+        if (one_in(t, 4)) earlier = y;
+        bz_fn fn = (bz_fn)ONE_OF(t, BZ_FN_MUL, BZ_FN_ADD, BZ_FN_SUB, BZ_FN_MAXIMUM, BZ_FN_MINIMUM, BZ_FN_LESS);
+        bz_value next = one_in(t, 3) ? bz_binary(g, fn, other, y) : bz_binary(g, fn, y, other);
+        y = fn == BZ_FN_LESS ? bz_where(g, next, x, y) : next;
+    }
+    return y;
+}
+
+/* To integers and back, with values that fit and values that wrap or saturate. */
+static bz_value casts(trial *t) {
+    bz_value x = input(t, BZ_SHAPE(5, 33));
+    x = bz_mul(t->g, x, bz_scalar_like(t->g, x, ldexp(1, (int)ONE_OF(t, 7, 20, 33, 70))));
+    t->each_element = true;
+    x = bz_cast(t->g, x, (bz_type)ONE_OF(t, BZ_U8, BZ_I8, BZ_I32, BZ_I64, BZ_F16));
+    return one_in(t, 2) ? x : bz_cast(t->g, x, one_in(t, 2) ? BZ_F32 : BZ_I32);
+}
+
+/* With ties, zeros of both signs and NaN. */
+static bz_value sort(trial *t) {
+    bz_shape shape = any_shape(t, (int)between(t, 1, 3));
+    bz_array array = noise(t, &shape);
+    for (float *x = array.data, *end = x + bz_shape_count(&shape); x < end; x++)
+        *x = one_in(t, 40) ? NAN : rintf(*x * 9);
+    int64_t axis = between(t, 0, shape.rank - 1), size = shape.dims[axis];
+    return bz_sort(t->g, given(t, array), axis, one_in(t, 3) ? size : between(t, 1, BZ_MIN(size, 9)), one_in(t, 2));
+}
+
+static bz_value cumulative(trial *t) {
+    bz_shape shape = any_shape(t, (int)between(t, 1, 3));
+    bz_value x = input(t, &shape);
+    return bz_cumulative(t->g, one_in(t, 2) ? BZ_FN_ADD : BZ_FN_MUL, x, between(t, 0, shape.rank - 1));
+}
+
+/* Bytes from 128 to 254, less a zero point. */
+static bz_value levels(trial *t, bz_value x) {
+    bz_graph *g = t->g;
+    x = bz_add(g, bz_mul(g, x, bz_scalar_like(g, x, 63)), bz_scalar_like(g, x, 191));
+    return bz_sub(g, bz_cast(g, bz_cast(g, x, BZ_U8), BZ_I32), bz_integer(g, BZ_I32, between(t, 0, 3)));
+}
+
+/* Sums that pass 2^24 must be right in their last bits. */
+static bz_value integers(trial *t) {
+    int64_t depth = ONE_OF(t, 5, 100, 1000);
+    bz_value x = levels(t, input(t, BZ_SHAPE(1, 6, 6, depth))), y;
+    switch (between(t, 0, 2)) {
+    case 0: y = bz_matmul(t->g, x, levels(t, weights(t, BZ_SHAPE(depth, 9)))); break;
+    case 1: y = bz_reduce(t->g, BZ_FN_MAXIMUM, x, between(t, 1, 15)); break;
+    default:
+        y = bz_conv(t->g, x, levels(t, weights(t, BZ_SHAPE(16, 3, 3, depth))), &(bz_window){2, {3, 3}, {1, 1}, {1, 1}},
+                    BZ_AXES(0), 1);
+    }
+    return bz_cast(t->g, y, BZ_U8);
 }
 
 static bz_status run_trial(bz_arena *arena, void *argument) {
@@ -81,15 +163,22 @@ static void unknown_instruction_set_is_refused(void **state) {
     assert_non_null(strstr(bz_error_text(), "mmx"));
 }
 
-#define FAMILY(build, trials, tactic)                                            \
-    {                                                                            \
-#build, run_family, .initial_state = &(family) { build, trials, tactic } \
+#define FAMILY(build, trials, tactic)                                                    \
+    (struct CMUnitTest) {                                                                \
+        .name = #build, run_family, .initial_state = &(family) { build, trials, tactic } \
     }
 
 int main(void) {
     const struct CMUnitTest tests[] = {
         FAMILY(maps, 200, "map"),
-        FAMILY(functions, 12, "map"),
+        FAMILY(functions, 16, "map"),
+        FAMILY(ramps, 300, "map"),
+        FAMILY(casts, 80, "map"),
+        FAMILY(sort, 40, "heap"),
+        FAMILY(cumulative, 30, "cumulative/lines"),
+        FAMILY(integers, 30, "matmul/tiles"),
+        FAMILY(stem, 50, "stem"),
+        FAMILY(sparse_conv, 10, "tiles"),
         FAMILY(moves, 100, "strided"),
         FAMILY(lines, 150, "lines"),
         FAMILY(pool, 80, "channelwise"),

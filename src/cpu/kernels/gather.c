@@ -1,17 +1,23 @@
-/* Gathers. Where the indices are the same all along a row, the row is copied whole. */
+/* Gathers. Where the indices are the same all along a row, the row is copied whole; where they are the same for many
+ * rows, they are checked and turned into offsets once. */
 #include "cpu/kernels/kernels.h"
 
-enum { BATCH = 256 }; /* offsets worked out at a time */
+enum { BATCH = 1024 }; /* offsets worked out at a time */
 
-static bool has_whole_rows(const bz_cpu_gather *a) {
+static bool same_along(const bz_cpu_gather *a, int64_t axis) {
     for (int64_t t = 2; t < a->tensor_count; t++)
-        if (a->tensors[t].strides[a->shape.rank - 1]) return false;
+        if (a->tensors[t].strides[axis]) return false;
     return true;
 }
+
+static bool has_whole_rows(const bz_cpu_gather *a) { return same_along(a, a->shape.rank - 1); }
 
 static bz_cpu_work prepare(void *arguments, int threads) {
     bz_cpu_gather *a = arguments;
     bz_simplify_axes(&a->shape, a->tensors, a->tensor_count, false);
+    for (int64_t down = a->shape.rank - 2, i = down; i >= 0 && !has_whole_rows(a); i--)
+        if (same_along(a, i) && (!same_along(a, down) || a->shape.dims[down] < 8))
+            bz_move_tensor_axis(&a->shape, a->tensors, a->tensor_count, i, down);
     int64_t rows = count_of(a->shape.dims, a->shape.rank - 1), count = rows * a->shape.dims[a->shape.rank - 1];
     a->task_rows = share(rows, 1, threads);
     return (bz_cpu_work){count ? bz_ceil_div(rows, a->task_rows) : 0, 0, (double)count * (has_whole_rows(a) ? .3 : 3)};
@@ -26,29 +32,36 @@ static char *row_of(const bz_cpu_gather *a, int64_t tensor, int64_t row) {
 static bool find_offsets(const bz_cpu_gather *a, int64_t row, int64_t axis, range along, int64_t *offsets) {
     for (int64_t i = 0; i < along.count; i++) offsets[i] = (along.first + i) * a->tensors[1].strides[axis];
     for (const bz_cpu_index *index = a->indices; index < a->indices + a->index_count; index++) {
-        int64_t step = a->tensors[index->tensor].strides[axis];
+        const int64_t step = a->tensors[index->tensor].strides[axis], size = index->size, stride = index->stride;
         const int64_t *values = (int64_t *)row_of(a, index->tensor, row) + along.first * step;
         for (int64_t i = 0; i < along.count; i++) {
-            int64_t at = values[i * step] < 0 ? values[i * step] + index->size : values[i * step];
-            if (at < 0 || at >= index->size) return false;
-            offsets[i] += at * index->stride;
+            int64_t at = values[i * step] < 0 ? values[i * step] + size : values[i * step];
+            if ((uint64_t)at >= (uint64_t)size) return false;
+            offsets[i] += at * stride;
         }
     }
     return true;
 }
 
 INLINE void pick(char *to, int64_t step, const char *x, const int64_t *offsets, int64_t count, int64_t size) {
-    for (int64_t i = 0; i < count; i++) memcpy(to + i * step * size, x + offsets[i] * size, (size_t)size);
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++)
+        memcpy(to + i * step * size, x + offsets[i] * size, (size_t)size);
 }
 
-static bool gather_elements(const bz_cpu_gather *a, int64_t row) {
+/* Rows that differ only in the axis before the last, and have the same indices. */
+static bool gather_elements(const bz_cpu_gather *a, range rows) {
     int64_t last = a->shape.rank - 1, size = a->tensors->size, step = a->tensors->strides[last], offsets[BATCH];
     for (int64_t first = 0; first < a->shape.dims[last]; first += BATCH) {
         range along = piece(a->shape.dims[last], BATCH, first / BATCH);
-        if (!find_offsets(a, row, last, along, offsets)) return false;
-        char *to = row_of(a, 0, row) + first * step * size;
-        if (size == 4) pick(to, step, row_of(a, 1, row), offsets, along.count, 4);
-        else pick(to, step, row_of(a, 1, row), offsets, along.count, size);
+        if (!find_offsets(a, rows.first, last, along, offsets)) return false;
+        char *to = row_of(a, 0, rows.first) + first * step * size, *x = row_of(a, 1, rows.first);
+        for (int64_t i = 0; i < rows.count; i++) {
+            if (size == 4 && step == 1) pick(to, 1, x, offsets, along.count, 4);
+            else if (size == 8) pick(to, step, x, offsets, along.count, 8);
+            else pick(to, step, x, offsets, along.count, size);
+            to += a->tensors[0].strides[last - 1] * size;
+            x += a->tensors[1].strides[last - 1] * size;
+        }
     }
     return true;
 }
@@ -71,8 +84,8 @@ static void run(const void *arguments, int64_t task, void *scratch) {
     int64_t height = a->shape.dims[a->shape.rank - 2];
     bool whole = has_whole_rows(a);
     for (int64_t row = rows.first, end = row + rows.count, count; row < end; row += count) {
-        count = whole ? BZ_MIN(BZ_MIN(end - row, height - row % height), BATCH) : 1;
-        if (!(whole ? gather_rows(a, (range){row, count}) : gather_elements(a, row)))
+        count = whole || same_along(a, a->shape.rank - 2) ? BZ_MIN(BZ_MIN(end - row, height - row % height), BATCH) : 1;
+        if (!(whole ? gather_rows : gather_elements)(a, (range){row, count}))
             return report_fault(&a->fault, BZ_FAULT_INDEX);
     }
 }

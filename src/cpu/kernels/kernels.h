@@ -5,13 +5,14 @@
 #include "cpu/kernels/vector.h"
 #include "cpu/launch.h"
 
-#define KERNELS(X) X(evaluate) X(map) X(gather) X(product) X(winograd) X(channelwise) X(lines) X(attention)
+#define KERNELS(X) X(evaluate) X(map) X(gather) X(product) X(winograd) X(channelwise) X(lines) X(sort) X(attention)
 #define DECLARE_KERNEL(name) extern const bz_cpu_kernel ISA(bz_cpu_kernel_##name);
 KERNELS(DECLARE_KERNEL)
 #define KERNEL(name, prepare, run) const bz_cpu_kernel ISA(bz_cpu_kernel_##name) = {#name, prepare, run}
 
 #define bz_copy_block ISA(bz_copy_block)
 #define bz_simplify_axes ISA(bz_simplify_axes)
+#define bz_move_tensor_axis ISA(bz_move_tensor_axis)
 #define bz_find_loop ISA(bz_find_loop)
 #define bz_run_instruction ISA(bz_run_instruction)
 #define bz_prepare_epilogue ISA(bz_prepare_epilogue)
@@ -74,6 +75,7 @@ typedef struct {
 } block;
 
 void bz_copy_block(block to, block from, int64_t rows, int64_t columns, int64_t element_size);
+void bz_move_tensor_axis(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, int64_t from, int64_t to);
 /* Drops axes of size 1 and merges those that all tensors cross evenly, leaving at least two. With `keep_rows` the
  * last axis stays apart and the others keep their order; otherwise they are sorted as the first tensor lies. */
 void bz_simplify_axes(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, bool keep_rows);
@@ -153,7 +155,8 @@ typedef struct {
     bz_cpu_packing packing;
     const float *next; /* the packed weights to fetch ahead at the end, or NULL */
     const int32_t *places;
-    sink sink; /* from the first of `columns` on */
+    const float *padding; /* the segment that is all zeros, if there is one */
+    sink sink;            /* from the first of `columns` on */
 } factors;
 
 /* Computes some columns of a product: they start a panel, and end one or the matrix. `scratch` has MULTIPLY_SCRATCH

@@ -1,5 +1,5 @@
-/* Reductions, softmax and norms. A line is a run of vectors: either the pieces of one contiguous row, whose lanes are
- * combined at the end, or a strided column of them, where each lane is a problem of its own. */
+/* Reductions, running totals, softmax and norms. A line is a run of vectors: either the pieces of one contiguous row,
+ * whose lanes are combined at the end, or a strided column of them, where each lane is a problem of its own. */
 #include "cpu/kernels/kernels.h"
 #include "cpu/kernels/maths.h"
 
@@ -32,12 +32,18 @@ INLINE vec fold(const line *l, vec (*term)(vec, vec), vec parameter, bool keep, 
     for (int64_t first = 0; first < l->vectors; first += CASCADE) {
         vec chains[CHAINS] = {splat(identity), splat(identity), splat(identity), splat(identity)};
         int64_t end = BZ_MIN(first + CASCADE, l->vectors);
-        for (int64_t i = first; i < end; i += CHAINS) UNROLL for (int k = 0; k < CHAINS; k++) {
-                if (i + k >= end) break;
-                vec value = term(load_some(l->x + (i + k) * l->step, l->lanes), parameter);
-                if (keep) store_some(l->to + (i + k) * l->step, value, l->lanes);
-                chains[k] = combine(chains[k], value);
-            }
+        int64_t i = first;
+        for (; i + CHAINS <= end && l->lanes == LANES; i += CHAINS) {
+            vec values[CHAINS];
+            UNROLL for (int k = 0; k < CHAINS; k++) values[k] = term(load(l->x + (i + k) * l->step), parameter);
+            UNROLL for (int k = 0; k < CHAINS; k++) chains[k] = combine(chains[k], values[k]);
+            UNROLL for (int k = 0; k < CHAINS; k++) if (keep) store(l->to + (i + k) * l->step, values[k]);
+        }
+        for (; i < end; i++) {
+            vec value = term(load_some(l->x + i * l->step, l->lanes), parameter);
+            if (keep) store_some(l->to + i * l->step, value, l->lanes);
+            chains[0] = combine(chains[0], value);
+        }
         total = combine(total, combine(combine(chains[0], chains[1]), combine(chains[2], chains[3])));
     }
     if (l->rest) {
@@ -85,8 +91,21 @@ INLINE vec reduce(const line *l, int64_t fn) {
     }
 }
 
+/* A row is walked one element at a time. */
+static void accumulate(line l, int64_t count, int64_t fn) {
+    if (l.is_row) l.step = 1;
+    vec total = splat(fn == BZ_FN_MUL ? 1 : -0.F);
+    for (int64_t i = 0; i < count * l.step; i += l.step) {
+        vec x = l.is_row ? splat(l.x[i]) : load_some(l.x + i, l.lanes);
+        total = fn == BZ_FN_MUL ? total * x : total + x;
+        if (l.is_row) l.to[i] = total[0];
+        else store_some(l.to + i, total, l.lanes);
+    }
+}
+
 INLINE void run_line(const bz_cpu_lines *a, const line *l) {
     if (a->op == BZ_OP_SOFTMAX) softmax(l);
+    else if (a->op == BZ_OP_CUMULATIVE) accumulate(*l, a->count, a->fn);
     else if (a->op == BZ_OP_NORM) norm(a, l);
     else store_some(l->to, reduce(l, a->fn), l->is_row ? 1 : l->lanes);
 }

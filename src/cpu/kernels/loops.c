@@ -9,89 +9,132 @@ INLINE vec ramp(vec x, const vec *k) {
     return at_most(at_least(rounded(x * k[BZ_CPU_SCALE]) + k[BZ_CPU_SHIFT], k[BZ_CPU_LOW]), k[BZ_CPU_HIGH]);
 }
 
-/* The low bits of what CAST gives: floats from 2^31 on are multiples of 256, until they saturate. */
-static inline int32_t low_byte(float x) { return (fabsf(x) < 0x1p31f ? (int32_t)x : 0) | -(x >= 0x1p63f); }
+/* X(function, expression) */
+#define FLOAT_FUNCTIONS(X)            \
+    X(ADD, a + b)                     \
+    X(SUB, a - b)                     \
+    X(MUL, (a * b))                   \
+    X(DIV, a / b)                     \
+    X(MINIMUM, minimum(a, b))         \
+    X(MAXIMUM, maximum(a, b))         \
+    X(NEG, -a)                        \
+    X(ABS, magnitude(a))              \
+    X(FLOOR, vector_floor(a))         \
+    X(CEIL, -vector_floor(-a))        \
+    X(ROUND, vector_round(a))         \
+    X(SQRT, square_root(a))           \
+    X(EXP, vector_exp(a))             \
+    X(LOG, vector_log(a))             \
+    X(EXPM1, vector_expm1(a))         \
+    X(LOG1P, vector_log1p(a))         \
+    X(SIN, vector_sine(a, 0))         \
+    X(COS, vector_sine(a, 1))         \
+    X(TANH, vector_tanh(a))           \
+    X(ERF, vector_erf(a))             \
+    X(SIGMOID, vector_sigmoid(a))     \
+    X(GELU, vector_gelu(a))           \
+    X(SELECTION, choose(a < b, c, d)) \
+    X(RAMP, ramp(a, k))               \
+    X(GATED_RAMP, ramp(a, k) * b)     \
+    X(GATED_SIGMOID, vector_sigmoid(a) * b)
 
-/* X(function, operand count, expression) */
-#define FLOAT_FUNCTIONS(X)           \
-    X(ADD, 2, a + b)                 \
-    X(SUB, 2, a - b)                 \
-    X(MUL, 2, (a * b))               \
-    X(DIV, 2, a / b)                 \
-    X(MINIMUM, 2, minimum(a, b))     \
-    X(MAXIMUM, 2, maximum(a, b))     \
-    X(NEG, 1, -a)                    \
-    X(ABS, 1, magnitude(a))          \
-    X(FLOOR, 1, vector_floor(a))     \
-    X(CEIL, 1, -vector_floor(-a))    \
-    X(ROUND, 1, vector_round(a))     \
-    X(SQRT, 1, square_root(a))       \
-    X(EXP, 1, vector_exp(a))         \
-    X(LOG, 1, vector_log(a))         \
-    X(TANH, 1, vector_tanh(a))       \
-    X(ERF, 1, vector_erf(a))         \
-    X(SIGMOID, 1, vector_sigmoid(a)) \
-    X(GELU, 1, vector_gelu(a))       \
-    X(RAMP, 1, ramp(a, k))           \
-    X(GATED_RAMP, 2, ramp(a, k) * b) \
-    X(GATED_SIGMOID, 2, vector_sigmoid(a) * b)
+/* Loops that the compiler vectorises: X(function, types of the result, the first operand and the others, expression).
+ */
+#define COMPARISONS(X, type)           \
+    X(EQUAL, BOOL, type, type, a == b) \
+    X(LESS, BOOL, type, type, a < b)   \
+    X(LESS_EQUAL, BOOL, type, type, a <= b)
+#define MIXED_FUNCTIONS(X)              \
+    COMPARISONS(X, F32)                 \
+    COMPARISONS(X, I64)                 \
+    X(AND, BOOL, BOOL, BOOL, (a & b))   \
+    X(OR, BOOL, BOOL, BOOL, a | b)      \
+    X(XOR, BOOL, BOOL, BOOL, a ^ b)     \
+    X(ADD, I32, I32, I32, a + b)        \
+    X(SUB, I32, I32, I32, a - b)        \
+    X(WHERE, F32, BOOL, F32, a ? b : c) \
+    X(WHERE, I64, BOOL, I64, a ? b : c) \
+    X(CAST, F32, BOOL, BOOL, a)         \
+    X(CAST, F32, U8, U8, a)             \
+    X(CAST, F32, I8, I8, a)             \
+    X(CAST, F32, I32, I32, a)           \
+    X(CAST, I32, U8, U8, a)             \
+    X(CAST, I32, I8, I8, a)             \
+    X(CAST, U8, F32, F32, (int32_t)a)   \
+    X(CAST, I8, F32, F32, (int32_t)a)   \
+    X(CAST, I32, F32, F32, (int32_t)a)  \
+    X(CAST, I64, F32, F32, (int32_t)a)
 
-/* Loops that the compiler vectorises: X(function, C type and type of the result, C type of the first operand, C type
- * and type of the last, expression). */
-#define MIXED_FUNCTIONS(X)                                                            \
-    X(EQUAL, uint8_t, BOOL, float, float, F32, a[i] == b[i])                          \
-    X(LESS, uint8_t, BOOL, float, float, F32, a[i] < b[i])                            \
-    X(LESS_EQUAL, uint8_t, BOOL, float, float, F32, a[i] <= b[i])                     \
-    X(WHERE, int32_t, F32, uint8_t, int32_t, F32, (b[i] & -!!a[i]) | (c[i] & -!a[i])) \
-    X(CAST, float, F32, uint8_t, uint8_t, BOOL, a[i])                                 \
-    X(CAST, float, F32, uint8_t, uint8_t, U8, a[i])                                   \
-    X(CAST, float, F32, int8_t, int8_t, I8, a[i])                                     \
-    X(CAST, float, F32, int32_t, int32_t, I32, a[i])                                  \
-    X(CAST, uint8_t, U8, float, float, F32, low_byte(a[i]))                           \
-    X(CAST, int8_t, I8, float, float, F32, low_byte(a[i]))
+typedef uint8_t C_BOOL, C_U8;
+typedef int8_t C_I8;
+typedef int32_t C_I32;
+typedef int64_t C_I64;
+typedef float C_F32;
 
-/* `r` has the result and then the operands. */
-typedef void loop(const block *r, int64_t rows, int64_t columns, const double *constants);
+/* `r` has the result and then the operands. A loop may decline, and leave its block to the evaluator. */
+typedef bool loop(const block *r, int64_t rows, int64_t columns, const double *constants);
+#define ROW(type, k) ((C_##type *)r[k].at + row * r[k].down)
 
-INLINE void float_loop(const block *r, int64_t rows, int64_t columns, const double *constants, int operands,
-                       vec (*f)(vec, vec, const vec *)) {
-    float *to = r[0].at;
-    const float *a = r[1].at, *b = r[operands].at;
-    int64_t to_down = r[0].down, a_down = r[1].down, b_down = r[operands].down;
+typedef vec function(vec a, vec b, vec c, vec d, const vec *k);
+
+INLINE vec apply(function *f, const float *const *in, int64_t i, int64_t lanes, const vec *k) {
+    return f(load_some(in[0] + i, lanes), load_some(in[1] + i, lanes), load_some(in[2] + i, lanes),
+             load_some(in[3] + i, lanes), k);
+}
+
+INLINE void float_loop(const block *given, int64_t rows, int64_t columns, const double *constants, function *f) {
+    const block r[] = {given[0], given[1], given[2], given[3], given[4]};
     vec k[BZ_CPU_RAMP_STAGES];
     UNROLL for (int i = 0; i < BZ_CPU_RAMP_STAGES; i++) k[i] = splat((float)constants[i]);
-    int rest = (int)(columns % LANES);
-    for (; rows--; to += to_down, a += a_down, b += b_down) {
+    for (int64_t row = 0; row < rows; row++) {
+        float *to = ROW(F32, 0);
+        const float *in[] = {ROW(F32, 1), ROW(F32, 2), ROW(F32, 3), ROW(F32, 4)};
         int64_t i = 0;
         for (; i + AT_ONCE * LANES <= columns; i += AT_ONCE * LANES) {
             vec y[AT_ONCE];
-            UNROLL for (int j = 0; j < AT_ONCE; j++) y[j] = f(load(a + i + j * LANES), load(b + i + j * LANES), k);
+            UNROLL for (int j = 0; j < AT_ONCE; j++) y[j] = apply(f, in, i + j * LANES, LANES, k);
             UNROLL for (int j = 0; j < AT_ONCE; j++) store(to + i + j * LANES, y[j]);
         }
-        for (; i + LANES <= columns; i += LANES) store(to + i, f(load(a + i), load(b + i), k));
-        if (rest) store_part(to + i, f(load_part(a + i, rest), load_part(b + i, rest), k), rest);
+        for (; i < columns; i += LANES) store_some(to + i, apply(f, in, i, columns - i, k), columns - i);
     }
 }
 
-#define X(fn, operands, expression)                                                                 \
-    INLINE vec vector_##fn(vec a, vec b, const vec *k) { return (void)b, (void)k, expression; }     \
-    static void loop_##fn(const block *r, int64_t rows, int64_t columns, const double *constants) { \
-        float_loop(r, rows, columns, constants, operands, vector_##fn);                             \
+#define X(fn, expression)                                                                           \
+    INLINE vec vector_##fn(vec a, vec b, vec c, vec d, const vec *k) {                              \
+        return (void)b, (void)c, (void)d, (void)k, expression;                                      \
+    }                                                                                               \
+    static bool loop_##fn(const block *r, int64_t rows, int64_t columns, const double *constants) { \
+        float_loop(r, rows, columns, constants, vector_##fn);                                       \
+        return true;                                                                                \
     }
 FLOAT_FUNCTIONS(X)
 #undef X
 
-#define ROW(type, k) ((type *)r[k].at + row * r[k].down)
-#define X(fn, to_c, to_type, first_c, last_c, last_type, expression)                               \
-    static void loop_##fn##_##to_type##_##last_type(const block *r, int64_t rows, int64_t columns, \
-                                                    const double *constants) {                     \
-        for (int64_t row = 0; row < rows; row++) {                                                 \
-            to_c *to = ROW(to_c, 0);                                                               \
-            const first_c *a = ROW(first_c, 1);                                                    \
-            const last_c *b = ROW(last_c, 2), *c = ROW(last_c, 3);                                 \
-            (void)b, (void)c, (void)constants;                                                     \
-            _Pragma("omp simd") for (int64_t i = 0; i < columns; i++) to[i] = (to_c)(expression);  \
-        }                                                                                          \
+/* Floats that all fit 32 bits. The evaluator has the rules for the others. */
+static bool fits_integers(const block *r, int64_t rows, int64_t columns) {
+    ivec fits = lane_numbers() >= 0;
+    for (int64_t row = 0; row < rows; row++)
+        for (int64_t i = 0; i < columns; i += LANES)
+            fits &= magnitude(load_some(ROW(F32, 1) + i, columns - i)) < 0x1p31f;
+    return all_of(fits);
+}
+
+#define X(fn, result, first, others, expression)                                                                \
+    static bool loop_##fn##_##result##_##others(const block *r, int64_t rows, int64_t columns,                  \
+                                                const double *constants) {                                      \
+        (void)constants;                                                                                        \
+        if (BZ_FN_##fn == BZ_FN_CAST && BZ_##first == BZ_F32 && !fits_integers(r, rows, columns)) return false; \
+        for (int64_t row = 0; row < rows; row++) {                                                              \
+            C_##result *to = ROW(result, 0);                                                                    \
+            const C_##first *x = ROW(first, 1);                                                                 \
+            const C_##others *y = ROW(others, 2), *z = ROW(others, 3);                                          \
+            _Pragma("omp simd") for (int64_t i = 0; i < columns; i++) {                                         \
+                const C_##first a = x[i];                                                                       \
+                __attribute__((unused)) const C_##others b = y[i], c = z[i];                                    \
+                to[i] = (C_##result)(expression);                                                               \
+            }                                                                                                   \
+        }                                                                                                       \
+        return true;                                                                                            \
     }
 MIXED_FUNCTIONS(X)
 #undef X
@@ -101,14 +144,10 @@ static const struct {
     bz_type type, operand_type;
     loop *run;
 } loops[] = {
-#define X(fn, ...) {BZ_FN_##fn, BZ_F32, BZ_F32, loop_##fn},
-    FLOAT_FUNCTIONS(X)
-#undef X
-#define X(fn, to_c, to_type, first_c, last_c, last_type, ...) \
-    {BZ_FN_##fn, BZ_##to_type, BZ_##last_type, loop_##fn##_##to_type##_##last_type},
-        MIXED_FUNCTIONS(X)
-#undef X
-};
+#define FLOAT_ENTRY(fn, ...) {BZ_FN_##fn, BZ_F32, BZ_F32, loop_##fn},
+#define MIXED_ENTRY(fn, result, first, others, ...) \
+    {BZ_FN_##fn, BZ_##result, BZ_##others, loop_##fn##_##result##_##others},
+    FLOAT_FUNCTIONS(FLOAT_ENTRY) MIXED_FUNCTIONS(MIXED_ENTRY)};
 
 int64_t bz_find_loop(const bz_cpu_instruction *instruction) {
     for (int i = 0; i < BZ_COUNT(loops); i++)
@@ -134,9 +173,11 @@ static void evaluate_rows(const bz_cpu_instruction *instruction, const block *r,
 
 void bz_run_instruction(const bz_cpu_instruction *instruction, const block *registers, int64_t rows, int64_t columns) {
     const int64_t *in = instruction->in;
-    const block r[] = {registers[instruction->to], registers[in[0]], registers[in[1]], registers[in[2]]};
-    if (r[0].down == columns && r[1].down == columns && r[2].down == columns && r[3].down == columns)
-        columns *= rows, rows = 1;
-    if (instruction->loop < 0) evaluate_rows(instruction, r, rows, columns);
-    else loops[instruction->loop].run(r, rows, columns, instruction->ramp);
+    const block r[] = {registers[instruction->to], registers[in[0]], registers[in[1]], registers[in[2]],
+                       registers[in[3]]};
+    bool dense = true;
+    UNROLL for (int k = 0; k < BZ_COUNT(r); k++) dense &= r[k].down == columns;
+    if (dense) columns *= rows, rows = 1;
+    if (instruction->loop < 0 || !loops[instruction->loop].run(r, rows, columns, instruction->ramp))
+        evaluate_rows(instruction, r, rows, columns);
 }

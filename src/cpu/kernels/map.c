@@ -24,7 +24,7 @@ static int64_t prepare_blocks(bz_cpu_map *map, bool keep_rows) {
     int64_t last = map->shape.rank - 1, size = 4, elements = BLOCK_ELEMENTS;
     for (bz_cpu_instruction *i = instructions_of(map); i < instructions_of(map) + map->instructions; i++) {
         i->loop = bz_find_loop(i);
-        if (i->loop < 0) size = 8;
+        size = BZ_MAX(size, BZ_MAX(bz_type_size((bz_type)i->type), bz_type_size((bz_type)i->operand_type)));
     }
     while (elements > SMALLEST_BLOCK && elements * size * map->registers > REGISTER_FILE_BYTES) elements /= 2;
     int64_t columns = elements;

@@ -44,11 +44,18 @@ INLINE vec exp_coarse_ends(vec x) {
 
 INLINE vec vector_sigmoid(vec x) { return 1 / (1 + exp_coarse_ends(at_most(-x, splat(89)))); }
 
-/* The closed forms of tanh and erf cancel near zero, where their Taylor series take over. */
+/* A minimax fraction, which passes 1 just before the argument is cut off. */
 INLINE vec vector_tanh(vec x) {
-    vec t = magnitude(x), e = exp_coarse_ends(-2 * t);
-    vec series = t * POLYNOMIAL(t * t, 62.f / 2835, -17.f / 315, 2.f / 15, -1.f / 3, 1);
-    return with_sign_of(x, choose(t < 0.3f, series, (1 - e) / (1 + e)));
+    x = at_most(at_least(x, splat(-10)), splat(10));
+    vec t = x * x, above = POLYNOMIAL(t, 1.33838945e-8f, 2.06355433e-5f, 0.00349744117f, 0.133826736f, 1);
+    vec below = POLYNOMIAL(t, 7.79008872e-7f, 0.000328849f, 0.0258842987f, 0.467159948f, 1);
+    return at_most(at_least(x * above / below, splat(-1)), splat(1));
+}
+
+/* Near zero the difference would cancel, and the Taylor series takes over; so too for erf. */
+INLINE vec vector_expm1(vec x) {
+    vec series = x * POLYNOMIAL(x, 1.f / 5040, 1.f / 720, 1.f / 120, 1.f / 24, 1.f / 6, 1.f / 2, 1);
+    return choose(magnitude(x) < 0.4f, series, vector_exp(x) - 1);
 }
 
 /* For t >= 0, from a minimax fit of log(erfc(t)) / t that keeps falling beyond its range. */
@@ -76,6 +83,26 @@ INLINE vec vector_log(vec x) {
     vec y = s * POLYNOMIAL(s * s, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3, 2);
     y += __builtin_convertvector(n - (tiny & 24), vec) * 0.693147181f;
     return choose(x > 0, choose(x < INFINITY, y, x), choose(x == 0, splat(-INFINITY), splat(NAN)));
+}
+
+/* The logarithm of the rounded sum, corrected for what the rounding lost. */
+INLINE vec vector_log1p(vec x) {
+    vec u = 1 + x;
+    return vector_log(u) + choose(magnitude(x) < 1, (x - (u - 1)) / u, splat(0));
+}
+
+/* sin(x + quarters * pi / 2). Taking off multiples of pi / 2, in pieces that multiply exactly, works for moderate x. */
+INLINE vec vector_sine(vec x, int quarters) {
+    if (!all_of(magnitude(x) < 6000)) {
+        for (int i = 0; i < LANES; i++) x[i] = quarters ? cosf(x[i]) : sinf(x[i]);
+        return x;
+    }
+    vec shifted = x * 0.636619772f + ROUNDER, n = shifted - ROUNDER;
+    vec r = x - n * 0x1.92p0f - n * 0x1.fb4p-12f - n * 0x1.444p-24f - n * 0x1.68c234p-39f, t = r * r;
+    vec sine = r * POLYNOMIAL(t, 1.f / 362880, -1.f / 5040, 1.f / 120, -1.f / 6, 1);
+    vec cosine = POLYNOMIAL(t, 1.f / 40320, -1.f / 720, 1.f / 24, -1.f / 2, 1);
+    ivec quadrant = (ivec)shifted + quarters;
+    return (vec)((ivec)choose((quadrant & 1) == 0, sine, cosine) ^ (((quadrant & 2) != 0) & INT32_MIN));
 }
 
 INLINE vec vector_round(vec x) {

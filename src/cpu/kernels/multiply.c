@@ -16,6 +16,7 @@ typedef struct {
     const char *ahead;
     int64_t ahead_step;
     const int32_t *places;
+    const float *padding;
     sink sink;
     vec bias[PANEL_VECTORS];
 } pass;
@@ -24,6 +25,11 @@ INLINE void add_step(vec *sums, const float *const *a, int64_t k, const float *b
     vec column[PANEL_VECTORS];
     UNROLL for (int j = 0; j < vectors; j++) column[j] = load(b + j * LANES);
     EACH_SUM sums[ij] = add_product(sums[ij], splat(a[i][k]), column[j]);
+}
+
+INLINE bool is_padding(const pass *p, const float *const *segments, int rows) {
+    UNROLL for (int i = 0; i < rows; i++) if (segments[i] != p->padding) return false;
+    return true;
 }
 
 /* A tile with few sums keeps two sets of them, for alternate steps, as each would wait for its own last result. */
@@ -36,6 +42,10 @@ INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, bool scat
     const char *ahead = p->ahead;
     int64_t down = p->b_down, ahead_step = p->ahead_step;
     for (int64_t segments = scattered ? 1 : p->segments; segments--; table += p->rows) {
+        if (!scattered && is_padding(p, table, rows)) {
+            b += p->depth * down;
+            continue;
+        }
         const float *a[TILE_ROWS];
         UNROLL for (int i = 0; i < rows; i++) a[i] = table[i] + (scattered ? 0 : p->offset + p->depth);
         int64_t k = -p->depth;
@@ -124,7 +134,8 @@ static void multiply_chunk(const factors *f, range segments, range depth, range 
               f->offset + depth.first,
               segments.count,
               depth.count,
-              .places = f->places};
+              .places = f->places,
+              .padding = f->padding};
     for (int64_t j = 0; j < columns.count; j += PANEL) {
         p.columns = BZ_MIN(PANEL, columns.count - j);
         p.sink = sink_from(s, 0, j);

@@ -197,6 +197,7 @@ static void run(const void *arguments, int64_t task, void *scratch) {
                  {(float *)b, a->b_down, a->b_across},
                  (bz_cpu_packing)a->packing,
                  .sink = sink_from(sink_of(&a->output), to_rows.first, to_columns.first)};
+    f.padding = w.zeros;
     if (a->staged && a->packing != BZ_CPU_COLUMNS) f.places = w.places;
     if (across > 1 && a->packing == BZ_CPU_PANELS)
         f.next = b + (task + 1) % across * a->task_columns * a->segments * a->depth;

@@ -3,7 +3,7 @@
 
 #include <stdlib.h>
 
-static void move_axis(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, int64_t from, int64_t to) {
+void bz_move_tensor_axis(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, int64_t from, int64_t to) {
     for (int64_t t = -1; t < count && from != to; t++) {
         int64_t *values = t < 0 ? shape->dims : tensors[t].strides, moved = values[from], step = to > from ? 1 : -1;
         for (int64_t i = from; i != to; i += step) values[i] = values[i + step];
@@ -18,7 +18,7 @@ static bool merges_with_next(const bz_cpu_shape *shape, const bz_cpu_tensor *ten
 }
 
 static void drop_axis(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, int64_t axis) {
-    move_axis(shape, tensors, count, axis, --shape->rank);
+    bz_move_tensor_axis(shape, tensors, count, axis, --shape->rank);
 }
 
 void bz_simplify_axes(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count, bool keep_rows) {
@@ -28,7 +28,7 @@ void bz_simplify_axes(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count
     for (int64_t i = 1; i < shape->rank && !keep_rows; i++) {
         int64_t to = i;
         while (to && llabs(order[to - 1]) < llabs(order[i])) to--;
-        move_axis(shape, tensors, count, i, to);
+        bz_move_tensor_axis(shape, tensors, count, i, to);
     }
     for (int64_t i = shape->rank - 2 - keep_rows; i >= 0; i--) {
         if (!merges_with_next(shape, tensors, count, i)) continue;
@@ -38,7 +38,7 @@ void bz_simplify_axes(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count
     while (shape->rank < 2) {
         shape->dims[shape->rank] = 1;
         for (int64_t t = 0; t < count; t++) tensors[t].strides[shape->rank] = 0;
-        move_axis(shape, tensors, count, shape->rank++, 0);
+        bz_move_tensor_axis(shape, tensors, count, shape->rank++, 0);
     }
     if (keep_rows) return;
     /* Blocks span the last two axes. The second is best the one that a transposed operand is contiguous along, or else
@@ -49,7 +49,7 @@ void bz_simplify_axes(bz_cpu_shape *shape, bz_cpu_tensor *tensors, int64_t count
     for (int64_t t = 1; t < count; t++)
         for (int64_t i = 0; i < last && llabs(tensors[t].strides[last]) > 1; i++)
             if (tensors[t].strides[i] == 1 && shape->dims[i] >= LANES) best = i;
-    move_axis(shape, tensors, count, best, last - 1);
+    bz_move_tensor_axis(shape, tensors, count, best, last - 1);
 }
 
 INLINE void copy_elements(block to, block from, int64_t rows, int64_t columns, int64_t size) {

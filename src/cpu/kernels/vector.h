@@ -118,7 +118,8 @@ INLINE void store_part(float *to, vec x, int count) {
 #if defined(BZ_ISA_avx512)
     _mm512_mask_storeu_ps(to, (__mmask16)((1 << count) - 1), x);
 #elif defined(BZ_ISA_avx2)
-    _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < count), x);
+    if (count == 4) _mm_storeu_ps(to, _mm256_castps256_ps128(x)); /* masked stores are slow on AMD's cores */
+    else _mm256_maskstore_ps(to, (__m256i)(lane_numbers() < count), x);
 #else
     UNROLL for (int i = 0; i < LANES - 1; i++) if (i < count) to[i] = x[i];
 #endif
@@ -132,6 +133,18 @@ INLINE vec load_some(const float *from, int64_t count) {
 INLINE void store_some(float *to, vec x, int64_t count) {
     if (count >= LANES) store(to, x);
     else store_part(to, x, (int)count);
+}
+
+INLINE bool all_of(ivec mask) {
+#if defined(BZ_ISA_avx512)
+    return _mm512_movepi32_mask((__m512i)mask) == 0xffff;
+#elif defined(BZ_ISA_avx2)
+    return _mm256_movemask_ps((vec)mask) == 0xff;
+#else
+    int32_t all = -1;
+    UNROLL for (int i = 0; i < LANES; i++) all &= mask[i];
+    return all;
+#endif
 }
 
 /* Shuffles, as lists of f(lane, distance). */
