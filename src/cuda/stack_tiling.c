@@ -18,19 +18,14 @@ bz_dim bz_stack_block_count(bz_dims *dims, const bz_stack *stack, const bz_stack
     return bz_dim_product(dims, counts, BZ_COUNT(counts));
 }
 
-/* The inputs under `outputs` outputs on window axis 1 (y) or 2 (x). */
-static int reach(const bz_cuda_window *w, int axis, int outputs) {
-    return (int)((outputs - 1) * w->stride[axis] + (w->size[axis] - 1) * w->dilation[axis] + 1);
-}
-
 static int middle_pixels(const bz_stack *stack, const bz_stack_tiling *t) {
-    return reach(&stack->geometry, 1, t->tile_y) * reach(&stack->geometry, 2, t->tile_x);
+    return bz_cuda_reach(&stack->geometry, 1, t->tile_y) * bz_cuda_reach(&stack->geometry, 2, t->tile_x);
 }
 
 static int patch_pixels(const bz_stack *stack, const bz_stack_tiling *t) {
     const bz_cuda_window *entry = &stack->entry_product.window;
-    return stack->entry ? reach(entry, 1, reach(&stack->geometry, 1, t->tile_y)) *
-                              reach(entry, 2, reach(&stack->geometry, 2, t->tile_x))
+    return stack->entry ? bz_cuda_reach(entry, 1, bz_cuda_reach(&stack->geometry, 1, t->tile_y)) *
+                              bz_cuda_reach(entry, 2, bz_cuda_reach(&stack->geometry, 2, t->tile_x))
                         : 0;
 }
 
@@ -47,13 +42,13 @@ static int window_weights(const bz_stack *stack) {
 /* Instructions for a thread's outputs of the window, in one chunk. */
 static double window_work(const bz_stack *stack, const bz_stack_tiling *t) {
     const bz_cuda_window *w = &stack->geometry;
-    const int rows = reach(w, 1, t->sub_y), outputs = t->sub_y * t->sub_x;
+    const int rows = bz_cuda_reach(w, 1, t->sub_y), outputs = t->sub_y * t->sub_x;
     const double combining = window_weights(stack)
                                  ? 2.0 * outputs * window_weights(stack)
                                  : 4.0 * t->sub_x * (double)(rows * (w->size[2] - 1) + t->sub_y * (w->size[1] - 1));
     const int items = t->tile_y * t->tile_x / outputs * t->chunk / 2;
     return (double)bz_ceil_div(items, 128 * (int64_t)t->warpgroups) *
-           (3.0 * rows * reach(w, 2, t->sub_x) + combining + 10.0 * outputs + 20);
+           (3.0 * rows * bz_cuda_reach(w, 2, t->sub_x) + combining + 10.0 * outputs + 20);
 }
 
 static void choose_sub_tile(const bz_stack *stack, bz_stack_tiling *t) {
@@ -69,7 +64,7 @@ static void choose_sub_tile(const bz_stack *stack, bz_stack_tiling *t) {
 static int registers_needed(const bz_stack *stack, const bz_stack_tiling *t) {
     const int entry =
         stack->entry ? t->chunk * 3 / 4 + 4 * BZ_MIN(stack->entry_product.taps * stack->depth / 16, 8) : 0;
-    const int window = 2 * t->sub_y * t->sub_x + 3 * reach(&stack->geometry, 2, t->sub_x);
+    const int window = 2 * t->sub_y * t->sub_x + 3 * bz_cuda_reach(&stack->geometry, 2, t->sub_x);
     const int input = stack->input ? 12 * (int)bz_ceil_div(patch_pixels(stack, t), 128 * (int64_t)t->warpgroups) : 0;
     return t->exit_blocks * t->columns * 3 / 4 + 2 * window_weights(stack) + BZ_MAX(BZ_MAX(entry, window), input) + 28;
 }

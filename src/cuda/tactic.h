@@ -34,6 +34,10 @@ bz_cuda_window bz_cuda_pointwise_window(bz_dim height, bz_dim width);
 void bz_cuda_define_window(bz_cuda_kernel *k, const char *prefix, const bz_cuda_window *window);
 /* Whether the window of a tile of outputs can reach past the input on this axis. */
 bool bz_cuda_meets_padding(bz_dims *dims, const bz_cuda_window *w, int axis, int tile);
+/* How many inputs lie under `outputs` outputs on an axis whose size, stride and dilation are fixed. */
+static inline int bz_cuda_reach(const bz_cuda_window *w, int axis, int outputs) {
+    return (int)((outputs - 1) * w->stride[axis] + (w->size[axis] - 1) * w->dilation[axis] + 1);
+}
 /* Whether slide.cuh can unroll the window. */
 bool bz_cuda_can_slide(const bz_cuda_window *w);
 /* Defines how a pooling or depthwise convolution combines: WEIGHTED, load_weight(tap, channel), combine(), IDENTITY,

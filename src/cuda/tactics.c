@@ -27,12 +27,18 @@ static const struct {
     {BZ_OP_MATMUL, bz_cuda_offer_plain_product},
 };
 
-/* The parts of a large concat get kernels of their own, each in the order that suits it, unless they share rows. */
+/* Computed parts of a large concat get kernels of their own, each in the order that suits it, unless they are whole
+ * vectors of the same rows. */
 bool bz_cuda_is_light(const bz_planner *p, bz_value node) {
     enum { MOST_INLINE_PARTS = 16, LARGE = 1 << 18 };
     if (node->op != BZ_OP_CONCAT) return node->op <= BZ_OP_GATHER;
+    bool computed = false, vectors = node->is.axis == node->shape.rank - 1;
+    for (int i = 0; i < node->in_count; i++) {
+        computed |= node->in[i]->op != BZ_OP_SLICE;
+        vectors &= bz_dim_divisible(p->g->dims, node->in[i]->shape.dims[node->is.axis], 8);
+    }
     return node->in_count <= MOST_INLINE_PARTS &&
-           (node->is.axis == node->shape.rank - 1 || bz_dim_hint(p->g->dims, bz_element_count(p->g, node)) < LARGE);
+           (!computed || vectors || bz_dim_hint(p->g->dims, bz_element_count(p->g, node)) < LARGE);
 }
 
 bool bz_cuda_is_depthwise(bz_value conv) {

@@ -42,8 +42,7 @@ typedef struct {
 static inline int bz_wgmma_tile_y(const bz_wgmma_tiling *t) { return 64 * t->warpgroups * t->blocks / t->tile_x; }
 /* The extent of a tile's patch on window axis 1 (y) or 2 (x). */
 static inline int bz_wgmma_patch(const bz_wgmma_problem *problem, const bz_wgmma_tiling *t, int axis) {
-    return (axis == 1 ? bz_wgmma_tile_y(t) : t->tile_x) +
-           (int)((problem->window.size[axis] - 1) * problem->window.dilation[axis]);
+    return bz_cuda_reach(&problem->window, axis, axis == 1 ? bz_wgmma_tile_y(t) : t->tile_x);
 }
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t);
 

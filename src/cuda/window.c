@@ -2,6 +2,8 @@
 #include "cuda/tactic.h"
 #include "graph/build.h"
 
+#include <math.h>
+
 bz_cuda_window bz_cuda_pointwise_window(bz_dim height, bz_dim width) {
     return (bz_cuda_window){{1, height, width}, {1, height, width}, {1, 1, 1}, {1, 1, 1}, {1, 1, 1}, {0}};
 }
@@ -34,6 +36,7 @@ bz_cuda_space bz_cuda_window_space(bz_value anchor, int lanes) {
 }
 
 typedef struct {
+    bz_cuda_rank rank;
     int lanes, y, x;
 } window_tile;
 
@@ -111,25 +114,36 @@ static void offer_tile(bz_cuda_search *s, const bz_cuda_window *w, window_tile t
                   tile.lanes);
 }
 
-void bz_cuda_offer_window(bz_cuda_search *s) {
-    /* From the most work for a thread to the least. */
-    static const window_tile tiles[] = {{4, 4, 4}, {2, 7, 4}, {8, 2, 2}, {4, 2, 4}, {2, 4, 4}, {4, 2, 2},
-                                        {2, 2, 8}, {1, 2, 4}, {8, 1, 1}, {2, 2, 2}, {4, 1, 1}, {2, 1, 1}};
+/* In cycles: the longer of one thread's instructions and of all of them, shared among the schedulers. Negative if the
+ * tile does not suit the window. */
+static double cost_of(const bz_cuda_search *s, const bz_cuda_window *w, window_tile tile) {
     bz_dims *dims = s->p->g->dims;
+    bz_value anchor = s->group->anchor;
+    const int outputs = tile.x * tile.y;
+    if (!bz_dim_divisible(dims, anchor->shape.dims[anchor->shape.rank - 1], tile.lanes)) return -1;
+    if (!bz_cuda_can_slide(w)) return outputs > 1 ? -1 : 1.0 / tile.lanes;
+    const double taps = (double)(w->size[1] * w->size[2]), weights = anchor->op == BZ_OP_CONV ? taps : 0;
+    const double line = (double)bz_cuda_reach(w, 2, tile.x), inputs = line * (double)bz_cuda_reach(w, 1, tile.y);
+    if ((weights + outputs + line) * tile.lanes > 180) return -1;
+    const double loads = inputs + weights * ceil(tile.lanes / 4.0);
+    const double work = 60 + loads * 4 + tile.lanes * (inputs + outputs * (5 + (weights ? taps : 3 * sqrt(taps))));
+    const double warps = (double)bz_dim_hint(dims, thread_count(dims, anchor, w, tile)) / 32;
+    const double all = warps * (work + 6 * loads) / 4 / s->device->multiprocessors;
+    return 1000 + fmax(2.5 * work, all) + 0.3 * fmin(2.5 * work, all);
+}
+
+void bz_cuda_offer_window(bz_cuda_search *s) {
+    static const int sides[] = {1, 2, 4, 7};
     bz_value anchor = s->group->anchor;
     if (anchor->op == BZ_OP_CONV && !bz_cuda_is_depthwise(anchor)) return;
     const bz_cuda_window w = bz_cuda_window_of(anchor);
-    const bz_dim channels = anchor->shape.dims[anchor->shape.rank - 1];
-    const int64_t taps = bz_cuda_can_slide(&w) && anchor->op == BZ_OP_CONV ? w.size[1] * w.size[2] : 0;
-    const int64_t busy = (int64_t)s->device->multiprocessors * 256;
-    for (int i = 0; i < BZ_COUNT(tiles) && s->choice->ways.count < bz_cuda_ways_wanted(s, 4); i++) {
-        const window_tile tile = tiles[i];
-        const int outputs = tile.x * tile.y;
-        if (!bz_dim_divisible(dims, channels, tile.lanes) || (taps + outputs) * tile.lanes > 144) continue;
-        if (outputs > 1 && (!bz_cuda_can_slide(&w) || bz_dim_hint(dims, thread_count(dims, anchor, &w, tile)) < busy))
-            continue;
-        if (tile.y > bz_dim_hint(dims, w.out[1])) continue;
-        offer_tile(s, &w, tile);
+    BZ_LIST(window_tile) tiles = {0};
+    for (int i = 0; i < 4 * BZ_COUNT(sides) * BZ_COUNT(sides); i++) {
+        window_tile tile = {
+            .lanes = 1 << i % 4, .y = sides[i / 4 % BZ_COUNT(sides)], .x = sides[i / 4 / BZ_COUNT(sides)]};
+        tile.rank = (bz_cuda_rank){cost_of(s, &w, tile), {tile.lanes, tile.lanes, tile.y, tile.x, tile.x * tile.y}};
+        if (tile.rank.cost > 0) BZ_PUSH(s->p->arena, tiles, tile);
     }
-    if (!s->choice->ways.count) offer_tile(s, &w, (window_tile){1, 1, 1});
+    const int count = bz_cuda_shortlist(tiles.at, tiles.count, sizeof *tiles.at, bz_cuda_ways_wanted(s, 4));
+    for (int i = 0; i < count; i++) offer_tile(s, &w, tiles.at[i]);
 }

@@ -95,8 +95,10 @@ static interval range_of(bz_planner *p, bz_value v, const usage *usages) {
     if (v->type != BZ_F32 || v->in_count == 0) return UNKNOWN;
     if (takes_narrow(p, v)) return (interval){-USUAL, USUAL, true};
     if (v->op == BZ_OP_MAP) return map_range(p, v, usages);
-    if (!moves(v, 0)) return UNKNOWN;
+    if (!moves(v, 0) && v->op != BZ_OP_POOL) return UNKNOWN;
     interval range = operand_range(p, v->in[0], usages);
+    for (int i = 0; !moves(v, 0) && i < v->is.window.rank; i++)
+        range.low *= (double)v->is.window.size[i], range.high *= (double)v->is.window.size[i];
     for (int k = 1; k < v->in_count && v->op != BZ_OP_GATHER; k++)
         range = join(range, operand_range(p, v->in[k], usages));
     return range;
@@ -126,5 +128,11 @@ void bz_plan_narrow(bz_planner *p) {
         u->range = range_of(p, v, usages);
         note->narrow = note->stored && v->type == BZ_F32 && !bz_is_source(v) && should_narrow(p, v, u);
         if (note->narrow) u->range = (interval){fmax(u->range.low, -USUAL), fmin(u->range.high, USUAL), true};
+    }
+    /* What is free to choose follows a wide concat, so as to be written straight into it. */
+    for (int i = s->order.count - 1; i >= 0; i--) {
+        bz_value v = s->order.at[i];
+        for (int k = 0; k < v->in_count && bz_note_of(p, v)->assembled && !bz_note_of(p, v)->narrow; k++)
+            bz_note_of(p, v->in[k])->narrow &= usages[v->in[k]->id].narrow_reader;
     }
 }
