@@ -60,6 +60,41 @@ static bool goes_backwards(const emitter *e, const bz_group *group, bool *writte
     return written_backwards[bz_whole_buffer(p, group->to.buffer)] = backwards;
 }
 
+/* Whether a small error in the operands stays small. */
+static bool is_smooth(bz_value map) {
+    switch (map->is.fn) {
+    case BZ_FN_ADD:
+    case BZ_FN_SUB:
+    case BZ_FN_MUL:
+    case BZ_FN_MINIMUM:
+    case BZ_FN_MAXIMUM:
+    case BZ_FN_WHERE:
+    case BZ_FN_NEG:
+    case BZ_FN_ABS:
+    case BZ_FN_TANH:
+    case BZ_FN_ERF:
+    case BZ_FN_SIGMOID:
+    case BZ_FN_GELU: return true;
+    case BZ_FN_DIV: return map->in[1]->constant;
+    default: return map->is.fn == BZ_FN_CAST && bz_type_is_float(map->type);
+    }
+}
+
+static bool has_sensitive_epilogue(bz_planner *p, const bz_group *group) {
+    bz_values maps = {0};
+    if (group->anchor && group->result != group->anchor) BZ_PUSH(p->arena, maps, group->result);
+    for (int i = 0; i < maps.count; i++) {
+        if (!is_smooth(maps.at[i])) return true;
+        for (int k = 0; k < maps.at[i]->in_count; k++) {
+            bz_value v = maps.at[i]->in[k];
+            bool skip = v->op != BZ_OP_MAP || v->constant || bz_is_stored(p, group, v);
+            for (int j = 0; j < maps.count && !skip; j++) skip = maps.at[j] == v;
+            if (!skip) BZ_PUSH(p->arena, maps, v);
+        }
+    }
+    return false;
+}
+
 static bz_status offer_groups(emitter *e) {
     bz_planner *p = e->p;
     bool *written_backwards = BZ_NEW(p->arena, bool, p->buffers.count);
@@ -69,6 +104,7 @@ static bz_status offer_groups(emitter *e) {
                               &e->memo};
         s->backwards = goes_backwards(e, s->group, written_backwards);
         s->choice->result = s->group->to;
+        s->choice->sensitive = has_sensitive_epilogue(p, s->group);
         BZ_TRY(bz_cuda_offer_group(s));
     }
     return BZ_OK;
@@ -78,12 +114,13 @@ static bz_status offer_groups(emitter *e) {
 static void adopt_members(emitter *e, fusion *f) {
     bz_planner *p = e->p;
     bz_cuda_choice *choice = f->search.choice;
-    choice->timed = true;
+    choice->timed = choice->dispensable = true;
     for (int i = f->members.count - 1; i >= -1; i--) {
         const bz_group *member = i < 0 ? f->search.group : f->members.at[i];
         bz_cuda_choice *own = &e->choices[number_of(e, member)];
         const bz_step *step = own->ways.at[0].at;
         own->timed = true;
+        choice->sensitive |= own->sensitive;
         e->links.writers[member->to.buffer] = NULL;
         BZ_PUSH(p->arena, choice->plain, *step);
         for (int w = 0; w < choice->ways.count && i >= 0; w++) {

@@ -42,8 +42,7 @@ static const char *way_name(bz_arena *arena, const bz_cuda_way *way) {
 }
 
 static double tolerance(const bz_cuda_way *way, bz_type result) {
-    if (!bz_type_is_float(result)) return 1e-1; /* rounding flips a few elements outright */
-    bool narrow = bz_type_size(result) == 2;
+    bool narrow = result == BZ_F16 || result == BZ_BF16;
     for (int i = 0; i < way->count; i++) {
         const char *precision = way->at[i].precision;
         narrow |= strstr(precision, "16") || !strcmp(precision, "tf32");
@@ -59,6 +58,16 @@ static double relative_error(const bz_cuda_sample *got, const bz_cuda_sample *ex
         if (isfinite(e)) difference += d * d, norm += e * e;
     }
     return difference == 0 ? 0 : sqrt(difference / norm);
+}
+
+/* Behind a step or a pole, the few elements that land next to it swamp the L2 error of a way that is right. */
+static bool mostly_agrees(const bz_cuda_sample *got, const bz_cuda_sample *expected, double tolerance) {
+    int outliers = 0;
+    for (int i = 0; i < expected->count; i++) {
+        const double e = expected->values[i];
+        outliers += isfinite(e) && !(fabs(got->values[i] - e) <= 10 * tolerance * fabs(e));
+    }
+    return outliers <= bz_ceil_div(expected->count, 20);
 }
 
 typedef struct {
@@ -89,7 +98,8 @@ static bz_status qualify(race *r, const bz_cuda_way *way, runner *w) {
         return BZ_OK;
     }
     w->error = relative_error(&sample, &r->expected);
-    if (w->error <= tolerance(way, r->choice->result.type)) {
+    const double allowed = tolerance(way, r->choice->result.type);
+    if (w->error <= allowed || (r->choice->sensitive && mostly_agrees(&sample, &r->expected, allowed))) {
         double us[2]; /* the host can stall one launch for milliseconds */
         BZ_TRY(bz_cuda_time(r->p->device, r->stream, launch_directly, &(direct_run){r, &w->calls}, BZ_COUNT(us), us));
         w->us = fmin(us[0], us[1]);
@@ -159,6 +169,10 @@ static bz_status run_race(bz_arena *arena, void *argument) {
         BZ_TRY_IN(run_way(r, &choice->plain, &plain, &r->expected), "tactic '%s'", way_name(arena, &choice->plain));
     for (int i = 0; i < choice->ways.count; i++)
         BZ_TRY_IN(qualify(r, &choice->ways.at[i], &r->runners[i]), "tactic '%s'", r->runners[i].name);
+    if (!fastest(r, false) && choice->dispensable) {
+        r->choice->us = INFINITY;
+        return BZ_OK;
+    }
     if (!fastest(r, false))
         return bz_error(BZ_INTERNAL_ERROR, "none of %d tactics runs and agrees with the plain one; '%s' is off by %.1e",
                         choice->ways.count, r->runners[0].name, r->runners[0].error);

@@ -12,6 +12,8 @@ typedef struct {
     bz_cuda_way plain;         /* slow and simple, to compare the others with; may be empty */
     bz_place result;           /* what they all write */
     bool timed;                /* even a single way */
+    bool sensitive;            /* rounding errors can change single elements outright */
+    bool dispensable;          /* if no way is right, `us` is infinite instead of the tuning failing */
     int chosen;
     double us; /* of the chosen way; 0 if it was not timed */
 } bz_cuda_choice;

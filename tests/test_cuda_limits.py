@@ -1,0 +1,39 @@
+"""Models that strain the GPU back end: sizes that only the run defines, and results that are hard to check."""
+
+import numpy as np
+import onnx
+import pytest
+from library import Engine
+
+
+def test_top_k_of_a_length_read_from_data(device):
+    model = onnx.parser.parse_model(
+        """<ir_version: 8, opset_import: ["" : 17]>
+        g (int64 n) => (int64[3] values, int64[3] positions)
+        <int64 zero = {0}, int64 one = {1}, int64 period = {9973}, int64[1] k = {3}> {
+            all = Range(zero, n, one)
+            x = Mod(all, period)
+            values, positions = TopK(x, k)
+        }"""
+    )
+    with Engine(model, device) as engine:
+        for n in (5, 300, 70001):
+            x = np.arange(n) % 9973
+            order = np.argsort(-x, kind="stable")[:3]
+            values, positions = engine.run([np.array(n)])
+            np.testing.assert_array_equal(positions, order)
+            np.testing.assert_array_equal(values, x[order])
+
+
+@pytest.mark.parametrize("tail", ["g = Greater(c, zero)\n y = Cast<to = 1>(g)", "y = Reciprocal(c)", "y = Sqrt(c)"])
+def test_tuning_survives_a_step_or_a_pole(braze, device, tail, tmp_path):
+    """Such an epilogue magnifies the rounding by which right tactics differ from the plain one."""
+    model = onnx.parser.parse_model(
+        f"""<ir_version: 8, opset_import: ["" : 17]>
+        g (float[256, 64] x) => (float[256, 64] y) <float zero = {{0}}> {{ c = MatMul(x, w)\n {tail} }}"""
+    )
+    w = np.random.default_rng(0).standard_normal((64, 64), np.float32)
+    model.graph.initializer.append(onnx.numpy_helper.from_array(w, "w"))
+    onnx.save(model, tmp_path / "model.onnx")
+    options = ("--device", device, "--precision", "fp16", "--effort", 1)
+    assert "passing over" not in braze("build", tmp_path / "model.onnx", "-o", tmp_path / "engine", *options).stderr
