@@ -175,6 +175,20 @@ IMAGES = [
         Layer("RoiAlign", opset, IMAGE, REGIONS, [0, 0, 0], output_height=2, output_width=3, sampling_ratio=ratio)
         for opset, ratio in itertools.product((10, 16), (0, 2))
     ),
+    Layer(
+        "DeformConv",
+        19,
+        real("n", 4, 5, 7),
+        weights(real(6, 2, 2, 3)),
+        real("n", 24, 3, 3),
+        real(6),
+        real("n", 12, 3, 3),
+        group=2,
+        offset_group=2,
+        strides=[2, 1],
+        dilations=[1, 2],
+        pads=[1, 0, 0, 0],
+    ),
     Layer("MaxRoiPool", 13, IMAGE, np.pad(REGIONS, ((0, 0), (1, 0))), pooled_shape=[2, 3]),
     Layer("Col2Im", 18, real("n", 12, 9), [5, 7], [2, 3], strides=[2, 1], dilations=[1, 2], pads=[1, 0, 0, 0]),
 ]

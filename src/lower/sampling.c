@@ -29,14 +29,16 @@ static taps taps_at(bz_graph *g, bz_value position, bz_dim size, filter kind, pa
     return t;
 }
 
-/* Reads x[leading..., spatial...] into `shape`, whose leading axes are x's, and joins the weighted taps by `fn`.
- * With `batch`, that gives the coordinate on x's first axis. */
+/* Reads x[leading..., channels, spatial...] into `shape`, which begins with the leading axes, and joins the weighted
+ * taps by `fn`. Channels go last, so that one position reads a run. `batch`, if given, indexes x's first axis. */
 static bz_value sample(bz_graph *g, bz_fn fn, bz_value x, bz_value batch, const taps *axes, int spatial,
                        const bz_shape *shape) {
-    int leading = x->shape.rank - spatial, combinations = 1;
+    int last = x->shape.rank - 1, leading = last - spatial, combinations = 1;
+    x = bz_move_axis(g, x, leading, last);
     bz_indexing indexing = {0};
     bz_value indices[BZ_MAX_SPATIAL + 1], total = NULL;
-    for (int i = 0; i < x->shape.rank; i++) indexing.from[i] = i < leading ? i : -1 - (i - leading);
+    for (int i = 0; i <= last; i++)
+        indexing.from[i] = i < leading ? i : i == last ? shape->rank - 1 : -1 - (i - leading);
     for (int i = 0; i < spatial; i++) combinations *= axes[i].count;
     if (batch) indexing.from[0] = -1 - spatial;
     indices[spatial] = batch;
@@ -68,16 +70,16 @@ static void grid_sample(bz_graph *g, bz_lowering *n) {
         3;
     padding outside = bz_attribute_choice(g, n, "padding_mode", BZ_CHOICES("zeros", "border", "reflection"));
     if (outside == MIRROR_EDGES && corners) outside = MIRROR_CORNERS;
-    bz_shape shape = x->shape;
+    bz_shape shape = grid->shape;
+    shape.dims[rank - 1] = x->shape.dims[1];
     taps axes[BZ_MAX_SPATIAL];
     for (int i = 0; i < spatial; i++) {
         bz_dim size = x->shape.dims[2 + i];
-        bz_value at = bz_plus(g, bz_unsqueeze(g, bz_pick(g, grid, -1, spatial - 1 - i), 1), 1);
+        bz_value at = bz_plus(g, bz_slice_axis(g, grid, -1, spatial - 1 - i, 1, 1), 1);
         at = bz_mul(g, at, bz_dim_as(g, bz_dim_sub(g->dims, size, corners), at->type));
         axes[i] = taps_at(g, bz_times(g, bz_plus(g, at, corners ? 0 : -1), 0.5), size, kind, outside);
-        shape.dims[2 + i] = grid->shape.dims[1 + i];
     }
-    n->out[0] = bz_narrow(g, n, sample(g, BZ_FN_ADD, x, NULL, axes, spatial, &shape));
+    n->out[0] = bz_move_axis(g, bz_narrow(g, n, sample(g, BZ_FN_ADD, x, NULL, axes, spatial, &shape)), -1, 1);
 }
 
 static void affine_grid(bz_graph *g, bz_lowering *n) {
@@ -112,7 +114,7 @@ static bz_value region_edge(bz_graph *g, const bz_lowering *n, int column, int r
     return bz_times(g, edge, bz_attribute_float(g, n, "spatial_scale", 1));
 }
 
-/* Samples have the shape [regions, channels, bins down, bins across, samples down, samples across]. Where regions
+/* Samples have the shape [regions, bins down, bins across, samples down, samples across, channels]. Where regions
  * choose their own number of samples, the shape has the largest, and `used` masks the others. */
 typedef struct {
     bz_shape shape;
@@ -126,19 +128,19 @@ static taps bin_taps(bz_graph *g, const bz_lowering *n, int axis, bins *b) {
     bz_dim size = n->in[0]->shape.dims[2 + axis];
     bz_value start = bz_plus(g, region_edge(g, n, 1 - axis, 6), legacy ? 0 : -0.5);
     bz_value extent = bz_sub(g, bz_plus(g, region_edge(g, n, 3 - axis, 6), legacy ? 0 : -0.5), start);
-    b->shape.dims[2 + axis] = bz_attribute_positive(g, n, axis ? "output_width" : "output_height", 1);
+    b->shape.dims[1 + axis] = bz_attribute_positive(g, n, axis ? "output_width" : "output_height", 1);
     bz_value bin =
-        bz_with(g, BZ_FN_DIV, legacy ? bz_with(g, BZ_FN_MAXIMUM, extent, 1) : extent, b->shape.dims[2 + axis]);
+        bz_with(g, BZ_FN_DIV, legacy ? bz_with(g, BZ_FN_MAXIMUM, extent, 1) : extent, b->shape.dims[1 + axis]);
     bz_value count = bz_unary(g, BZ_FN_CEIL, bin);
     if (bz_attribute_int(g, n, "sampling_ratio", 0) > 0) {
-        b->shape.dims[4 + axis] = bz_attribute_positive(g, n, "sampling_ratio", 0);
-        count = bz_scalar_like(g, bin, b->shape.dims[4 + axis]);
+        b->shape.dims[3 + axis] = bz_attribute_positive(g, n, "sampling_ratio", 0);
+        count = bz_scalar_like(g, bin, b->shape.dims[3 + axis]);
     } else {
         bz_value most = bz_scalar(g, bz_reduce(g, BZ_FN_MAXIMUM, bz_cast(g, count, BZ_I64), 1));
-        b->shape.dims[4 + axis] = bz_size_from_data(g, bz_with(g, BZ_FN_MAXIMUM, most, 1), INT64_MAX);
+        b->shape.dims[3 + axis] = bz_size_from_data(g, bz_with(g, BZ_FN_MAXIMUM, most, 1), INT64_MAX);
     }
-    bz_value step = bz_cast(g, bz_coordinate(g, &b->shape, 4 + axis), bin->type);
-    bz_value at = bz_add(g, start, bz_mul(g, bz_cast(g, bz_coordinate(g, &b->shape, 2 + axis), bin->type), bin));
+    bz_value step = bz_cast(g, bz_coordinate(g, &b->shape, 3 + axis), bin->type);
+    bz_value at = bz_add(g, start, bz_mul(g, bz_cast(g, bz_coordinate(g, &b->shape, 1 + axis), bin->type), bin));
     at = bz_add(g, at, bz_div(g, bz_mul(g, bz_plus(g, step, 0.5), bin), count));
     b->used = bz_both(g, b->used, bz_less(g, step, count));
     b->count = bz_mul(g, b->count, count);
@@ -151,16 +153,16 @@ static taps bin_taps(bz_graph *g, const bz_lowering *n, int axis, bins *b) {
 static void roi_align(bz_graph *g, bz_lowering *n) {
     if (!has_regions(g, n, 4)) return;
     bz_value x = n->in[0];
-    bins b = {{6, {n->in[1]->shape.dims[0], x->shape.dims[1]}},
+    bins b = {{6, {n->in[1]->shape.dims[0], [5] = x->shape.dims[1]}},
               bz_integer(g, BZ_BOOL, 1),
               bz_widen(g, bz_scalar_like(g, x, 1))};
     taps down = bin_taps(g, n, 0, &b), across = bin_taps(g, n, 1, &b);
     bz_fn fn = bz_attribute_choice(g, n, "mode", BZ_CHOICES("avg", "max")) ? BZ_FN_MAXIMUM : BZ_FN_ADD;
     bz_value y = sample(g, fn, x, bz_along(g, n->in[2], 6, 0), (taps[]){down, across}, 2, &b.shape);
-    y = bz_reduce(g, fn, bz_keep(g, b.used, y, fn == BZ_FN_ADD ? 0 : -INFINITY), 3 << 4);
+    y = bz_reduce(g, fn, bz_keep(g, b.used, y, fn == BZ_FN_ADD ? 0 : -INFINITY), 3 << 3);
     y = fn == BZ_FN_ADD ? bz_div(g, y, bz_with(g, BZ_FN_MAXIMUM, b.count, 1))
                         : bz_keep(g, bz_above(g, y, -INFINITY), y, 0);
-    n->out[0] = bz_narrow(g, n, bz_drop_axes(g, y, 3 << 4));
+    n->out[0] = bz_move_axis(g, bz_narrow(g, n, bz_drop_axes(g, y, 3 << 3)), -1, 1);
 }
 
 /* Halves round away from zero. */
@@ -212,43 +214,54 @@ static slide slide_along(bz_graph *g, const bz_lowering *n, const bz_dim *kernel
                    bz_unsqueeze(g, bz_plus(g, bz_times(g, element, dilation), -before), 1)};
 }
 
-/* Samples the windows into columns [batch, offset groups, their channels, kernel elements, outputs], for a product. */
-static void deform_conv(bz_graph *g, bz_lowering *n) {
+/* An offset or mask [batch, offset groups * kernel elements * parts, outputs...] in the shape of the samples, with its
+ * parts in place of the channels. */
+static bz_value per_sample(bz_graph *g, bz_value x, const bz_shape *samples, int parts) {
+    const bz_dim *size = samples->dims;
+    return bz_move_axis(g, bz_reshape(g, bz_widen(g, x), BZ_SHAPE(size[0], size[1], size[3], parts, size[2])), 4, 2);
+}
+
+/* The shifted windows as [batch, outputs, kernel elements, channels]. Sets the spatial sizes of the result. */
+static bz_value deformed_windows(bz_graph *g, const bz_lowering *n, bz_dim *outputs) {
     bz_dims *p = g->dims;
-    bz_value x = n->in[0], w = n->in[1];
-    int rank = x->shape.rank, spatial = rank - 2;
-    if (!is_image(g, x) || !bz_expect_rank(g, w, rank, rank, "the weights") || !bz_expect_float(g, x, "the input"))
-        return;
-    bz_shape result = x->shape;
-    result.dims[1] = w->shape.dims[0];
+    const bz_dim *size = n->in[0]->shape.dims, *kernel = n->in[1]->shape.dims + 2;
+    int spatial = n->in[0]->shape.rank - 2;
     slide slides[BZ_MAX_SPATIAL];
     for (int i = 0; i < spatial; i++) {
-        slides[i] = slide_along(g, n, w->shape.dims + 2, spatial, i, x->shape.dims[2 + i]);
-        result.dims[2 + i] = slides[i].count;
+        slides[i] = slide_along(g, n, kernel, spatial, i, size[2 + i]);
+        outputs[i] = slides[i].count;
     }
-    int64_t groups = bz_attribute_positive(g, n, "group", 1), shifted = bz_attribute_positive(g, n, "offset_group", 1);
-    bz_dim batch = result.dims[0], channels = bz_dim_div(p, x->shape.dims[1], shifted);
-    bz_dim elements = bz_dim_product(p, w->shape.dims + 2, spatial),
-           outputs = bz_dim_product(p, result.dims + 2, spatial);
-    bz_value offsets = bz_reshape(g, bz_widen(g, n->in[2]), BZ_SHAPE(batch, shifted, 1, elements, spatial, outputs));
+    int64_t groups = bz_attribute_positive(g, n, "offset_group", 1);
+    const bz_shape *shape = BZ_SHAPE(size[0], groups, bz_dim_product(p, outputs, spatial),
+                                     bz_dim_product(p, kernel, spatial), bz_dim_div(p, size[1], groups));
+    bz_value offsets = per_sample(g, n->in[2], shape, spatial);
     taps axes[BZ_MAX_SPATIAL];
     for (int i = 0; i < spatial; i++) {
-        bz_value window =
-            bz_times(g, bz_unravel(g, bz_iota(g, outputs), result.dims + 2, spatial, i), slides[i].stride);
-        bz_value at =
-            bz_add(g, bz_cast(g, bz_add(g, window, slides[i].offsets), offsets->type), bz_pick(g, offsets, 4, i));
-        axes[i] = taps_at(g, at, x->shape.dims[2 + i], LINEAR, ZEROS);
+        bz_value window = bz_times(g, bz_unravel(g, bz_coordinate(g, shape, 2), outputs, spatial, i), slides[i].stride);
+        bz_value pixel = bz_cast(g, bz_add(g, window, slides[i].offsets), offsets->type);
+        axes[i] = taps_at(g, bz_add(g, pixel, bz_slice_axis(g, offsets, 4, i, 1, 1)), size[2 + i], LINEAR, ZEROS);
     }
-    x = bz_split_axis(g, x, 1, shifted, channels);
-    if (g->status) return;
-    x = sample(g, BZ_FN_ADD, x, NULL, axes, spatial, BZ_SHAPE(batch, shifted, channels, elements, outputs));
-    if (n->in[4])
-        x = bz_mul(g, x, bz_reshape(g, bz_widen(g, n->in[4]), BZ_SHAPE(batch, shifted, 1, elements, outputs)));
-    bz_dim depth = bz_dim_mul(p, w->shape.dims[1], elements);
-    w = bz_reshape(g, w, BZ_SHAPE(groups, bz_dim_div(p, result.dims[1], groups), depth));
-    x = bz_reshape(g, bz_matmul(g, w, bz_reshape(g, bz_narrow(g, n, x), BZ_SHAPE(batch, groups, depth, outputs))),
-                   &result);
-    n->out[0] = n->in[3] ? bz_add(g, x, bz_along(g, n->in[3], rank, 1)) : x;
+    bz_value x = bz_split_axis(g, n->in[0], 1, groups, shape->dims[4]);
+    if (g->status) return x;
+    x = sample(g, BZ_FN_ADD, x, NULL, axes, spatial, shape);
+    if (n->in[4]) x = bz_mul(g, x, per_sample(g, n->in[4], shape, 1));
+    return bz_merge_axes(g, bz_move_axis(g, bz_narrow(g, n, x), 1, 3), 3);
+}
+
+static void deform_conv(bz_graph *g, bz_lowering *n) {
+    bz_value x = n->in[0], w = n->in[1];
+    int rank = x->shape.rank;
+    if (!is_image(g, x) || !bz_expect_rank(g, w, rank, rank, "the weights") || !bz_expect_float(g, x, "the input"))
+        return;
+    bz_shape result = {rank, {x->shape.dims[0]}};
+    result.dims[rank - 1] = w->shape.dims[0];
+    int64_t groups = bz_attribute_positive(g, n, "group", 1);
+    x = bz_split_axis(g, deformed_windows(g, n, result.dims + 1), 3, groups, w->shape.dims[1]);
+    x = bz_merge_axes(g, bz_move_axis(g, x, 3, 1), 3);
+    w = bz_reshape(g, bz_move_axis(g, w, 1, -1),
+                   BZ_SHAPE(groups, bz_dim_div(g->dims, w->shape.dims[0], groups), x->shape.dims[3]));
+    x = bz_reshape(g, bz_move_axis(g, bz_matmul(g, x, bz_move_axis(g, w, 1, 2)), 1, 2), &result);
+    n->out[0] = bz_move_axis(g, n->in[3] ? bz_add(g, x, n->in[3]) : x, -1, 1);
 }
 
 /* Each pixel sums, over the kernel's elements, the one window that puts that element on it. */
