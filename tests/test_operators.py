@@ -213,6 +213,9 @@ QUANTISED = [
     Layer("QuantizeLinear", 13, IMAGE, PER_CHANNEL / 100, np.int8([-3, 0, 5, 100])),
     Layer("DequantizeLinear", 13, whole("h", low=-(2**20), high=2**20, dtype=np.int32), f32(0.5)),
     Layer("DynamicQuantizeLinear", 11, IMAGE, outputs=3),
+]
+
+QUANTISED_PRODUCTS = [
     Layer("MatMulInteger", 10, levels("h", 2000), weights(levels(2000, 3)), np.uint8(0), np.uint8([0, 1, 255])),
     Layer("ConvInteger", 10, levels("n", 4, "h", "w"), weights(levels(2, 4, 3, 3)), np.uint8(9), pads=[1] * 4),
     *(Layer("QLinearMatMul", 10, *qlinear(levels("h", k), weights(levels(k, 4)), PER_CHANNEL, k)) for k in (9, 2000)),
@@ -318,9 +321,18 @@ TRANSFORMERS = [
 ]
 
 
-@pytest.mark.parametrize("layer", SHAPES + ARITHMETIC + IMAGES + SELECTIONS + QUANTISED + TRANSFORMERS, ids=named)
+@pytest.mark.parametrize(
+    "layer", SHAPES + ARITHMETIC + IMAGES + SELECTIONS + QUANTISED + QUANTISED_PRODUCTS + TRANSFORMERS, ids=named
+)
 def test_matches_onnx_runtime(layer, device):
     layer.compare(device, layer.onnx_runtime)
+
+
+@pytest.mark.parametrize("layer", QUANTISED_PRODUCTS, ids=named)
+def test_quantised_products_stay_exact_in_fp16(layer, braze, device):
+    [x] = layer.samples()[0]
+    outputs = braze.run(layer.model, {"x0": x}, "--device", device, "--precision", "fp16")
+    np.testing.assert_array_equal(outputs, layer.onnx_runtime(x))
 
 
 def pairs(z):
@@ -339,6 +351,15 @@ def short_time_spectra(x, window):
 FORMULAS = [
     (Layer("Add", 6, IMAGE, real(4), broadcast=1, axis=1), lambda x, b: x + b[:, None, None]),
     (Layer("PRelu", 6, IMAGE, real(4)), lambda x, slope: np.where(x < 0, x * slope[:, None, None], x)),
+    (
+        Layer(
+            "MatMulInteger",
+            10,
+            whole("h", 999, low=253, high=256, dtype=np.uint8),
+            whole(999, 2, low=253, high=256, dtype=np.uint8),
+        ),
+        lambda a, b: a.astype(np.int32) @ b,
+    ),
     (Layer("Pow", 15, whole("h", low=3, high=4), 39), lambda x: x**39),
     (Layer("Einsum", 12, real("h"), real("w", 3), equation="b,Ac"), lambda a, b: np.einsum("b,Ac", a, b)),
     (Layer("ReduceMean", 13, real(9000, low=32, high=32, dtype=np.float16)), lambda x: x[:1]),

@@ -72,42 +72,46 @@ static bz_value centred(bz_graph *g, const bz_lowering *n, int input, int zero, 
     return n->in[zero] ? bz_sub(g, x, on_axis(g, n, zero, type, x->shape.rank, axis)) : x;
 }
 
+/* Whether f32 holds every partial sum of a product of 8-bit levels with b[..., k, n]. */
+static bool sums_fit_f32(bz_graph *g, bz_value b, int k_axis) {
+    if (b->shape.dims[k_axis] <= (1 << 24) / (UINT8_MAX * UINT8_MAX)) return true;
+    bz_value sums = bz_reduce(g, BZ_FN_ADD, bz_unary(g, BZ_FN_ABS, b), 1 << k_axis);
+    const bz_array *most = bz_fold(g, bz_reduce(g, BZ_FN_MAXIMUM, sums, bz_axes_between(0, b->shape.rank)));
+    return most && bz_array_real(most, 0) * UINT8_MAX <= 1 << 24;
+}
+
+/* The exact i32 product of levels held in f32, whose kernels are the fast ones. Long sums are halved until they fit. */
+static bz_value product_of_levels(bz_graph *g, bz_value a, bz_value b, int k_axis) {
+    if (g->status || sums_fit_f32(g, b, k_axis)) return bz_cast(g, bz_matmul(g, a, b), BZ_I32);
+    int64_t half = b->shape.dims[k_axis] / 2, rest = b->shape.dims[k_axis] - half;
+    bz_value first =
+        product_of_levels(g, bz_slice_axis(g, a, -1, 0, half, 1), bz_slice_axis(g, b, k_axis, 0, half, 1), k_axis);
+    return bz_add(g, first,
+                  product_of_levels(g, bz_slice_axis(g, a, -1, half, rest, 1),
+                                    bz_slice_axis(g, b, k_axis, half, rest, 1), k_axis));
+}
+
 static void matmul_integer(bz_graph *g, bz_lowering *n) {
-    n->out[0] = bz_matmul(g, centred(g, n, 0, 2, BZ_I32, -2), centred(g, n, 1, 3, BZ_I32, -1));
+    enum { LONGEST_IN_F32 = 1 << 15 };
+    for (int i = 0; i < 4; i++)
+        bz_expect(g, !n->in[i] || n->in[i]->type == n->in[i % 2]->type, "a zero point must have its operand's type");
+    bz_expect(g, bz_type_size(n->in[0]->type) == 1 && bz_type_size(n->in[1]->type) == 1,
+              "the operands must have 8 bits");
+    bz_value a = centred(g, n, 0, 2, BZ_F32, -2), b = centred(g, n, 1, 3, BZ_F32, -1);
+    int k_axis = BZ_MAX(b->shape.rank - 2, 0);
+    bz_dim k = b->shape.dims[k_axis];
+    if (k <= LONGEST_IN_F32 && k == a->shape.dims[bz_axis(g, -1, a->shape.rank)])
+        n->out[0] = product_of_levels(g, a, b, k_axis);
+    else n->out[0] = bz_matmul(g, bz_cast(g, a, BZ_I32), bz_cast(g, b, BZ_I32));
 }
 
 static void conv_integer(bz_graph *g, bz_lowering *n) {
     n->out[0] = bz_layer_conv(g, n, centred(g, n, 0, 2, BZ_I32, 1), centred(g, n, 1, 3, BZ_I32, 0));
 }
 
-/* The inputs of QLinearConv and QLinearMatMul. */
+/* The inputs of QLinearConv and QLinearMatMul. They sum in f32, in which they are rescaled anyway: that is exact up to
+ * 2^24, and beyond it the rounding is far finer than a level of the result. */
 enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
-enum { CONVOLUTION, MATRIX_PRODUCT };
-
-/* Whether every partial sum over these axes of the weights is an integer that f32 holds exactly. */
-static bool exact_in_f32(bz_graph *g, bz_value w, int64_t axes) {
-    bz_value sizes =
-        w->constant ? bz_unary(g, BZ_FN_ABS, w) : bz_broadcast(g, bz_scalar_like(g, w, UINT8_MAX), &w->shape);
-    bz_value sums = bz_reduce(g, BZ_FN_ADD, sizes, axes);
-    const bz_array *most = bz_fold(g, bz_reduce(g, BZ_FN_MAXIMUM, sums, bz_axes_between(0, w->shape.rank)));
-    return most && bz_array_real(most, 0) * UINT8_MAX <= 0x1p24;
-}
-
-static bz_value multiply(bz_graph *g, const bz_lowering *n, bz_value x, bz_value w) {
-    return n->type->variant == MATRIX_PRODUCT ? bz_matmul(g, x, w) : bz_layer_conv(g, n, x, w);
-}
-
-/* The sums of products, as f32. They are computed in f32 where that is exact, because its kernels are the fast ones;
- * then a power of two keeps them in range should the engine be allowed f16. */
-static bz_value accumulate(bz_graph *g, const bz_lowering *n, int x_axis, int w_axis, int64_t summed) {
-    const double headroom = 0x1p10;
-    bz_value w = centred(g, n, W, W_ZERO, BZ_F32, w_axis);
-    if (bz_type_is_float(n->in_type[X]) || bz_type_is_float(n->in_type[W]) || exact_in_f32(g, w, summed))
-        return bz_times(g, multiply(g, n, centred(g, n, X, X_ZERO, BZ_F32, x_axis), bz_times(g, w, 1 / headroom)),
-                        headroom);
-    return bz_cast(
-        g, multiply(g, n, centred(g, n, X, X_ZERO, BZ_I32, x_axis), centred(g, n, W, W_ZERO, BZ_I32, w_axis)), BZ_F32);
-}
 
 /* The axes are those of `sums` along which the scales of x and w may run. */
 static void requantize(bz_graph *g, bz_lowering *n, bz_value sums, int x_axis, int w_axis) {
@@ -121,11 +125,13 @@ static void requantize(bz_graph *g, bz_lowering *n, bz_value sums, int x_axis, i
 }
 
 static void qlinear_matmul(bz_graph *g, bz_lowering *n) {
-    requantize(g, n, accumulate(g, n, -2, -1, 1 << BZ_MAX(n->in[W]->shape.rank - 2, 0)), -2, -1);
+    requantize(g, n, bz_matmul(g, centred(g, n, X, X_ZERO, BZ_F32, -2), centred(g, n, W, W_ZERO, BZ_F32, -1)), -2, -1);
 }
 
+/* Rounding removes what a fast convolution algorithm adds to the whole sums. */
 static void qlinear_conv(bz_graph *g, bz_lowering *n) {
-    bz_value sums = accumulate(g, n, 1, 0, bz_axes_between(1, n->in[W]->shape.rank));
+    bz_value sums = bz_layer_conv(g, n, centred(g, n, X, X_ZERO, BZ_F32, 1), centred(g, n, W, W_ZERO, BZ_F32, 0));
+    sums = bz_unary(g, BZ_FN_ROUND, sums);
     if (n->in[BIAS]) sums = bz_add(g, sums, on_axis(g, n, BIAS, BZ_F32, sums->shape.rank, 1));
     requantize(g, n, sums, 1, 1);
 }
@@ -135,8 +141,8 @@ const bz_layer_type bz_quantized_layers[] = {
     {"DequantizeLinear", 10, {2, 3}, dequantize, .bits = true},
     {"DynamicQuantizeLinear", 11, {1, 1}, dynamic_quantize},
     {"MatMulInteger", 10, {2, 4}, matmul_integer},
-    {"QLinearConv", 10, {8, 9}, qlinear_conv, .variant = CONVOLUTION, .limits = "more than 3 spatial axes"},
-    {"QLinearMatMul", 10, {8, 8}, qlinear_matmul, .variant = MATRIX_PRODUCT, .bits = true},
+    {"QLinearConv", 10, {8, 9}, qlinear_conv, .limits = "more than 3 spatial axes"},
+    {"QLinearMatMul", 10, {8, 8}, qlinear_matmul, .bits = true},
     {"QuantizeLinear", 10, {2, 3}, quantize, .bits = true},
     {"DequantizeLinear", 1, {2, 3}, dequantize, .domain = BZ_MICROSOFT, .bits = true},
     {"QuantizeLinear", 1, {2, 3}, quantize, .domain = BZ_MICROSOFT, .bits = true},

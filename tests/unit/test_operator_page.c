@@ -18,7 +18,7 @@ static const char introduction[] =
     "- Operands that decide a rank or an axis may come at run time; each new value builds a variant of the engine.\n"
     "- An operator of several steps on f16 or bf16 computes in f32 and rounds once.\n"
     "- Random operators, and Dropout in training mode, draw the same numbers in every run.\n"
-    "- Quantised products sum exactly and saturate.\n";
+    "- MatMulInteger and ConvInteger are exact. QLinearMatMul and QLinearConv sum in f32, and saturate.\n";
 
 static const char *domain_of(const bz_layer_type *row) { return row->domain ? row->domain : ""; }
 
