@@ -137,7 +137,7 @@ typedef struct {
 
 /* A convolution by Winograd's method. Along an axis of n points they are 0, (n - 2) / 2 pairs +p and -p, and infinity;
  * an axis of one point is not transformed. Each position has a matrix of weights in panels. */
-enum { BZ_CPU_MOST_POINTS = 8 };
+enum { BZ_CPU_MOST_POINTS = 8, BZ_CPU_MOST_TILES = 36 /* in a task */ };
 static inline float bz_cpu_winograd_point(int points, int pair) {
     return points == 4 ? 1 : points == 6 ? (pair ? 1.5f : 0.625f) : pair == 0 ? 0.5f : (float)pair;
 }

@@ -29,18 +29,11 @@ struct bz_program {
     const bz_cpu_kernel *kernels[];
 };
 
-typedef struct {
-    const bz_cpu_kernel *kernel;
-    void *arguments;
-    bz_cpu_work work;
-    int threads, step;
-} call;
-
 struct bz_bound {
     bz_program *program;
-    int steps, count;
-    int64_t scratch_bytes;
-    call calls[]; /* their arguments follow */
+    int steps;
+    bz_cpu_run run;
+    bz_cpu_call calls[]; /* their arguments follow */
 };
 
 static void close_device(bz_device *device) { free(device); }
@@ -118,11 +111,11 @@ static bz_status load(bz_device *device, const bz_plan *plan, bz_program **out, 
     return BZ_OK;
 }
 
-static void prepare_call(call *c, const int64_t *words, size_t bytes, int threads) {
+static void prepare_call(bz_cpu_call *c, const int64_t *words, size_t bytes, int threads) {
     c->work = c->kernel->prepare(memcpy(c->arguments, words, bytes), threads);
-    c->threads = c->work.tasks > 1 && c->work.cycles >= PARALLEL_CYCLES ? threads : 1;
-    if (c->threads < threads) c->work = c->kernel->prepare(memcpy(c->arguments, words, bytes), 1);
-    c->work.scratch = bz_round_up(c->work.scratch, BZ_BUFFER_ALIGNMENT);
+    c->shared = threads > 1 && c->work.tasks > 1 && c->work.tasks <= BZ_CPU_MAX_SHARED_TASKS &&
+                c->work.cycles >= PARALLEL_CYCLES;
+    if (threads > 1 && !c->shared) c->work = c->kernel->prepare(memcpy(c->arguments, words, bytes), 1);
 }
 
 static bz_status bind(bz_program *program, int first, int count, const int64_t *words, bz_bound **out) {
@@ -130,17 +123,19 @@ static bz_status bind(bz_program *program, int first, int count, const int64_t *
     size_t calls = 0, word_count = 0;
     for (int s = 0; s < count; s++)
         for (int i = 0; i < steps[s].launches.count; i++, calls++) word_count += steps[s].launches.at[i].words.count;
-    bz_bound *bound = malloc(sizeof *bound + calls * sizeof(call) + word_count * sizeof *words);
+    bz_bound *bound = malloc(sizeof *bound + calls * sizeof(bz_cpu_call) + word_count * sizeof *words);
     if (!bound) return bz_error(BZ_OUT_OF_MEMORY, "binding a plan");
-    *bound = (bz_bound){program, count};
+    *bound = (bz_bound){program, count, {bound->calls, .threads = 1}};
+    bz_cpu_run *run = &bound->run;
     int64_t *arguments = (int64_t *)(bound->calls + calls);
     for (int s = 0; s < count; s++)
         for (int i = 0; i < steps[s].launches.count; i++) {
             const bz_launch *launch = &steps[s].launches.at[i];
-            call *c = &bound->calls[bound->count++];
-            *c = (call){program->kernels[launch->kernel], arguments, .step = s};
+            bz_cpu_call *c = &bound->calls[run->count++];
+            *c = (bz_cpu_call){program->kernels[launch->kernel], arguments, .step = s};
             prepare_call(c, words, launch->words.count * sizeof *words, program->threads);
-            bound->scratch_bytes = BZ_MAX(bound->scratch_bytes, c->work.scratch * c->threads);
+            run->scratch_bytes = BZ_MAX(run->scratch_bytes, bz_round_up(c->work.scratch, BZ_BUFFER_ALIGNMENT));
+            if (c->shared) run->threads = program->threads;
             arguments += launch->words.count;
             words += launch->words.count;
         }
@@ -168,17 +163,12 @@ static void return_scratch(bz_program *program, scratch *block) {
     pthread_mutex_unlock(&program->lock);
 }
 
-static double microseconds(void) { return omp_get_wtime() * 1e6; }
-
-/* If `us` is given, adds each step's time to us[step * stride]. */
-static bz_status run_calls(const bz_bound *bound, double *us, int stride) {
+static bz_status run_calls(const bz_bound *bound, double *seconds, int stride) {
+    bz_cpu_run run = bound->run;
     scratch *block;
-    BZ_TRY(borrow_scratch(bound->program, bound->scratch_bytes, &block));
-    for (const call *c = bound->calls; c < bound->calls + bound->count; c++) {
-        double start = us ? microseconds() : 0;
-        bz_cpu_run_tasks(c->kernel, c->arguments, &c->work, c->threads, (char *)(block + 1));
-        if (us) us[(int64_t)c->step * stride] += microseconds() - start;
-    }
+    BZ_TRY(borrow_scratch(bound->program, run.scratch_bytes * run.threads, &block));
+    run.scratch = (char *)(block + 1), run.seconds = seconds, run.stride = stride;
+    bz_cpu_run_calls(&run);
     return_scratch(bound->program, block);
     return BZ_OK;
 }
@@ -192,9 +182,9 @@ static bz_status time_runs(bz_device *device, void *stream, bz_status (*run)(voi
                            double *us) {
     (void)device, (void)stream;
     for (int i = 0; i < count; i++) {
-        double start = microseconds();
+        double start = omp_get_wtime();
         BZ_TRY(run(argument));
-        us[i] = microseconds() - start;
+        us[i] = (omp_get_wtime() - start) * 1e6;
     }
     return BZ_OK;
 }
@@ -211,7 +201,7 @@ static bz_status profile(bz_bound *bound, void *stream, int runs, double *us) {
     for (int run = 0; run < runs && !status; run++) status = run_calls(bound, times + run, runs);
     for (int64_t step = 0; step < bound->steps; step++) {
         qsort(times + step * runs, (size_t)runs, sizeof *times, compare_times);
-        us[step] = times[step * runs + runs / 2];
+        us[step] = times[step * runs + runs / 2] * 1e6;
     }
     free(times);
     return status;

@@ -1,10 +1,12 @@
 #include "cpu/threads.h"
 
 #include <omp.h>
+#include <sched.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 static bool read_line(const char *folder, const char *name, char *line, int size) {
     char path[1024];
@@ -45,28 +47,87 @@ int bz_cpu_thread_count(void) {
     return (int)BZ_MIN(quota, allowed);
 }
 
-/* Each thread starts on a range of its own, so that consecutive launches find their data in the same core's cache, and
- * then helps the others with theirs. */
-void bz_cpu_run_tasks(const bz_cpu_kernel *kernel, const void *arguments, const bz_cpu_work *work, int threads,
-                      char *scratch) {
-    if (threads == 1) {
-        for (int64_t task = 0; task < work->tasks; task++) kernel->run(arguments, task, scratch);
-        return;
+/* One OpenMP region spans a whole run. Its first thread leads, and waits only for tasks that have been taken: a helper
+ * that the system has set aside holds nothing up, as it would at a barrier. */
+typedef struct {
+    _Alignas(64) _Atomic int64_t value;
+} counter;
+
+typedef struct {
+    const bz_cpu_run *run;
+    counter open;                       /* the latest shared call, counted from 1; past the last when the run is over */
+    counter ended;                      /* tasks, of all shared calls */
+    counter claims[BZ_CPU_MAX_THREADS]; /* a call in the high half, and how many tasks of this range it has had taken */
+} team;
+
+enum { SPINS = 5000, YIELDS = 8000, NAP_NANOSECONDS = 50000 };
+
+/* Spins, then yields, then naps. */
+static int64_t await(const counter *c, int64_t least) {
+    for (int tries = 0;; tries += tries < YIELDS) {
+        int64_t value = atomic_load_explicit(&c->value, memory_order_acquire);
+        if (value >= least) return value;
+        if (tries == YIELDS) nanosleep(&(struct timespec){0, NAP_NANOSECONDS}, NULL);
+        else if (tries >= SPINS) sched_yield();
+#ifdef __x86_64__
+        __builtin_ia32_pause();
+#endif
     }
-    struct {
-        _Alignas(64) _Atomic int64_t next;
-        int64_t end;
-    } ranges[BZ_CPU_MAX_THREADS];
-    for (int i = 0; i < threads; i++) {
-        atomic_init(&ranges[i].next, work->tasks * i / threads);
-        ranges[i].end = work->tasks * (i + 1) / threads;
+}
+
+/* The next of a range's `count` tasks in call `number`, or -1. */
+static int64_t claim(counter *c, int64_t number, int64_t count) {
+    int64_t first = number << 32, seen = atomic_load_explicit(&c->value, memory_order_relaxed), next;
+    do {
+        next = BZ_MAX(seen, first);
+        if (next >= first + count) return -1;
+    } while (!atomic_compare_exchange_weak(&c->value, &seen, next + 1));
+    return next - first;
+}
+
+/* Each thread starts on a range of its own, so that consecutive calls find their data in the same core's cache, and
+ * then helps with the others. */
+static void take_tasks(team *t, int64_t number, int self) {
+    const bz_cpu_call *call = &t->run->calls[number - 1];
+    int64_t threads = t->run->threads, taken = 0;
+    for (int64_t i = 0; i < threads; i++) {
+        int64_t owner = (self + i) % threads, first = bz_ceil_div(call->work.tasks * owner, threads);
+        int64_t count = bz_ceil_div(call->work.tasks * (owner + 1), threads) - first;
+        for (int64_t task; (task = claim(&t->claims[owner], number, count)) >= 0; taken++)
+            call->kernel->run(call->arguments, first + task, t->run->scratch + self * t->run->scratch_bytes);
     }
-#pragma omp parallel num_threads(threads)
-    for (int i = 0, self = omp_get_thread_num(); i < threads; i++) {
-        int owner = (self + i) % threads;
-        while (atomic_load_explicit(&ranges[owner].next, memory_order_relaxed) < ranges[owner].end) {
-            int64_t task = atomic_fetch_add_explicit(&ranges[owner].next, 1, memory_order_relaxed);
-            if (task < ranges[owner].end) kernel->run(arguments, task, scratch + self * work->scratch);
+    if (taken) atomic_fetch_add_explicit(&t->ended.value, taken, memory_order_release);
+}
+
+static void lead(team *t) {
+    const bz_cpu_run *run = t->run;
+    int64_t shared_tasks = 0;
+    for (int number = 1; number <= run->count; number++) {
+        const bz_cpu_call *call = &run->calls[number - 1];
+        double start = run->seconds ? omp_get_wtime() : 0;
+        if (call->shared) {
+            atomic_store_explicit(&t->open.value, number, memory_order_release);
+            take_tasks(t, number, 0);
+            await(&t->ended, shared_tasks += call->work.tasks);
+        } else {
+            for (int64_t task = 0; task < call->work.tasks; task++)
+                call->kernel->run(call->arguments, task, run->scratch);
         }
+        if (run->seconds) run->seconds[call->step * run->stride] += omp_get_wtime() - start;
     }
+    atomic_store_explicit(&t->open.value, run->count + 1, memory_order_release);
+}
+
+static void help(team *t, int self) {
+    for (int64_t number = 0; (number = await(&t->open, number + 1)) <= t->run->count;) take_tasks(t, number, self);
+}
+
+void bz_cpu_run_calls(const bz_cpu_run *run) {
+    team t;
+    memset(&t, 0, offsetof(team, claims) + (size_t)run->threads * sizeof(counter));
+    t.run = run;
+    if (run->threads == 1) return lead(&t);
+#pragma omp parallel num_threads(run->threads)
+    if (omp_get_thread_num()) help(&t, omp_get_thread_num());
+    else lead(&t);
 }

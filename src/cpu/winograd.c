@@ -85,6 +85,9 @@ static void choose_points(const bz_cpu_emitter *e, bz_cpu_winograd *a) {
         for (int64_t j = 1; j <= MOST; j++) {
             if (!has_points(down, i) || !has_points(across, j)) continue;
             double tiles = batch * tile_count(e, down, i) * tile_count(e, across, j), positions = (double)(i * j);
+            double scratch =
+                fmin(tiles, BZ_CPU_MOST_TILES) * positions * (double)(a->windows.channels + columns) * sizeof(float);
+            if (scratch > (double)e->p->options.workspace) continue;
             double cycles = product_cycles(e, tiles, positions * matrix) +
                             tiles * (positions * vectors * transform_cycles + tile_cycles);
             if (cycles < best) best = cycles, a->points_down = i, a->points_across = j;

@@ -18,7 +18,6 @@ KERNELS(DECLARE_KERNEL)
 #define bz_prepare_epilogue ISA(bz_prepare_epilogue)
 #define bz_run_map ISA(bz_run_map)
 #define bz_multiply ISA(bz_multiply)
-#define bz_softmax_row ISA(bz_softmax_row)
 
 typedef struct {
     int64_t first, count;
@@ -131,7 +130,12 @@ INLINE void deliver(const sink *s, int64_t row, int64_t column, vec *sums, int r
     int64_t down = s->to_down;
     float *to = s->to + row * down + column;
     if (lanes >= LANES) EACH_SUM store(to + i * down + j * LANES, sums[ij]);
-    else EACH_SUM store_some(to + i * down + j * LANES, sums[ij], j + 1 < vectors ? LANES : lanes);
+    else {
+        /* Where the tile's rows touch, what a whole vector writes too much is overwritten by the next row. */
+        bool touching = down == (vectors - 1) * LANES + lanes && 2 * down >= LANES;
+        EACH_SUM store_some(to + i * down + j * LANES, sums[ij],
+                            j + 1 < vectors || (touching && i + 1 < rows) ? LANES : lanes);
+    }
 }
 
 INLINE void deliver_one(const sink *s, int64_t row, int64_t column, vec sums, int64_t lanes) {
@@ -162,6 +166,5 @@ typedef struct {
 /* Computes some columns of a product: they start a panel, and end one or the matrix. `scratch` has MULTIPLY_SCRATCH
  * floats. */
 void bz_multiply(const factors *f, range columns, float *scratch);
-void bz_softmax_row(float *row, int64_t count);
 
 #endif

@@ -71,11 +71,6 @@ INLINE void softmax(const line *l) {
     rescale(l, l->to, splat(0), 1 / fold(l, exponential, peak, true, sum, 0));
 }
 
-void bz_softmax_row(float *row, int64_t count) {
-    line l = row_line(row, row, count);
-    softmax(&l);
-}
-
 INLINE void norm(const bz_cpu_lines *a, const line *l) {
     vec mean = a->centred ? total_of(l, sum, 0) / (float)a->count : splat(0);
     vec variance = fold(l, squared, mean, false, sum, 0) / (float)a->count;

@@ -3,40 +3,38 @@
 #include "cpu/kernels/maths.h"
 #include "graph/evaluate.h"
 
-enum { AT_ONCE = 4 }; /* vectors in flight */
-
 INLINE vec ramp(vec x, const vec *k) {
     return at_most(at_least(rounded(x * k[BZ_CPU_SCALE]) + k[BZ_CPU_SHIFT], k[BZ_CPU_LOW]), k[BZ_CPU_HIGH]);
 }
 
 /* X(function, expression) */
-#define FLOAT_FUNCTIONS(X)            \
-    X(ADD, a + b)                     \
-    X(SUB, a - b)                     \
-    X(MUL, (a * b))                   \
-    X(DIV, a / b)                     \
-    X(MINIMUM, minimum(a, b))         \
-    X(MAXIMUM, maximum(a, b))         \
-    X(NEG, -a)                        \
-    X(ABS, magnitude(a))              \
-    X(FLOOR, vector_floor(a))         \
-    X(CEIL, -vector_floor(-a))        \
-    X(ROUND, vector_round(a))         \
-    X(SQRT, square_root(a))           \
-    X(EXP, vector_exp(a))             \
-    X(LOG, vector_log(a))             \
-    X(EXPM1, vector_expm1(a))         \
-    X(LOG1P, vector_log1p(a))         \
-    X(SIN, vector_sine(a, 0))         \
-    X(COS, vector_sine(a, 1))         \
-    X(TANH, vector_tanh(a))           \
-    X(ERF, vector_erf(a))             \
-    X(SIGMOID, vector_sigmoid(a))     \
-    X(GELU, vector_gelu(a))           \
-    X(SELECTION, choose(a < b, c, d)) \
-    X(RAMP, ramp(a, k))               \
-    X(GATED_RAMP, ramp(a, k) * b)     \
-    X(GATED_SIGMOID, vector_sigmoid(a) * b)
+#define FLOAT_FUNCTIONS(X)                 \
+    X(ADD, a + b)                          \
+    X(SUB, a - b)                          \
+    X(MUL, (a * b))                        \
+    X(DIV, a / b)                          \
+    X(MINIMUM, minimum(a, b))              \
+    X(MAXIMUM, maximum(a, b))              \
+    X(NEG, -a)                             \
+    X(ABS, magnitude(a))                   \
+    X(FLOOR, vector_floor(a))              \
+    X(CEIL, -vector_floor(-a))             \
+    X(ROUND, vector_round(a))              \
+    X(SQRT, square_root(a))                \
+    X(EXP, vector_exp(a))                  \
+    X(LOG, vector_log(a))                  \
+    X(EXPM1, vector_expm1(a))              \
+    X(LOG1P, vector_log1p(a))              \
+    X(SIN, vector_sine(a, 0))              \
+    X(COS, vector_sine(a, 1))              \
+    X(TANH, vector_tanh(a))                \
+    X(ERF, vector_erf(a))                  \
+    X(SIGMOID, sigmoid_times(a, splat(1))) \
+    X(GELU, vector_gelu(a))                \
+    X(SELECTION, choose(a < b, c, d))      \
+    X(RAMP, ramp(a, k))                    \
+    X(GATED_RAMP, ramp(a, k) * b)          \
+    X(GATED_SIGMOID, sigmoid_times(a, b))
 
 /* Loops that the compiler vectorises: X(function, types of the result, the first operand and the others, expression).
  */

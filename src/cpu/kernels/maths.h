@@ -8,6 +8,8 @@
 #include <float.h>
 #include <math.h>
 
+enum { AT_ONCE = 4 }; /* vectors to have in flight, as each is one long chain */
+
 INLINE vec horner(vec x, const float *coefficients, int count) {
     vec y = splat(coefficients[0]);
     UNROLL for (int i = 1; i < count; i++) y = y * x + coefficients[i];
@@ -19,30 +21,33 @@ INLINE vec horner(vec x, const float *coefficients, int count) {
 /* Adding this leaves a float's nearest integer in the low bits of the sum. */
 #define ROUNDER 0x1.8p23f
 
-INLINE vec power_of_two(ivec n) { return (vec)((n + 127) << 23); }
+enum { BIAS = 127 }; /* of a float's exponent */
+typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
 
-/* Splits exp(x) into the result times 2 to the *power. The polynomial is a minimax fit of expm1(r) / r. */
-INLINE vec exp_parts(vec x, ivec *power) {
-    vec shifted = x * 1.44269504f + ROUNDER, n = shifted - ROUNDER;
+/* Splits exp(x) into the result times a power of two, whose biased exponent is in the low bits of *exponent. The
+ * polynomial is a minimax fit of expm1(r) / r. */
+INLINE vec exp_parts(vec x, bits *exponent) {
+    vec shifted = x * 1.44269504f + (ROUNDER + BIAS), n = shifted - (ROUNDER + BIAS);
     vec r = x - n * 0.693359375f + n * 2.12194440e-4f;
-    *power = (ivec)shifted - (ivec)splat(ROUNDER);
+    *exponent = (bits)shifted;
     return POLYNOMIAL(r, 0.00829029547f, 0.0418981309f, 0.166676377f, 0.499991481f, 0.999999706f, 1);
 }
 
 INLINE vec vector_exp(vec x) {
-    ivec n;
-    vec y = exp_parts(at_most(at_least(x, splat(-105)), splat(90)), &n);
-    return y * power_of_two(n >> 1) * power_of_two(n - (n >> 1));
+    bits exponent;
+    vec y = exp_parts(at_most(at_least(x, splat(-105)), splat(90)), &exponent);
+    bits both = exponent + BIAS; /* in two factors, which each stay in range */
+    return y * (vec)(both >> 1 << 23) * (vec)((both - (both >> 1)) << 23);
 }
 
 /* For x <= 89: zero below -87.7 and infinite above 88.4, which is quicker and avoids slow subnormal numbers. */
 INLINE vec exp_coarse_ends(vec x) {
-    ivec n;
-    vec y = exp_parts(at_least(x, splat(-88)), &n);
-    return y * power_of_two(n);
+    bits exponent;
+    vec y = exp_parts(at_least(x, splat(-88)), &exponent);
+    return y * (vec)(exponent << 23);
 }
 
-INLINE vec vector_sigmoid(vec x) { return 1 / (1 + exp_coarse_ends(at_most(-x, splat(89)))); }
+INLINE vec sigmoid_times(vec x, vec factor) { return factor / (1 + exp_coarse_ends(at_most(-x, splat(89)))); }
 
 /* A minimax fraction, which passes 1 just before the argument is cut off. */
 INLINE vec vector_tanh(vec x) {
@@ -77,9 +82,9 @@ INLINE vec vector_gelu(vec x) {
 
 /* x is m * 2^n with m near 1, and log(m) is the series of 2 atanh((m - 1) / (m + 1)). */
 INLINE vec vector_log(vec x) {
-    ivec tiny = x < FLT_MIN, bits = (ivec)choose(tiny, x * 0x1p24f, x);
-    ivec n = (bits - (ivec)splat(0.707106781f)) >> 23;
-    vec m = (vec)(bits - (n << 23)), s = (m - 1) / (m + 1);
+    ivec tiny = x < FLT_MIN, raw = (ivec)choose(tiny, x * 0x1p24f, x);
+    ivec n = (raw - (ivec)splat(0.707106781f)) >> 23;
+    vec m = (vec)(raw - n * (1 << 23)), s = (m - 1) / (m + 1);
     vec y = s * POLYNOMIAL(s * s, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3, 2);
     y += __builtin_convertvector(n - (tiny & 24), vec) * 0.693147181f;
     return choose(x > 0, choose(x < INFINITY, y, x), choose(x == 0, splat(-INFINITY), splat(NAN)));

@@ -9,7 +9,7 @@ enum {
     SKEW = 16,                 /* floats between positions, which keep them out of each other's cache sets */
     CACHED_WEIGHTS = 48 << 10, /* floats; more than this must be fetched again for each task, so tasks are larger */
     FEW_TILES = 12,
-    MANY_TILES = 36,
+
 };
 
 typedef struct {
@@ -46,7 +46,7 @@ static bz_cpu_work prepare(void *arguments, int threads) {
     a->tiles_down = bz_ceil_div(a->windows.axes[BZ_CPU_HEIGHT].out, results_down(a));
     a->tiles_across = bz_ceil_div(a->windows.axes[BZ_CPU_WIDTH].out, results_across(a));
     int64_t tiles = tile_count(a), weights = a->points_down * a->points_across * a->windows.channels * a->columns;
-    int64_t blocks = bz_ceil_div(tiles, weights <= CACHED_WEIGHTS ? FEW_TILES : MANY_TILES);
+    int64_t blocks = bz_ceil_div(tiles, weights <= CACHED_WEIGHTS ? FEW_TILES : BZ_CPU_MOST_TILES);
     if (tiles >= FEW_TILES * threads) blocks = bz_round_up(blocks, threads);
     a->task_tiles = BZ_MAX(bz_ceil_div(tiles, BZ_MAX(blocks, 1)), 1);
     if (blocks > 4 * threads) a->task_tiles = bz_round_up(a->task_tiles, TILE_ROWS);
