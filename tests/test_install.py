@@ -20,7 +20,8 @@ def symbols(*arguments):
 
 
 def test_the_shared_library_exports_the_header_and_nothing_else():
-    declared = re.findall(r"^BZ_API .*?(\w+)\(", (ROOT / "include/braze/braze.h").read_text(), re.MULTILINE)
+    headers = "".join(path.read_text() for path in (ROOT / "include/braze").glob("*.h"))
+    declared = re.findall(r"^BZ_API .*?(\w+)\(", headers, re.MULTILINE)
     assert symbols("--dynamic", BUILD / "libbraze.so") == set(declared)
 
 

@@ -2,6 +2,7 @@
 #include "api/api.h"
 #include "engine/file.h"
 #include "inspect/report.h"
+#include "network/copy.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -55,8 +56,7 @@ static bz_status create(creation how, const bz_options *options, bz_engine **out
 }
 
 static bz_status build(bz_engine *e, const creation *how) {
-    e->network = how->network;
-    e->network->sharers++;
+    BZ_TRY(bz_network_copy(how->network, true, &e->network));
     BZ_TRY(bz_engine_open_device(e));
     return bz_engine_plan(e);
 }

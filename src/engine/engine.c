@@ -14,10 +14,6 @@ void bz_engine_create(const bz_options *options, bz_engine **out) {
     bz_options_unpack(&e->arena, bz_options_pack(&e->arena, options), &e->options);
 }
 
-void bz_network_release(bz_network *network) {
-    if (network && network->sharers-- == 0) bz_arena_release(&network->arena);
-}
-
 void bz_engine_release(bz_engine *e) {
     if (!e || e->sharers-- > 0) return;
     for (int i = 0; i < e->variants.count; i++) bz_variant_release(e->variants.at[i]);

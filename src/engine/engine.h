@@ -85,7 +85,6 @@ static inline bz_type bz_output_type(bz_type declared, const bz_plan_port *port)
 /* engine.c. The caller releases *out even after a failure. Releasing needs no bz_protect(). */
 void bz_engine_create(const bz_options *options, bz_engine **out);
 void bz_engine_release(bz_engine *e);
-void bz_network_release(bz_network *network);
 const char *bz_device_kind_name(bz_device_kind kind);
 /* Opens the device that e->options ask for, and records its kind there. */
 bz_status bz_engine_open_device(bz_engine *e);

@@ -17,17 +17,22 @@ static bz_status lower_output(bz_graph *g, const bz_port *port, const bz_item *i
     return g->status ? g->status : bz_check_size(g->dims, value->type, &value->shape);
 }
 
-static bz_status attempt(bz_session *s, const bz_ports *outputs) {
+const bz_item **bz_begin_attempt(bz_session *s) {
     const bz_network *network = s->catalogue.network;
-
     bz_graph *g = s->g = bz_graph_create(s->catalogue.arena);
     g->dims = s->dims;
     s->again = false;
     s->budget = EXTRA_LAYERS + 4 * ((int64_t)network->layers.count + network->main.weights.count);
     const bz_item **inputs = bz_lower_inputs(s);
     bz_script_begin(g, s->observed);
+    return inputs;
+}
+
+static bz_status attempt(bz_session *s, const bz_ports *outputs) {
+    const bz_item **inputs = bz_begin_attempt(s);
+    bz_graph *g = s->g;
     bz_scope scope = {s};
-    bz_lower_layers(&scope, &network->main, inputs);
+    bz_lower_layers(&scope, &s->catalogue.network->main, inputs);
     BZ_TRY(g->status);
     for (int i = 0; i < outputs->count; i++)
         BZ_TRY_IN(lower_output(g, &outputs->at[i], bz_scope_find(&scope, outputs->at[i].name)), "output '%s'",

@@ -56,6 +56,9 @@ typedef struct bz_scope {
     int depth;
 } bz_scope;
 
+/* Gives the session a new graph, and returns its inputs. */
+const bz_item **bz_begin_attempt(bz_session *s);
+
 const bz_item *bz_tensor_item(bz_graph *g, bz_value value, bz_type type);
 /* The type of the values that hold elements of `type`. */
 bz_type bz_held_type(bz_type type);

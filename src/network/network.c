@@ -24,6 +24,10 @@ bz_status bz_network_make(bz_status (*fill)(bz_network *, void *), void *argumen
     return status;
 }
 
+void bz_network_release(bz_network *network) {
+    if (network && network->sharers-- == 0) bz_arena_release(&network->arena);
+}
+
 bz_layer *bz_body_add_layer(bz_network *network, bz_body *body, const char *name, const char *type,
                             const char *domain) {
     bz_layer *layer = BZ_NEW(&network->arena, bz_layer, 1);

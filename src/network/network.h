@@ -56,6 +56,7 @@ typedef BZ_LIST(bz_port) bz_ports;
 typedef struct {
     const char *name;
     bz_array array;
+    bool borrowed; /* the elements are the caller's */
 } bz_weight;
 
 /* The main graph, or the body of a function, If, Loop or Scan. Inputs exclude weights. */
@@ -85,17 +86,19 @@ typedef struct {
 } bz_property;
 
 typedef struct bz_network {
-    bz_arena arena; /* holds the network itself, its weights and its mappings */
+    bz_arena arena;      /* holds the network itself, its weights and its mappings */
     _Atomic int sharers; /* holders beyond the first: the engines built from it */
     bz_body main;
     bz_opsets opsets;
     BZ_LIST(bz_layer *) layers; /* those of all bodies */
     BZ_LIST(bz_function) functions;
     BZ_LIST(bz_property) metadata;
+    struct bz_editor *editor; /* NULL until it is edited: see network/edit.h */
 } bz_network;
 
 /* Makes an empty network and calls `fill`, if not NULL, under bz_protect(). On failure *out is NULL. */
 bz_status bz_network_make(bz_status (*fill)(bz_network *network, void *argument), void *argument, bz_network **out);
+void bz_network_release(bz_network *network);
 /* Appends a layer without inputs, outputs or attributes. The strings are borrowed. Call under bz_protect(). */
 bz_layer *bz_body_add_layer(bz_network *network, bz_body *body, const char *name, const char *type, const char *domain);
 /* NULL if there is none of that name. */
