@@ -16,7 +16,8 @@ if(BRAZE_WERROR)
 endif()
 if(BRAZE_SANITIZE)
   add_compile_options(-O1 -fsanitize=${BRAZE_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
-  add_link_options(-fsanitize=${BRAZE_SANITIZE})
+  # A shared UBSan would take over the handlers that the GPU emulator gives its kernels.
+  add_link_options(-fsanitize=${BRAZE_SANITIZE} $<$<C_COMPILER_ID:GNU>:-static-libubsan>)
 endif()
 include_directories(include src ${CMAKE_BINARY_DIR}/generated)
 
