@@ -1,7 +1,7 @@
 """ONNX's own node cases, with every input given at run time.
 
 They come from the onnx package, or from the folder that BRAZE_NODE_CASES names. The cases are independent: `pytest -n`
-runs them side by side, as do processes with BRAZE_NODE_SHARD set to 0/N, 1/N and so on.
+runs them side by side.
 """
 
 import os
@@ -16,7 +16,6 @@ from onnx import helper, numpy_helper
 
 FOLDER = Path(os.environ.get("BRAZE_NODE_CASES", Path(onnx.__file__).parent / "backend/test/data/node"))
 CASES = sorted(path.name for path in FOLDER.glob("test_*"))
-SHARD, SHARDS = map(int, os.environ.get("BRAZE_NODE_SHARD", "0/1").split("/"))
 REFUSED = dict(
     line.split(maxsplit=1) for line in Path(__file__).with_name("refused_nodes.txt").read_text().splitlines()
 )
@@ -106,7 +105,7 @@ def saturated_product(a, a_scale, a_zero, b, b_scale, b_zero, y_scale, y_zero):
     return y.clip(-128, 127).astype(np.int8)
 
 
-@pytest.mark.parametrize("name", CASES[SHARD::SHARDS])
+@pytest.mark.parametrize("name", CASES)
 def test_node(name, device):
     if name in REFUSED:
         with pytest.raises(BrazeError, match=re.escape(REFUSED[name])):

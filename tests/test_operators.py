@@ -161,6 +161,8 @@ IMAGES = [
     Layer("Upsample", 7, IMAGE, scales=[1.0, 1.0, 2.0, 3.0]),
     Layer("Upsample", 9, IMAGE, f32([1, 1, 2, 1.5]), mode="linear"),
     Layer("Resize", 10, IMAGE, f32([1, 1, 1.7, 2])),
+    Layer("Resize", 10, IMAGE, f32([1, 1, 0.6, 0.75])),
+    Layer("Resize", 13, levels("n", 3, "h", "w"), None, f32([1, 1, 2, 2]), mode="linear"),
     *(
         Layer("Resize", 13, IMAGE, None, f32([1, 1, 0.6, 2]), mode=mode, coordinate_transformation_mode=transform)
         for mode, transform in itertools.product(("nearest", "linear", "cubic"), TRANSFORMS)
@@ -360,6 +362,7 @@ FORMULAS = [
         ),
         lambda a, b: a.astype(np.int32) @ b,
     ),
+    (Layer("Upsample", 6, IMAGE, height_scale=2.0, width_scale=1.0), lambda x: x.repeat(2, 2)),
     (Layer("Pow", 15, whole("h", low=3, high=4), 39), lambda x: x**39),
     (Layer("Einsum", 12, real("h"), real("w", 3), equation="b,Ac"), lambda a, b: np.einsum("b,Ac", a, b)),
     (Layer("ReduceMean", 13, real(9000, low=32, high=32, dtype=np.float16)), lambda x: x[:1]),

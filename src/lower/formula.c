@@ -1,5 +1,7 @@
 #include "lower/formula.h"
 
+#include <math.h>
+
 bool bz_expect(bz_graph *g, bool holds, const char *format, ...) {
     if (!holds && !g->status) {
         va_list arguments;
@@ -121,6 +123,12 @@ bz_value bz_reflect(bz_graph *g, bz_value position, bz_dim size, bool repeat_end
 bz_value bz_unravel(bz_graph *g, bz_value position, const bz_dim *sizes, int rank, int axis) {
     bz_value stride = bz_dim_scalar(g, bz_dim_product(g->dims, sizes + axis + 1, rank - axis - 1));
     return bz_binary(g, BZ_FN_REM, bz_div(g, position, stride), bz_dim_scalar(g, sizes[axis]));
+}
+
+bz_value bz_saturate(bz_graph *g, bz_value x, bz_type type) {
+    const bz_type_info *info = bz_type_of(type);
+    double levels = ldexp(1, info->bits), low = info->kind == BZ_KIND_SIGNED ? -levels / 2 : 0;
+    return bz_clamp(g, x, low, low + levels - 1);
 }
 
 bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b) {

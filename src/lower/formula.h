@@ -66,6 +66,8 @@ bz_value bz_clamp_inside(bz_graph *g, bz_value position, bz_dim size);
 bz_value bz_reflect(bz_graph *g, bz_value position, bz_dim size, bool repeat_ends);
 /* The coordinate on one axis of row-major positions among `rank` sizes. */
 bz_value bz_unravel(bz_graph *g, bz_value position, const bz_dim *sizes, int rank, int axis);
+/* Floats clamped to the range of an integer type. */
+bz_value bz_saturate(bz_graph *g, bz_value x, bz_type type);
 /* The remainder with the divisor's sign. */
 bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b);
 bz_value bz_mean(bz_graph *g, bz_value x, int64_t axes);

@@ -1,6 +1,8 @@
 /* Matrix products and determinants. */
 #include "lower/formula.h"
 
+#include <math.h>
+
 static void matmul(bz_graph *g, bz_lowering *n) { n->out[0] = bz_matmul(g, n->in[0], n->in[1]); }
 
 static bz_value transposed_if(bz_graph *g, const bz_lowering *n, bz_value x, const char *attribute) {
@@ -8,7 +10,10 @@ static bz_value transposed_if(bz_graph *g, const bz_lowering *n, bz_value x, con
 }
 
 static bz_value scaled_by(bz_graph *g, const bz_lowering *n, bz_value x, const char *attribute) {
-    return bz_times(g, bz_widen(g, x), bz_attribute_float(g, n, attribute, 1));
+    float factor = bz_attribute_float(g, n, attribute, 1);
+    if (!bz_type_is_float(n->in[0]->type) && factor != rintf(factor))
+        return bz_fail(g, BZ_UNSUPPORTED, "with integer operands, '%s' must be whole", attribute);
+    return bz_times(g, bz_widen(g, x), factor);
 }
 
 static void gemm(bz_graph *g, bz_lowering *n) {

@@ -2,8 +2,6 @@
 #include "lower/casts.h"
 #include "lower/window.h"
 
-#include <math.h>
-
 /* A scale or zero point that holds for all of x, for each position of an axis, or for each block along it. */
 static bz_value spread(bz_graph *g, const bz_lowering *n, bz_value parameter, bz_value x) {
     if (bz_decide_equal(g, bz_element_count(g, parameter), 1)) return bz_scalar(g, parameter);
@@ -22,10 +20,8 @@ static bz_value spread(bz_graph *g, const bz_lowering *n, bz_value parameter, bz
 
 /* round(x) + zero, saturated to an integer type; `zero` may be NULL. */
 static bz_value to_levels(bz_graph *g, bz_value x, bz_value zero, bz_type type) {
-    const bz_type_info *info = bz_type_of(type);
-    double levels = ldexp(1, info->bits), low = info->kind == BZ_KIND_SIGNED ? -levels / 2 : 0;
-    x = bz_unary(g, BZ_FN_ROUND, info->bits > 16 ? bz_cast(g, x, BZ_F64) : bz_widen(g, x));
-    return bz_clamp(g, zero ? bz_add(g, x, bz_cast(g, zero, x->type)) : x, low, low + levels - 1);
+    x = bz_unary(g, BZ_FN_ROUND, bz_type_of(type)->bits > 16 ? bz_cast(g, x, BZ_F64) : bz_widen(g, x));
+    return bz_saturate(g, zero ? bz_add(g, x, bz_cast(g, zero, x->type)) : x, type);
 }
 
 static void quantize(bz_graph *g, bz_lowering *n) {

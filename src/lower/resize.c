@@ -6,7 +6,7 @@
 
 typedef enum { NEAREST, LINEAR, CUBIC } filter;
 typedef enum { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP, SHIFTED } transform;
-typedef enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL } rounding;
+typedef enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, CEIL_IF_SHRINKING } rounding;
 enum { MODERN, LEGACY };
 
 typedef struct {
@@ -53,7 +53,9 @@ static bz_value take_clamped(bz_graph *g, bz_value x, bz_value at, const stretch
     return bz_take(g, x, bz_clamp_inside(g, bz_cast(g, at, BZ_I64), s->from), s->axis);
 }
 
-static bz_value rounded(bz_graph *g, bz_value at, rounding mode) {
+static bz_value rounded(bz_graph *g, bz_value at, rounding mode, bz_value scale) {
+    if (mode == CEIL_IF_SHRINKING)
+        return bz_where(g, bz_with(g, BZ_FN_LESS, scale, 1), bz_unary(g, BZ_FN_CEIL, at), bz_unary(g, BZ_FN_FLOOR, at));
     at = bz_plus(g, at, mode == PREFER_FLOOR ? -0.5 : mode == PREFER_CEIL ? 0.5 : 0);
     return bz_unary(g, mode == PREFER_FLOOR || mode == CEIL ? BZ_FN_CEIL : BZ_FN_FLOOR, at);
 }
@@ -100,7 +102,8 @@ static bz_value interpolate(bz_graph *g, const method *m, bz_value x, bz_value p
 /* The whole number of times that nearest neighbours repeat each element, or 0. */
 static int64_t repetitions(bz_graph *g, const method *m, const stretch *s) {
     bool centred = m->transform <= PYTORCH && m->rounding <= PREFER_CEIL;
-    if (m->filter != NEAREST || !(centred || (m->transform == ASYMMETRIC && m->rounding == FLOOR))) return 0;
+    bool floored = m->transform == ASYMMETRIC && (m->rounding == FLOOR || m->rounding == CEIL_IF_SHRINKING);
+    if (m->filter != NEAREST || !(centred || floored)) return 0;
     double scale;
     if (!bz_fold_uniform(g, s->scale, &scale) || !(scale <= INT32_MAX) || scale != rint(scale)) return 0;
     return bz_dim_mul(g->dims, s->from, (int64_t)scale) == s->to ? (int64_t)scale : 0;
@@ -120,7 +123,7 @@ static bz_value resample(bz_graph *g, const method *m, bz_value x, const stretch
         int64_t times = repetitions(g, m, s);
         bz_value at = source_positions(g, m, s);
         if (times) x = bz_repeat(g, x, s->axis, times);
-        else if (m->filter == NEAREST) x = take_clamped(g, x, rounded(g, at, m->rounding), s);
+        else if (m->filter == NEAREST) x = take_clamped(g, x, rounded(g, at, m->rounding, s->scale), s);
         else x = interpolate(g, m, x, at, s);
         if (m->transform != CROP) continue;
         bz_value here = bz_along(g, bz_is_inside(g, at, s->from), x->shape.rank, s->axis);
@@ -171,7 +174,9 @@ static bool is_given(bz_graph *g, bz_value v) { return v && bz_element_count(g, 
 static void find_sizes(bz_graph *g, bz_lowering *n, stretch *stretches, int count) {
     const bz_attribute *listed = bz_attribute_find(n, "scales");
     bz_value scales = n->in[n->type->variant == LEGACY ? 1 : 2];
-    if (listed && listed->kind == BZ_ATTRIBUTE_FLOATS)
+    float planar[] = {1, 1, bz_attribute_float(g, n, "height_scale", 0), bz_attribute_float(g, n, "width_scale", 0)};
+    if (n->opset < 7) stretch_by_scales(g, n, &(bz_array){BZ_F32, {1, {4}}, planar}, stretches, count);
+    else if (listed && listed->kind == BZ_ATTRIBUTE_FLOATS)
         stretch_by_scales(g, n, &(bz_array){BZ_F32, {1, {listed->count}}, (void *)listed->floats}, stretches, count);
     else if (is_given(g, n->in[3])) stretch_to_sizes(g, n, stretches, count);
     else if (bz_expect(g, is_given(g, scales), "neither scales nor sizes are given"))
@@ -180,7 +185,7 @@ static void find_sizes(bz_graph *g, bz_lowering *n, stretch *stretches, int coun
 
 static method read_method(bz_graph *g, const bz_lowering *n) {
     int mode = bz_attribute_choice(g, n, "mode", BZ_CHOICES("nearest", "linear", "cubic", "bilinear"));
-    method m = {mode > CUBIC ? LINEAR : mode, ASYMMETRIC, FLOOR};
+    method m = {mode > CUBIC ? LINEAR : mode, ASYMMETRIC, CEIL_IF_SHRINKING};
     if (n->type->variant == LEGACY) return m;
     m.transform =
         bz_attribute_choice(g, n, "coordinate_transformation_mode",
@@ -210,13 +215,19 @@ static void resize(bz_graph *g, bz_lowering *n) {
         stretches[i].end = bz_pick(g, region, 0, axes.count + i);
     }
     find_sizes(g, n, stretches, axes.count);
-    if (m.filter != NEAREST) x = bz_type_is_float(x->type) ? bz_widen(g, x) : bz_cast(g, x, BZ_F32);
-    n->out[0] = bz_narrow(g, n, resample(g, &m, x, stretches, axes.count));
+    bool levels = m.filter != NEAREST && !bz_type_is_float(x->type);
+    x = resample(g, &m,
+                 levels                ? bz_cast(g, x, BZ_F32)
+                 : m.filter == NEAREST ? x
+                                       : bz_widen(g, x),
+                 stretches, axes.count);
+    if (levels && (m.antialias || m.filter == CUBIC)) x = bz_saturate(g, bz_unary(g, BZ_FN_ROUND, x), n->in[0]->type);
+    n->out[0] = bz_narrow(g, n, x);
 }
 
 const bz_layer_type bz_resize_layers[] = {
     {"Resize", 10, {2, 2}, resize, .variant = LEGACY},
     {"Resize", 11, {1, 4}, resize, .variant = MODERN},
-    {"Upsample", 7, {1, 2}, resize, .variant = LEGACY},
+    {"Upsample", 1, {1, 2}, resize, .variant = LEGACY},
     {0},
 };

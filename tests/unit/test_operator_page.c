@@ -17,6 +17,9 @@ static const char introduction[] =
     "have at most %d axes, and hold any of ONNX's element types but strings and complex numbers.\n\n"
     "- Operands that decide a rank or an axis may come at run time; each new value builds a variant of the engine.\n"
     "- An operator of several steps on f16 or bf16 computes in f32 and rounds once.\n"
+    "- From opset 19, Resize with `align_corners` and scales aligns with the length before it is rounded down, as\n"
+    "  ONNX's reference does. At earlier opsets it aligns with the output's size, as PyTorch and ONNX Runtime do.\n"
+    "- Attention's `softcap` leaves masked-out scores masked.\n"
     "- Random operators, and Dropout in training mode, draw the same numbers in every run.\n"
     "- MatMulInteger and ConvInteger are exact. QLinearMatMul and QLinearConv sum in f32, and saturate.\n";
 
