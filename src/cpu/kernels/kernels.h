@@ -115,6 +115,12 @@ static inline sink sink_of(const bz_cpu_output *o) {
 /* For a tile of `rows` by `vectors` sums, in registers. */
 #define EACH_SUM UNROLL for (int i = 0; i < rows; i++) UNROLL for (int j = 0, ij = i * vectors; j < vectors; j++, ij++)
 
+/* Keeps the compiler from working out many addresses ahead, for which it has no registers. */
+INLINE float *opaque(float *address) {
+    __asm__("" : "+r"(address));
+    return address;
+}
+
 INLINE vec bias_at(const sink *s, int64_t column, int64_t lanes) {
     return s->bias ? load_some(s->bias + column, lanes) : splat(0);
 }
@@ -129,8 +135,12 @@ INLINE void deliver(const sink *s, int64_t row, int64_t column, vec *sums, int r
     if (s->high < __builtin_inff()) EACH_SUM sums[ij] = at_most(sums[ij], splat(s->high));
     int64_t down = s->to_down;
     float *to = s->to + row * down + column;
-    if (lanes >= LANES) EACH_SUM store(to + i * down + j * LANES, sums[ij]);
-    else {
+    if (lanes >= LANES) {
+        EACH_SUM {
+            store(to + j * LANES, sums[ij]);
+            if (j + 1 == vectors) to = opaque(to + down);
+        }
+    } else {
         /* Where the tile's rows touch, what a whole vector writes too much is overwritten by the next row. */
         bool touching = down == (vectors - 1) * LANES + lanes && 2 * down >= LANES;
         EACH_SUM store_some(to + i * down + j * LANES, sums[ij],

@@ -7,6 +7,14 @@
 
 enum { LINE = 64, STEPS = 4, FETCHES = PANEL > 16 ? 4 : 2 }; /* lines fetched ahead in STEPS of depth */
 
+/* How a pass finds its operands. All but the first have one segment, and a panel without gaps. */
+typedef enum {
+    SEGMENTS,
+    SCATTERED, /* through `places` */
+    SIMPLE,    /* a depth in whole STEPS; with little of it, the other forms' preparations take as long as the sums */
+    FORM_COUNT
+} form;
+
 /* One chunk of one panel. */
 typedef struct {
     const float *const *table;
@@ -33,23 +41,24 @@ INLINE bool is_padding(const pass *p, const float *const *segments, int rows) {
 }
 
 /* A tile with few sums keeps two sets of them, for alternate steps, as each would wait for its own last result. */
-INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, bool scattered) {
+INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, form how) {
     vec sums[TILE_ROWS * PANEL_VECTORS], other[TILE_ROWS * PANEL_VECTORS];
-    bool paired = rows * vectors <= TILE_ROWS;
+    bool scattered = how == SCATTERED, paired = rows * vectors <= TILE_ROWS;
     EACH_SUM sums[ij] = p->bias[j], other[ij] = splat(0);
     const float *b = p->b, *const *table = p->table + row;
     const int32_t *places = scattered ? p->places + p->offset + p->depth : NULL;
     const char *ahead = p->ahead;
-    int64_t down = p->b_down, ahead_step = p->ahead_step;
-    for (int64_t segments = scattered ? 1 : p->segments; segments--; table += p->rows) {
-        if (!scattered && is_padding(p, table, rows)) {
+    int64_t down = how == SEGMENTS ? p->b_down : vectors * LANES, ahead_step = p->ahead_step;
+    for (int64_t segments = how == SEGMENTS ? p->segments : 1; segments--; table += p->rows) {
+        if (how == SEGMENTS && is_padding(p, table, rows)) {
             b += p->depth * down;
             continue;
         }
         const float *a[TILE_ROWS];
         UNROLL for (int i = 0; i < rows; i++) a[i] = table[i] + (scattered ? 0 : p->offset + p->depth);
         int64_t k = -p->depth;
-        for (; k & (STEPS - 1); k++, b += down) add_step(sums, a, scattered ? places[k] : k, b, rows, vectors);
+        for (; how != SIMPLE && k & (STEPS - 1); k++, b += down)
+            add_step(sums, a, scattered ? places[k] : k, b, rows, vectors);
         for (; k; k += STEPS) UNROLL for (int step = 0; step < STEPS; step++, b += down) {
                 if (!scattered && step % (STEPS / FETCHES) == 0) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
                 add_step(paired && step % 2 ? other : sums, a, scattered ? places[k + step] : k + step, b, rows,
@@ -61,20 +70,19 @@ INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, bool scat
     deliver(&p->sink, row, 0, sums, rows, vectors, p->columns - (vectors - 1) * LANES);
 }
 
-INLINE void multiply_rows(pass *p, int vectors, bool scattered) {
+INLINE void multiply_rows(pass *p, int vectors, form how) {
     int64_t row = 0, rest = p->rows % TILE_ROWS;
     UNROLL for (int j = 0; j < vectors; j++) p->bias[j] = bias_at(&p->sink, j * LANES, p->columns - j * LANES);
     if (rest && rest <= 2 && p->rows > TILE_ROWS) rest += TILE_ROWS; /* two fair tiles beat a full and a poor one */
-    for (int64_t end = p->rows - rest; row < end; row += TILE_ROWS)
-        multiply_tile(p, row, TILE_ROWS, vectors, scattered);
+    for (int64_t end = p->rows - rest; row < end; row += TILE_ROWS) multiply_tile(p, row, TILE_ROWS, vectors, how);
     while (rest) {
         int64_t rows = rest > TILE_ROWS ? 4 : rest;
         switch (rows) {
-        case 1: multiply_tile(p, row, 1, vectors, scattered); break;
-        case 2: multiply_tile(p, row, 2, vectors, scattered); break;
-        case 3: multiply_tile(p, row, 3, vectors, scattered); break;
-        case 4: multiply_tile(p, row, 4, vectors, scattered); break;
-        default: multiply_tile(p, row, 5, vectors, scattered);
+        case 1: multiply_tile(p, row, 1, vectors, how); break;
+        case 2: multiply_tile(p, row, 2, vectors, how); break;
+        case 3: multiply_tile(p, row, 3, vectors, how); break;
+        case 4: multiply_tile(p, row, 4, vectors, how); break;
+        default: multiply_tile(p, row, 5, vectors, how);
         }
         row += rows, rest -= rows;
     }
@@ -85,12 +93,13 @@ INLINE void multiply_rows(pass *p, int vectors, bool scattered) {
 #else
 #define WIDTHS(X) X(1) X(2)
 #endif
-#define DEFINE_PASSES(vectors)                                                \
-    static void pass_##vectors(pass *p) { multiply_rows(p, vectors, false); } \
-    static void scattered_pass_##vectors(pass *p) { multiply_rows(p, vectors, true); }
-#define LIST_PASSES(vectors) {pass_##vectors, scattered_pass_##vectors},
+#define DEFINE_PASS(vectors, how) \
+    static void pass_##vectors##_##how(pass *p) { multiply_rows(p, vectors, how); }
+#define DEFINE_PASSES(vectors) \
+    DEFINE_PASS(vectors, SEGMENTS) DEFINE_PASS(vectors, SCATTERED) DEFINE_PASS(vectors, SIMPLE)
+#define LIST_PASSES(vectors) {pass_##vectors##_SEGMENTS, pass_##vectors##_SCATTERED, pass_##vectors##_SIMPLE},
 WIDTHS(DEFINE_PASSES)
-static void (*const passes[][2])(pass *) = {WIDTHS(LIST_PASSES)};
+static void (*const passes[][FORM_COUNT])(pass *) = {WIDTHS(LIST_PASSES)};
 
 static int64_t panel_width(int64_t columns) { return BZ_MIN(PANEL, bz_round_up(columns, LANES)); }
 
@@ -108,7 +117,7 @@ static void find_panel(const factors *f, pass *p, int64_t top, int64_t column, r
                                         : f->next;
     } else {
         p->b = b += top * f->b.down + column * f->b.across;
-        if (f->b.across == 1 && p->columns == width && f->rows <= 2 * TILE_ROWS) {
+        if (f->b.across == 1 && p->columns == width && f->rows <= 2 * TILE_ROWS && !f->places) {
             p->b_down = f->b.down;
         } else {
             if (p->columns < width) memset(scratch, 0, (size_t)(height * width) * sizeof *scratch);
@@ -140,7 +149,8 @@ static void multiply_chunk(const factors *f, range segments, range depth, range 
         p.columns = BZ_MIN(PANEL, columns.count - j);
         p.sink = sink_from(s, 0, j);
         find_panel(f, &p, top, columns.first + j, columns, scratch);
-        passes[(p.columns - 1) / LANES][f->places != NULL](&p);
+        bool simple = f->segments == 1 && p.depth % STEPS == 0 && p.b_down == panel_width(p.columns);
+        passes[(p.columns - 1) / LANES][f->places ? SCATTERED : simple ? SIMPLE : SEGMENTS](&p);
     }
 }
 
