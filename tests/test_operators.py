@@ -145,6 +145,7 @@ ARITHMETIC = [
     Layer("CumSum", 14, IMAGE, 2, exclusive=1, reverse=1),
     Layer("BatchNormalization", 9, IMAGE, *[PER_CHANNEL] * 4),
     Layer("InstanceNormalization", 9, IMAGE, PER_CHANNEL, PER_CHANNEL),
+    Layer("GroupNormalization", 18, IMAGE, f32([2, 3]), f32([0, 1]), num_groups=2),
     Layer("GroupNormalization", 21, IMAGE, PER_CHANNEL, PER_CHANNEL, num_groups=2),
     Layer("LayerNormalization", 17, TOKENS, PER_FEATURE, outputs=3),
     Layer("LRN", 13, IMAGE, size=3, alpha=0.5),
@@ -282,6 +283,7 @@ TRANSFORMERS = [
         )
         for shape, low in ((["n"], 1), (["n", "h"], 0), (["n", "h", "h"], 0))
     ),
+    Layer("Attention", MICROSOFT, real(2, "h", 8), PROJECTION, PROJECTION_BIAS, np.int32([4, 3, 0, 1]), num_heads=2),
     Layer("Attention", MICROSOFT, TOKENS, PROJECTION, PROJECTION_BIAS, num_heads=2, qkv_hidden_sizes=[6, 6, 12]),
     Layer(
         "Attention",
@@ -335,6 +337,16 @@ def test_quantised_products_stay_exact_in_fp16(layer, braze, device):
     [x] = layer.samples()[0]
     outputs = braze.run(layer.model, {"x0": x}, "--device", device, "--precision", "fp16")
     np.testing.assert_array_equal(outputs, layer.onnx_runtime(x))
+
+
+@pytest.mark.parametrize("operands", [[real("n", "h", 2, 3, 4)], [TOKENS, real("n", "w", 2, 2, 4)]], ids=["qkv", "kv"])
+def test_packed_attention_equals_unpacked(operands, device):
+    def unpacked(*inputs):
+        *query, packed = inputs
+        parts = [part.reshape(*packed.shape[:2], 8) for part in np.moveaxis(packed, 3, 0)]
+        return Layer("MultiHeadAttention", MICROSOFT, TOKENS, MEMORY, MEMORY, num_heads=2).onnx_runtime(*query, *parts)
+
+    Layer("MultiHeadAttention", MICROSOFT, *operands, num_heads=2).compare(device, unpacked)
 
 
 def pairs(z):
