@@ -91,7 +91,38 @@ def perceptron(rows, width, norm_first):
     return n, n.add("Softmax", x)
 
 
+def attention(tokens, heads, size, masked):
+    n, width = Net(2, tokens, heads * size), heads * size
+    q, k, v = (n.add("Reshape", n.linear("x", width, width), n.constant([2, tokens, heads, size])) for _ in range(3))
+    scores = n.add("MatMul", n.add("Transpose", q, perm=[0, 2, 1, 3]), n.add("Transpose", k, perm=[0, 2, 3, 1]))
+    scores = n.add("Mul", scores, n.constant(np.float32(size**-0.5)))
+    if masked:
+        scores = n.add("Add", scores, n.weight(2, 1, 1, tokens))
+    mixed = n.add("MatMul", n.add("Softmax", scores), n.add("Transpose", v, perm=[0, 2, 1, 3]))
+    merged = n.add("Reshape", n.add("Transpose", mixed, perm=[0, 2, 1, 3]), n.constant([2, tokens, width]))
+    return n, n.linear(merged, width, 24)
+
+
+def dense_block(size):
+    n = Net(1, 16, size, size)
+    features = [n.conv("x", 16, 16)]
+    for count in range(1, 4):
+        features.append(n.conv(n.add("Relu", n.add("Concat", *features, axis=1)), 16 * count, 16, 3))
+    return n, n.add("GlobalAveragePool", n.add("Concat", *features, axis=1))
+
+
+def long_sum(*shape):
+    n = Net(*shape)
+    return n, n.add("ReduceL2", "x", n.constant([1]))
+
+
 LAYERS = {
+    "attention": lambda: attention(197, 2, 64, False),
+    "attention masked": lambda: attention(90, 3, 32, True),
+    "dense block": lambda: dense_block(41),
+    "long row": lambda: long_sum(2, 40000),
+    "long columns": lambda: long_sum(1, 3000, 12),
+    "odd depthwise": lambda: inverted_residual(1, 9, 12, 3, 1),
     "1x1 deep": lambda: convolution(1, 520, 7, 7, 72),
     "1x1 strided": lambda: convolution(3, 64, 15, 13, 136, stride=2),
     "3x3 narrow": lambda: convolution(2, 16, 37, 41, 16, size=3),

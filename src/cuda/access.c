@@ -95,14 +95,17 @@ static bz_term write_epilogue(function *f, const bz_group *group) {
     return bz_write_value(w, group->result, &f->index);
 }
 
-static void write_result(function *f, const void *what) {
-    const bz_group *group = what;
-    bz_write_store(&f->w, &group->to, &f->index, write_epilogue(f, group), is_guarded(group));
+static void write_back(function *f, bz_term term) {
+    bz_write_each_lane(&f->w, bz_format(f->w.k->p->arena, "anchor[l] = %s;", term.text));
 }
 
-static void write_in_place(function *f, const void *group) {
+static void write_in_place(function *f, const void *group) { write_back(f, write_epilogue(f, group)); }
+
+static void write_result(function *f, const void *what) {
+    const bz_group *group = what;
     const bz_term term = write_epilogue(f, group);
-    bz_write_each_lane(&f->w, bz_format(f->w.k->p->arena, "anchor[l] = %s;", term.text));
+    bz_write_store(&f->w, &group->to, &f->index, term, is_guarded(group));
+    if (f->w.k->returns_result) write_back(f, term);
 }
 
 /* Writes the body of the kernel's group's epilogue, and defines the function that fetches for it. */
@@ -126,10 +129,11 @@ static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cud
 void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fetch_constants) {
     const function f = define_fetch(k, "", space, fetch_constants, write_result);
     const char *type = k->group->anchor ? bz_cuda_compute_type(k->group->anchor->type) : "void";
-    bz_append(&k->text, "INLINE void finish(%s, const Fetched *f, const %s *anchor, u32 *peak) {\n%s%s}\n",
-              f.parameters, type, f.locals, f.w.body.chars);
+    if (!k->returns_result) type = bz_format(k->p->arena, "const %s", type);
+    bz_append(&k->text, "INLINE void finish(%s, const Fetched *f, %s *anchor, u32 *peak) {\n%s%s}\n", f.parameters,
+              type, f.locals, f.w.body.chars);
     bz_append(&k->text,
-              "INLINE void store(%s, const %s *anchor, u32 *peak) { Fetched f; fetch(%s, &f); finish(%s, &f, anchor, "
+              "INLINE void store(%s, %s *anchor, u32 *peak) { Fetched f; fetch(%s, &f); finish(%s, &f, anchor, "
               "peak); }\n",
               f.parameters, type, f.arguments, f.arguments);
     bz_append(&k->text,

@@ -1,5 +1,5 @@
 /* Fused attention: picks tile shapes for kernels/attention.cu, and writes the kernel for each. */
-#include "cuda/tactic.h"
+#include "cuda/wgmma.h"
 
 #include <math.h>
 
@@ -12,14 +12,20 @@ typedef struct {
 
 typedef struct {
     int warps_m, warps_n, warp_rows, warp_keys;
+    bool warpgroups;
     int stages, per_sm, shared_bytes;
     double cost;
 } tiling;
 
-/* From those for many rows, which share each key among them, to those for few, which divide the keys. */
-static const tiling shapes[] = {{4, 1, 32, 64}, {7, 1, 32, 64}, {8, 1, 16, 64}, {7, 1, 16, 64}, {4, 1, 16, 64},
-                                {4, 1, 16, 32}, {4, 2, 16, 64}, {2, 2, 16, 64}, {2, 4, 16, 32}, {2, 4, 16, 64},
-                                {1, 4, 16, 32}, {1, 4, 16, 64}, {1, 8, 16, 16}, {1, 8, 16, 32}, {1, 4, 16, 16}};
+/* From those for many rows, which share each key among them, to those for few, which divide the keys; then
+ * those for wgmma. */
+static const tiling shapes[] = {
+    {4, 1, 32, 64},        {7, 1, 32, 64},        {8, 1, 16, 64},        {7, 1, 16, 64},         {4, 1, 16, 64},
+    {4, 1, 16, 32},        {4, 2, 16, 64},        {2, 2, 16, 64},        {2, 4, 16, 32},         {2, 4, 16, 64},
+    {1, 4, 16, 32},        {1, 4, 16, 64},        {1, 8, 16, 16},        {1, 8, 16, 32},         {1, 4, 16, 16},
+    {4, 1, 16, 64, true},  {4, 1, 16, 112, true}, {4, 1, 16, 128, true}, {8, 1, 16, 64, true},   {8, 1, 16, 80, true},
+    {8, 1, 16, 112, true}, {8, 1, 16, 128, true}, {16, 1, 16, 64, true}, {16, 1, 16, 112, true}, {4, 2, 16, 64, true},
+    {4, 2, 16, 112, true}, {4, 4, 16, 64, true}};
 
 bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention) {
     return bz_type_size(bz_cuda_operand_type(p, attention)) == 2 && attention->in[0]->shape.dims[3] <= WIDEST_HEAD &&
@@ -32,6 +38,9 @@ static int chunks_for(int size) {
     while (8 * chunks < size) chunks *= 2;
     return chunks;
 }
+
+/* Whether a head is exactly one swizzled row for wgmma. */
+static bool fills_row(int size) { return size == 16 || size == 32 || size == 64; }
 
 static int threads_of(const tiling *t) { return 32 * t->warps_m * t->warps_n; }
 
@@ -48,7 +57,7 @@ static void assess(const bz_cuda_search *s, const problem *q, tiling *t) {
     const int width = (int)bz_round_up(q->value_size, 16), both = (int)bz_round_up(q->key_size, 16) + width;
     const int query_bytes = rows * chunks_for(q->key_size) * 16;
     const int stage = keys * (chunks_for(q->key_size) + chunks_for(q->value_size)) * 16;
-    const int registers = (int)bz_round_up(t->warp_rows * (width + t->warp_keys) / 32 + 64, 8);
+    const int registers = (int)bz_round_up(t->warp_rows * (width + t->warp_keys) / 32 + (t->warpgroups ? 40 : 64), 8);
     const int by_registers = registers > 256 ? 0 : REGISTER_FILE / threads_of(t) / registers;
     const double on_sm = fmax(ceil((double)bz_dim_hint(dims, block_count(dims, q, t)) / s->device->multiprocessors), 1);
     const int room = limit / (int)fmax(fmin(on_sm, by_registers), 2) - 1024 - query_bytes;
@@ -58,11 +67,14 @@ static void assess(const bz_cuda_search *s, const problem *q, tiling *t) {
     t->shared_bytes = BZ_MAX(query_bytes + t->stages * stage, t->warps_n * rows * (width + PADDING) * 4);
     t->per_sm = BZ_MIN(by_registers, (limit + 1024) / (t->shared_bytes + 1024));
 
+    if (t->warpgroups && !(bz_wgmma_is_available(s) && fills_row(q->key_size) && fills_row(q->value_size)))
+        t->per_sm = 0;
+
     const double length = (double)bz_dim_hint(dims, q->keys), steps = ceil(length / keys);
     const double together = fmax(fmin(on_sm, t->per_sm), 1), warps = together * threads_of(t) / 32;
     /* A score costs products, a softmax and reads of shared memory; few warps cannot overlap them. */
-    const double each = both / 2048.0 + 0.07 + both / 100.0 / t->warp_rows;
-    const double work = rows * (t->warps_n > 1 ? steps * keys : length) * each * (1 + 4 / warps);
+    const double each = t->warpgroups ? both / 4096.0 + 0.07 : both / 2048.0 + 0.07 + both / 100.0 / t->warp_rows;
+    const double work = rows * (t->warps_n > 1 || t->warpgroups ? steps * keys : length) * each * (1 + 4 / warps);
     const double loads = (query_bytes + length * stage / keys) / L2_BYTES_PER_CYCLE;
     const double waits = (LOAD_LATENCY * ceil(steps / t->stages) + 150 * steps) / together;
     t->cost = on_sm * (fmax(work, loads) + 0.3 * fmin(work, loads) + waits + 0.1 * t->warps_n * rows * width);
@@ -78,19 +90,26 @@ static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
                    {"ONE_STEP", bz_dim_high(dims, q->keys) <= (int64_t)t->warps_n * t->warp_keys}, {"LANES", LANES},
                    {"GROUPS", q->groups}, {"SHARING", q->sharing}, {"QUERIES", q->queries}, {"KEYS", q->keys},
                    {"KEY_SIZE", q->key_size}, {"KEY_CHUNKS", chunks_for(q->key_size)}, {"VALUE_SIZE", q->value_size},
-                   {"VALUE_CHUNKS", chunks_for(q->value_size)}, {"BIASED", anchor->in_count > 3},
-                   {"CAUSAL", anchor->is.attention.causal}, {"SHIFT", anchor->is.attention.shift});
+                   {"VALUE_CHUNKS", chunks_for(q->value_size)}, {"WARPGROUP", t->warpgroups},
+                   {"BIASED", anchor->in_count > 3}, {"CAUSAL", anchor->is.attention.causal},
+                   {"SHIFT", anchor->is.attention.shift});
     bz_append(&k.text, "#define SCALE ((f32)%a)\n", anchor->is.attention.scale);
     bz_cuda_define_operand_type(&k, bz_cuda_operand_type(s->p, anchor));
+    if (t->warpgroups) {
+        const bz_type type = bz_cuda_operand_type(s->p, anchor);
+        bz_wgmma_define_product(&k, "key_product", t->warp_keys, type, 0);
+        bz_wgmma_define_product(&k, "value_product", q->value_size, type,
+                                BZ_WGMMA_FROM_REGISTERS | BZ_WGMMA_TRANSPOSED);
+    }
     for (int i = 0; i < 3; i++) bz_cuda_define_rows(&k, (const char *[]){"Q", "K", "V"}[i], bz_cuda_operand_rows(s, i));
     if (anchor->in_count > 3) bz_cuda_define_load(&k, "load_bias", 3, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, 2});
     bz_cuda_define_store(&k, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, LANES}, false);
-    bz_cuda_offer(s, &k, "attention.cu", "attention %dx%d warps %dx%d stages %d", t->warps_m * t->warp_rows,
-                  t->warps_n * t->warp_keys, t->warps_m, t->warps_n, t->stages);
+    bz_cuda_offer(s, &k, "attention.cu", "attention/%s %dx%d warps %dx%d stages %d", t->warpgroups ? "wgmma" : "mma",
+                  t->warps_m * t->warp_rows, t->warps_n * t->warp_keys, t->warps_m, t->warps_n, t->stages);
 }
 
 void bz_cuda_offer_attention(bz_cuda_search *s) {
-    enum { USUAL_WAYS = 6 };
+    enum { USUAL_WAYS = 10 };
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     const bz_dim *queries = anchor->in[0]->shape.dims, *values = anchor->in[2]->shape.dims;
@@ -112,6 +131,10 @@ void bz_cuda_offer_attention(bz_cuda_search *s) {
         offer_tiling(s, &q, best);
         best->per_sm = 0;
     }
-    /* There is no plain kernel, so the ways are checked against each other. */
-    if (s->choice->ways.count > 1) s->choice->plain = s->choice->ways.at[0];
+    if (s->choice->ways.count < 2) return;
+    /* The yardstick is the simplest tiling. */
+    tiling simple = {1, 1, 16, 16};
+    assess(s, &q, &simple);
+    offer_tiling(s, &q, &simple);
+    s->choice->plain = s->choice->ways.at[--s->choice->ways.count];
 }

@@ -13,7 +13,7 @@ typedef struct {
 typedef struct {
     bz_planner *p;
     bz_cuda_search *searches; /* by group */
-    bz_cuda_choice *choices;  /* by group, then by fusion */
+    bz_cuda_choice *choices;  /* the groups', then the fusions' */
     fusion *fusions;          /* by their last group */
     int choice_count;
     bz_cuda_links links;
@@ -95,16 +95,35 @@ static bool has_sensitive_epilogue(bz_planner *p, const bz_group *group) {
     return false;
 }
 
-static bz_status offer_groups(emitter *e) {
+static void begin_searches(emitter *e) {
     bz_planner *p = e->p;
     bool *written_backwards = BZ_NEW(p->arena, bool, p->buffers.count);
     for (int i = 0; i < p->groups.count; i++) {
-        bz_cuda_search *s = &e->searches[i];
-        *s = (bz_cuda_search){p, (const bz_cuda_device *)p->device, &p->groups.at[i], &e->choices[e->choice_count++],
-                              &e->memo};
-        s->backwards = goes_backwards(e, s->group, written_backwards);
+        e->searches[i] = (bz_cuda_search){p, (const bz_cuda_device *)p->device, &p->groups.at[i], .memo = &e->memo};
+        e->searches[i].backwards = goes_backwards(e, &p->groups.at[i], written_backwards);
+    }
+}
+
+/* A bridged norm's search loses its group. The products around it take no part in fusions. */
+static void bridge_norms(emitter *e) {
+    for (bz_cuda_search *after = e->searches; after < e->searches + e->p->groups.count; after++) {
+        const bz_group *norm = bz_cuda_producer(e->p, &e->links, after->group);
+        const bz_group *before = norm ? bz_cuda_producer(e->p, &e->links, norm) : NULL;
+        if (!before || !e->searches[number_of(e, before)].group || e->searches[number_of(e, before)].moments_out.type ||
+            !bz_cuda_bridge_norm(&e->searches[number_of(e, before)], norm, after))
+            continue;
+        e->searches[number_of(e, norm)].group = NULL;
+        e->links.writers[before->to.buffer] = e->links.writers[norm->to.buffer] =
+            e->links.writers[after->group->to.buffer] = NULL;
+    }
+}
+
+static bz_status offer_groups(emitter *e) {
+    for (bz_cuda_search *s = e->searches; s < e->searches + e->p->groups.count; s++) {
+        if (!s->group) continue;
+        s->choice = &e->choices[e->choice_count++];
         s->choice->result = s->group->to;
-        s->choice->sensitive = has_sensitive_epilogue(p, s->group);
+        s->choice->sensitive = has_sensitive_epilogue(e->p, s->group);
         BZ_TRY(bz_cuda_offer_group(s));
     }
     return BZ_OK;
@@ -117,7 +136,7 @@ static void adopt_members(emitter *e, fusion *f) {
     choice->timed = choice->dispensable = true;
     for (int i = f->members.count - 1; i >= -1; i--) {
         const bz_group *member = i < 0 ? f->search.group : f->members.at[i];
-        bz_cuda_choice *own = &e->choices[number_of(e, member)];
+        bz_cuda_choice *own = e->searches[number_of(e, member)].choice;
         const bz_step *step = own->ways.at[0].at;
         own->timed = true;
         choice->sensitive |= own->sensitive;
@@ -137,6 +156,7 @@ static void offer_fusions(emitter *e) {
                                                                                                 bz_cuda_fuse_norm};
     for (int i = e->p->groups.count - 1; i >= 0; i--) {
         fusion f = {e->searches[i]};
+        if (!f.search.group) continue;
         f.search.choice = &e->choices[e->choice_count];
         f.search.choice->result = f.search.group->to;
         if (!f.search.group->anchor || !e->links.writers[f.search.group->to.buffer]) continue;
@@ -152,8 +172,8 @@ static void offer_fusions(emitter *e) {
 
 /* Untimed, a fusion is taken to win. Timed alone, separate steps find more in L2 than they will in the network. */
 static bool wins(const emitter *e, const fusion *f) {
-    double apart = e->choices[number_of(e, f->search.group)].us;
-    for (int i = 0; i < f->members.count; i++) apart += e->choices[number_of(e, f->members.at[i])].us;
+    double apart = e->searches[number_of(e, f->search.group)].choice->us;
+    for (int i = 0; i < f->members.count; i++) apart += e->searches[number_of(e, f->members.at[i])].choice->us;
     return f->search.choice->us <= 1.05 * apart;
 }
 
@@ -162,6 +182,8 @@ bz_status bz_cuda_emit(bz_planner *p) {
     emitter e = {p, BZ_NEW(p->arena, bz_cuda_search, count), BZ_NEW(p->arena, bz_cuda_choice, 2 * count + 1),
                  BZ_NEW(p->arena, fusion, count)};
     link_groups(&e);
+    begin_searches(&e);
+    bridge_norms(&e);
     BZ_TRY(offer_groups(&e));
     offer_fusions(&e);
     BZ_TRY(p->g->status);

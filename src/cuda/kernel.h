@@ -19,6 +19,7 @@ typedef struct {
     bz_words words, maps;
     /* Of the code generated so far: accesses that move whole vectors, and those that go lane by lane. */
     int vector_accesses, scattered_accesses;
+    bool returns_result;  /* finish() also leaves the result in `anchor` */
     bool guards_overflow; /* report_overflow() has something to do */
     int fetched_words;    /* registers that a Fetched holds */
 } bz_cuda_kernel;

@@ -3,6 +3,8 @@
 #include "cuda/tactics.h"
 #include "graph/rewrite.h"
 
+#include <math.h>
+
 /* [a, y, x, c] as [a, y / rows, x / columns, c * rows * columns], padded to a multiple of 8 channels. */
 static bz_value fold_patches(bz_graph *g, bz_value v, const bz_dim *before, const bz_dim *counts,
                              const bz_dim *strides) {
@@ -79,6 +81,34 @@ static bz_value widen_concat(bz_rewriter *r, bz_value concat) {
     return bz_slice_axis(g, bz_concat(g, parts, concat->in_count, axis), axis, start, concat->shape.dims[axis], 1);
 }
 
+/* A few long reductions would leave most of the GPU idle, so they go in two stages. The order of summing changes. Both
+ * stages are shorter, so it ends. */
+static bz_value split_reduction(bz_rewriter *r, bz_value reduce) {
+    enum { LONG_COLUMN = 1500, LONG_ROW = 32768, COLUMNS_A_BLOCK = 32 };
+    bz_graph *g = r->g;
+    const bz_planner *p = r->context;
+    const bz_fn fn = (bz_fn)reduce->is.fn;
+    bz_value x = reduce->in[0];
+    int inner = x->shape.rank - 1, last = inner;
+    while (last > 0 && x->shape.dims[last] == 1) last--;
+    while (inner > 0 && (!(reduce->is.axes >> inner & 1) || x->shape.dims[inner] == 1)) inner--;
+    const int64_t length = bz_dim_hint(g->dims, bz_cuda_extent(g->dims, &x->shape, reduce->is.axes));
+    const int64_t blocks = bz_dim_hint(g->dims, bz_element_count(g, reduce)) / (inner == last ? 1 : COLUMNS_A_BLOCK);
+    if (length < (inner == last ? LONG_ROW : LONG_COLUMN) ||
+        blocks >= ((const bz_cuda_device *)p->device)->multiprocessors || bz_type_of(x->type)->compute != x->type)
+        return NULL;
+    const int64_t axis = INT64_C(1) << inner, size = bz_dim_hint(g->dims, x->shape.dims[inner]);
+    if (size >= 16 && length / size >= 16) return bz_reduce(g, fn, bz_reduce(g, fn, x, axis), reduce->is.axes & ~axis);
+    if (!bz_dim_is_fixed(x->shape.dims[inner]) || x->shape.rank == BZ_MAX_RANK || size < 256) return NULL;
+    int64_t parts = (int64_t)sqrt((double)size);
+    while (size % parts) parts--;
+    if (parts < 4) return NULL;
+    bz_shape cut = bz_unsqueeze(g, x, inner)->shape;
+    cut.dims[inner] = parts, cut.dims[inner + 1] = size / parts;
+    return bz_reduce(g, fn, bz_squeeze(g, bz_reduce(g, fn, bz_reshape(g, x, &cut), 2 * axis), inner + 1),
+                     reduce->is.axes);
+}
+
 static bz_value expand_attention(bz_rewriter *r, bz_value attention) {
     return bz_cuda_fuses_attention(r->context, attention) ? NULL : bz_expand(r->g, attention);
 }
@@ -88,6 +118,7 @@ bz_status bz_cuda_prepare(bz_planner *p) {
         {"fold-stem", BZ_OP_CONV, fold_stem},
         {"sum-single-channel", BZ_OP_CONV, sum_single_channel},
         {"widen-concat", BZ_OP_CONCAT, widen_concat},
+        {"split-reduction", BZ_OP_REDUCE, split_reduction},
         {"expand-attention", BZ_OP_ATTENTION, expand_attention},
     };
     const bz_precision precision = p->options.precision;

@@ -13,6 +13,10 @@ typedef struct {
     bz_cuda_choice *choice;
     bz_table *memo; /* for what tactics share across groups, such as packed weights */
     bool backwards; /* see BLOCK_INDEX in common.cuh */
+    /* Set by bz_cuda_bridge_norm(): where a product leaves its rows' moments; and the norm that a product applies, with
+     * where it finds them. */
+    bz_place moments_out, moments_in;
+    const bz_group *norm;
 } bz_cuda_search;
 
 /* Adds a way of one step, which is the kernel ended by `file`. `tactic` is a format. Returns the step. */

@@ -94,12 +94,13 @@ int bz_cuda_ways_wanted(const bz_cuda_search *s, int usual) {
     return wanted[s->p->options.effort];
 }
 
-/* The plain product becomes the yardstick where there are several ways to time. */
+/* The plain product becomes the yardstick where there are several ways to time. It knows nothing of a bridged norm,
+ * whose ways are held against each other. */
 static void add_yardstick(bz_cuda_search *s) {
     bz_value anchor = s->group->anchor;
     if (s->choice->ways.count < 2 || !anchor || (anchor->op != BZ_OP_CONV && anchor->op != BZ_OP_MATMUL)) return;
-    bz_cuda_offer_plain_product(s);
-    s->choice->plain = s->choice->ways.at[--s->choice->ways.count];
+    if (!s->norm) bz_cuda_offer_plain_product(s);
+    s->choice->plain = s->choice->ways.at[s->norm ? 0 : --s->choice->ways.count];
 }
 
 bz_status bz_cuda_offer_group(bz_cuda_search *s) {

@@ -1,7 +1,6 @@
 /* States a convolution or matrix product as a problem for the wgmma kernel, and writes the kernel for a tiling. */
 #include "cuda/wgmma.h"
 
-#include "cuda/fusion.h"
 #include "graph/build.h"
 
 #include <stdlib.h>
@@ -63,6 +62,8 @@ static int fetch_bytes(bz_planner *p, const bz_group *group) {
     return trial.fetched_words * 4 / space.lanes;
 }
 
+bool bz_wgmma_is_available(const bz_cuda_search *s) { return s->device->sm == 90 && !getenv("BRAZE_CUDA_PORTABLE"); }
+
 bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *problem) {
     bz_graph *g = s->p->g;
     bz_value anchor = group->anchor, w = anchor->in[1];
@@ -71,7 +72,7 @@ bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *
     const bool tf32 = x->type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32;
     if (!(x->type == BZ_F16 || x->type == BZ_BF16 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
         return false;
-    if (s->device->sm != 90 || getenv("BRAZE_CUDA_PORTABLE") || bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
+    if (!bz_wgmma_is_available(s) || bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
     *problem = (bz_wgmma_problem){.is_matrix = true,
                                   .taps = 1,
                                   .columns = (int)anchor->shape.dims[anchor->shape.rank - 1],
@@ -120,10 +121,11 @@ static void define_pixels(bz_cuda_kernel *k, const bz_wgmma_problem *problem, co
     bz_cuda_define_map(k, "PIXELS", x, &map);
 }
 
-void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type type, bool from_registers) {
+void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type type, int flags) {
+    const bool from_registers = flags & BZ_WGMMA_FROM_REGISTERS;
     const int sums = columns / 2, b_at = sums + (from_registers ? 4 : 1);
-    bz_append(&k->text, "DEFINE_WGMMA%s(%s, %d, %s, 0, \"%%0", from_registers ? "_FROM_REGISTERS" : "", name, columns,
-              type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type));
+    bz_append(&k->text, "DEFINE_WGMMA%s(%s, %d, %s, %d, \"%%0", from_registers ? "_FROM_REGISTERS" : "", name, columns,
+              type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type), !!(flags & BZ_WGMMA_TRANSPOSED));
     for (int i = 1; i <= b_at + 1; i++) bz_append(&k->text, i == sums || i >= b_at ? "\", \"%%%d" : ",%%%d", i);
     bz_append(&k->text, "\"");
     for (int i = 0; i < sums; i++) bz_append(&k->text, ", \"+f\"(d[%d])", i);
@@ -138,18 +140,6 @@ void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem
     const int units = sums / lanes;
     bz_cuda_define(k, "AHEAD",
                    constants || !k->fetched_words ? units : BZ_MAX(BZ_MIN(spare / k->fetched_words, units), 1));
-}
-
-static void define_norm(bz_cuda_kernel *k, const bz_wgmma_problem *problem) {
-    const bz_group *norm = problem->norm;
-    bz_place to;
-    bz_cuda_define_operand_type(k, problem->pixels.type);
-    bz_cuda_define(k, "CENTRED", norm->anchor->is.norm.centred);
-    bz_cuda_define_text(k, "EPSILON", bz_format(k->p->arena, "(f32)%a", norm->anchor->is.norm.epsilon));
-    if (norm->readers == 1) return;
-    bz_place_reshape(k->p->g->dims, &norm->to, BZ_SHAPE(problem->rows, problem->group_depth), &to);
-    bz_cuda_define_place(k, "X", &problem->pixels, false);
-    bz_cuda_define_place(k, "NORMALISED", &to, true);
 }
 
 static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
@@ -179,18 +169,22 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
     const bz_place weights = bz_wgmma_pack(s, problem, t->row_bytes, t->lanes);
     bz_cuda_define_place(&k, "WEIGHTS", &weights, false);
     define_pixels(&k, problem, t);
-    bz_wgmma_define_product(&k, "product", t->columns, problem->pixels.type, false);
+    bz_wgmma_define_product(&k, "product", t->columns, problem->pixels.type, 0);
+    if (s->moments_out.type) bz_cuda_define_place(&k, "MOMENTS_OUT", &s->moments_out, true), k.returns_result = true;
     const int sums = t->blocks * t->columns / 2;
-    bz_wgmma_define_epilogue(&k, problem, sums, t->lanes, t->registers - sums - 40, !t->persistent || sums <= 32);
-    if (problem->norm) define_norm(&k, problem);
-    bz_cuda_offer(s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",
-                  problem->norm ? "norm+matrix" : (const char *[]){"matrix", "im2col", "patch"}[t->mode],
-                  64 * t->warpgroups * t->blocks, t->columns, t->row_bytes / bz_type_size(problem->pixels.type),
-                  t->teams, t->warpgroups, t->blocks, t->split, t->a_stages, t->b_stages,
-                  t->resident ? " resident" : "", t->per_sm);
+    bz_wgmma_define_epilogue(&k, problem, sums, t->lanes,
+                             t->registers - sums - 40 - bz_wgmma_norm_registers(problem, t),
+                             !t->persistent || sums <= 32);
+    if (problem->norm) bz_wgmma_define_norm(s, &k, problem);
+    bz_step *step = bz_cuda_offer(
+        s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",
+        problem->norm ? "norm+matrix" : (const char *[]){"matrix", "im2col", "patch"}[t->mode],
+        64 * t->warpgroups * t->blocks, t->columns, t->row_bytes / bz_type_size(problem->pixels.type), t->teams,
+        t->warpgroups, t->blocks, t->split, t->a_stages, t->b_stages, t->resident ? " resident" : "", t->per_sm);
+    if (problem->norm) step->origin = bz_origin_union(s->p->arena, step->origin, problem->norm->origin);
 }
 
-static void offer_tilings(bz_cuda_search *s, const bz_wgmma_problem *problem) {
+void bz_wgmma_offer(bz_cuda_search *s, const bz_wgmma_problem *problem) {
     enum { USUAL_WAYS = 8 };
     int count;
     const bz_wgmma_tiling *tilings = bz_wgmma_tilings(s, problem, bz_cuda_ways_wanted(s, USUAL_WAYS), &count);
@@ -199,34 +193,6 @@ static void offer_tilings(bz_cuda_search *s, const bz_wgmma_problem *problem) {
 
 void bz_cuda_offer_wgmma(bz_cuda_search *s) {
     bz_wgmma_problem problem;
-    if (bz_wgmma_state(s, s->group, &problem)) offer_tilings(s, &problem);
-}
-
-/* A norm that others read too is written by the product, which must then come straight after it. */
-void bz_cuda_fuse_norm(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {
-    bz_graph *g = s->p->g;
-    const bz_group *norm = bz_cuda_producer(s->p, links, s->group);
-    bz_wgmma_problem problem;
-    bz_place x;
-    if (!norm || norm->anchor != norm->result || norm->anchor->op != BZ_OP_NORM ||
-        (norm->readers > 1 && norm + 1 != s->group))
-        return;
-    const int last = norm->result->shape.rank - 1;
-    if (s->group->anchor->op < BZ_OP_MATMUL || s->group->anchor->op > BZ_OP_CONV ||
-        norm->anchor->is.axes != INT64_C(1) << last || !bz_wgmma_state(s, s->group, &problem) || !problem.is_matrix ||
-        problem.groups != 1 || problem.group_depth % 8)
-        return;
-    if (!bz_find_place(s->p, norm, norm->anchor->in[0], &x) || x.type != problem.pixels.type ||
-        bz_type_size(x.type) != 2 || !bz_place_has_rows(g->dims, &x, last, 16) ||
-        !bz_place_reshape(g->dims, &x, &problem.pixels.shape, &problem.pixels) ||
-        bz_dim_hint(g->dims, problem.pixels.strides[2]) <= 0)
-        return;
-    if (norm->anchor->is.norm.centred) {
-        bz_value w = bz_cast(g, problem.weights, BZ_F32);
-        problem.weights =
-            bz_sub(g, w, bz_div(g, bz_reduce(g, BZ_FN_ADD, w, 1 << 2), bz_real(g, BZ_F32, problem.group_depth)));
-    }
-    problem.norm = norm;
-    BZ_PUSH(s->p->arena, *members, norm);
-    offer_tilings(s, &problem);
+    if (bz_wgmma_state(s, s->group, &problem) && (!s->norm || bz_wgmma_take_norm(s, s->norm, &problem)))
+        bz_wgmma_offer(s, &problem);
 }

@@ -17,8 +17,10 @@ typedef struct {
     int group_columns, group_depth;
     int fetch_bytes;      /* that the epilogue reads from tensors for each element */
     const bz_group *norm; /* if not NULL, `pixels` is its input, and the kernel does its work too */
+    bool measures;        /* it takes the norm's moments itself */
 } bz_wgmma_problem;
 
+bool bz_wgmma_is_available(const bz_cuda_search *s);
 /* Whether the kernel can run the group on this device. */
 bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *problem);
 
@@ -44,6 +46,9 @@ static inline int bz_wgmma_tile_y(const bz_wgmma_tiling *t) { return 64 * t->war
 static inline int bz_wgmma_patch(const bz_wgmma_problem *problem, const bz_wgmma_tiling *t, int axis) {
     return bz_cuda_reach(&problem->window, axis, axis == 1 ? bz_wgmma_tile_y(t) : t->tile_x);
 }
+static inline int bz_wgmma_norm_registers(const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+    return !problem->norm ? 0 : t->blocks * (problem->norm->readers > 1 ? 20 : 12) + (problem->measures ? 0 : 12);
+}
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t);
 
 /* Up to `most` tilings that the cost model likes, the best first; *count is their number. */
@@ -55,8 +60,16 @@ int bz_wgmma_lanes(int columns, bz_type stored);
 /* The shared memory in which a block of a cluster takes in its neighbours' sums (kernels/sums.cuh). */
 int bz_wgmma_share_bytes(int row_blocks, int columns, int lanes, int split);
 
+/* Offers the tilings that the cost model likes. */
+void bz_wgmma_offer(bz_cuda_search *s, const bz_wgmma_problem *problem);
+/* Makes the problem that of the product after the norm, if the kernel can do both. */
+bool bz_wgmma_take_norm(bz_cuda_search *s, const bz_group *norm, bz_wgmma_problem *problem);
+/* Defines what kernels/moments.cuh needs. */
+void bz_wgmma_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_wgmma_problem *problem);
+
 /* Defines `name(sums, a, b, accumulate)`; see DEFINE_WGMMA in kernels/ptx.cuh. */
-void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type type, bool from_registers);
+enum { BZ_WGMMA_FROM_REGISTERS = 1, BZ_WGMMA_TRANSPOSED = 2 };
+void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type type, int flags);
 /* The coordinates (pixel, channel). */
 bz_cuda_space bz_wgmma_result_space(bz_value anchor, int lanes);
 /* Defines the store and AHEAD for kernels/sums.cuh, given a thread's sums and the registers that it can spare.

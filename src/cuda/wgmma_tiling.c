@@ -25,7 +25,7 @@ bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const
 /* Each quarter of an SM has 512 registers a lane for the warps that it holds. */
 static bool fit_registers(const bz_wgmma_problem *problem, bz_wgmma_tiling *t) {
     const int consumers = t->teams * t->warpgroups,
-              needed = t->blocks * (t->columns / 2 + (problem->norm ? 20 : 0)) + 36;
+              needed = t->blocks * t->columns / 2 + bz_wgmma_norm_registers(problem, t) + 36;
     t->registers = BZ_MIN(512 / (int)bz_ceil_div((4 * (int64_t)consumers + 2) * t->per_sm, 4) / 8 * 8, 248);
     if (t->columns / 2 + 32 > t->registers) return false; /* one instruction must fit the count at entry */
     t->moves_registers = t->per_sm == 1 && consumers > 1 && needed + 24 > t->registers;
@@ -83,7 +83,7 @@ static void consider(survey *v, bz_wgmma_tiling t) {
     const int64_t slots = (int64_t)v->s->device->multiprocessors * t.per_sm;
     const bool fixed = bz_dim_is_fixed(v->problem->rows);
     t.persistent = t.split == 1 && (tiles > slots || !fixed || t.teams > 1);
-    if (t.split > t.steps || (t.split > 1 && (tiles * t.split > slots || t.teams > 1 || v->problem->norm))) return;
+    if (t.split > t.steps || (t.split > 1 && (tiles * t.split > slots || t.teams > 1 || v->problem->measures))) return;
     if ((t.teams > 1 && tiles <= slots) || (t.per_sm > 2 && tiles <= slots / t.per_sm * (t.per_sm - 1))) return;
     t.sums_bytes = bz_wgmma_share_bytes(t.warpgroups * t.blocks, t.columns, t.lanes, t.split);
     t.grid = t.persistent ? slots : BZ_MAX(tiles, 1);
@@ -164,13 +164,13 @@ const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_
     survey v = {s, problem, s->p->g->dims};
     bz_wgmma_tiling t = {
         .row_bytes =
-            problem->norm ? 128 : bz_wgmma_row_bytes(problem->group_depth * bz_type_size(problem->pixels.type))};
+            problem->measures ? 128 : bz_wgmma_row_bytes(problem->group_depth * bz_type_size(problem->pixels.type))};
     for (int i = 0; i < BZ_COUNT(widths) && (i == 0 || widths[i - 1] < problem->group_columns); i++) {
         t.columns = widths[i];
         if (problem->group_columns != problem->columns && problem->group_columns % t.columns) continue;
         if (t.columns % 16 && t.columns < problem->group_columns && problem->group_columns % 16 == 0) continue;
         t.lanes = bz_wgmma_lanes(t.columns, s->group->to.type);
-        vary_rows(&v, t);
+        if (t.lanes == 8 || !s->moments_out.type) vary_rows(&v, t);
     }
     *count = bz_cuda_shortlist(v.found.at, v.found.count, sizeof t, most);
     return v.found.at;

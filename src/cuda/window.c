@@ -120,13 +120,16 @@ static double cost_of(const bz_cuda_search *s, const bz_cuda_window *w, window_t
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     const int outputs = tile.x * tile.y;
-    if (!bz_dim_divisible(dims, anchor->shape.dims[anchor->shape.rank - 1], tile.lanes)) return -1;
+    bz_place x;
+    const bool whole = bz_dim_divisible(dims, anchor->shape.dims[anchor->shape.rank - 1], tile.lanes);
+    if (!whole && !bz_cuda_find_pixels(s->p, s->group, tile.lanes, &x)) return -1;
     if (!bz_cuda_can_slide(w)) return outputs > 1 ? -1 : 1.0 / tile.lanes;
     const double taps = (double)(w->size[1] * w->size[2]), weights = anchor->op == BZ_OP_CONV ? taps : 0;
     const double line = (double)bz_cuda_reach(w, 2, tile.x), inputs = line * (double)bz_cuda_reach(w, 1, tile.y);
     if ((weights + outputs + line) * tile.lanes > 180) return -1;
     const double loads = inputs + weights * ceil(tile.lanes / 4.0);
-    const double work = 60 + loads * 4 + tile.lanes * (inputs + outputs * (5 + (weights ? taps : 3 * sqrt(taps))));
+    const double work =
+        60 + loads * 4 + tile.lanes * (inputs + outputs * ((whole ? 5 : 8) + (weights ? taps : 3 * sqrt(taps))));
     const double warps = (double)bz_dim_hint(dims, thread_count(dims, anchor, w, tile)) / 32;
     const double all = warps * (work + 6 * loads) / 4 / s->device->multiprocessors;
     return 1000 + fmax(2.5 * work, all) + 0.3 * fmin(2.5 * work, all);

@@ -127,7 +127,8 @@ static void note_row_readers(layout *l, bz_value user) {
     for (int k = 0; k < user->in_count && !user->constant; k++) {
         bz_note *note = bz_note_of(l->p, user->in[k]);
         if (bz_note_of(l->p, user)->assembled) continue;
-        if (is_rows(bz_operand_need_of(l->p, user, k).form)) note->wants_rows = true;
+        const bz_operand_need need = bz_operand_need_of(l->p, user, k);
+        note->wants_rows |= is_rows(need.form) || (need.narrow && note->narrow);
         if (bz_op_is_view(user->op) && !bz_note_of(l->p, user)->stored)
             note->wants_rows |= bz_note_of(l->p, user)->wants_rows;
     }

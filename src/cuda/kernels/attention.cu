@@ -3,7 +3,12 @@
 // The SHARING heads that have the same keys and values count as ROWS rows together, and a block takes BM of those.
 // Keys and values pass through a ring of STAGES stages. Warps divide the rows, WM each, and also the keys of a stage,
 // WN each: that gives short rows of work enough threads, and their sums are merged at the end.
+// On Hopper, four warps may work as a WARPGROUP: the tiles' swizzle is also the one that wgmma reads.
 #include "tiles.cuh"
+#if WARPGROUP
+#define SPLIT 1
+#include "warpgroup.cuh"
+#endif
 
 #define ROWS (SHARING * QUERIES)
 #define BM (WARPS_M * WM)
@@ -86,6 +91,17 @@ INLINE void load_biases(const Args &args, const Tile t, idx first, idx count, bo
 }
 
 INLINE void score(u32 queries, u32 keys, idx count, bool edge, Scores scores) {
+#if WARPGROUP
+    const u32 left = descriptor_start(queries + warp_row() / 64 * 64 * KEY_CHUNKS * 16);
+    const u32 right = descriptor_start(keys + warp_share() * WN * KEY_CHUNKS * 16);
+    wgmma_fence();
+    UNROLLED (k, KEY_STEPS)
+        key_product(scores[0], descriptor(left + 2 * k, KEY_CHUNKS * 16, 8),
+                    descriptor(right + 2 * k, KEY_CHUNKS * 16, 8), k);
+    wgmma_commit();
+    wgmma_wait(0);
+    UNROLLED (j, WN / 2) pin(&scores[0][j]);
+#else
     UNROLLED (k, KEY_STEPS) {
         u32 a[BLOCKS][4], b[4];
         UNROLLED (i, BLOCKS)
@@ -96,6 +112,7 @@ INLINE void score(u32 queries, u32 keys, idx count, bool edge, Scores scores) {
             UNROLLED (i, BLOCKS) MMA(scores[i] + 4 * j, a[i], b + j % 2 * 2);
         }
     }
+#endif
 }
 
 // e to the power of a score less the greatest, which is -infinity while all keys are masked.
@@ -134,6 +151,20 @@ INLINE void weigh(const Args &args, const Tile t, idx first, idx count, bool edg
 }
 
 INLINE void add_values(u32 values, idx count, bool edge, const Scores weights, State *state) {
+#if WARPGROUP
+    const u32 right = descriptor_start(values + warp_share() * WN * VALUE_CHUNKS * 16);
+    u32 a[WN / 16][4];
+    UNROLLED (j, WN / 16)
+        EACH_LANE (4)
+            a[j][l] = !edge || j * 16 < count ? PACK(weights[0][8 * j + 2 * l], weights[0][8 * j + 2 * l + 1]) : 0;
+    UNROLLED (j, 8 * VALUE_STEPS) pin(&state->sums[0][j]);
+    wgmma_fence();
+    UNROLLED (j, WN / 16)
+        value_product(state->sums[0], a[j], descriptor(right + 16 * j * VALUE_CHUNKS, VALUE_CHUNKS * 16, 8), true);
+    wgmma_commit();
+    wgmma_wait(0);
+    UNROLLED (j, 8 * VALUE_STEPS) pin(&state->sums[0][j]);
+#else
     EACH_HELD_PAIR ()
         if (j % 2 == 0) {
             u32 a[BLOCKS][4], b[4];
@@ -146,6 +177,7 @@ INLINE void add_values(u32 values, idx count, bool edge, const Scores weights, S
                 UNROLLED (i, BLOCKS) MMA(state->sums[i] + 4 * e, a[i], b + e % 2 * 2);
             }
         }
+#endif
 }
 
 // One stage, of the `keys` that the block needs.
@@ -156,8 +188,12 @@ INLINE void attend(const Args &args, const Tile t, u32 memory, idx step, idx key
     Scores scores = {}, biases = {};
     if (early) load_biases(args, t, first, count, edge, biases);
     copy_wait(STAGES - 1);
+#if WARPGROUP
+    publish_shared();
+#endif
     __syncthreads();
-    if ((ROWS % BM == 0 || t.row + warp_row() < ROWS) && (!edge || count > 0)) {
+    if ((ROWS % BM == 0 || t.row + warp_row() / (WARPGROUP ? 64 : 1) * (WARPGROUP ? 64 : 1) < ROWS) &&
+        (!edge || count > 0)) {
         score(memory, stage, count, edge, scores);
         if (!early) load_biases(args, t, first, count, edge, biases);
         weigh(args, t, first, count, edge, biases, scores, state);

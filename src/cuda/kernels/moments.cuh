@@ -1,15 +1,50 @@
-// For wgmma.cu: the norm of the rows of a matrix of 16-bit elements, taken from its tiles as they pass.
+// For wgmma.cu: the norm of the rows of a matrix of 16-bit elements, applied to the sums of its product.
 //
-// A warp multiplies its 16 rows by ones for their sums, and by themselves for their squares, which lie on the diagonal.
-// Where other kernels read the normalised rows too, they are NORMALISED, and the tiles across share out writing them.
-typedef struct {
-    float sums[BLOCKS][4], squares[BLOCKS][2][4];
-    u32 raw[BLOCKS][2][4];
-} Moments;
-
+// The rows' sums and sums of squares come in MOMENTS_IN, a pair for each 32 elements, from the kernel that wrote them.
+// Without that they are measured here. Where other kernels read the normalised rows too, those are NORMALISED, and the
+// blocks across share out writing them.
 #define EACH_HALF()      \
     UNROLLED (i, BLOCKS) \
         UNROLLED (half, 2)
+#define OWNS_ROW(row) row_in_tile(args, t, warp / 4 * BLOCKS + i, warp % 4 * 2 + half, threadIdx.x % 32 / 4, &row)
+
+#ifdef MOMENTS_IN
+#define PAIRS (GROUP_DEPTH / 32)
+#define OWN_PAIRS CEIL_DIV(PAIRS, 4)
+#define HELD (BLOCKS * OWN_PAIRS <= 8 ? OWN_PAIRS : 1) // unsummed, so that their loads hide behind the products
+
+typedef struct {
+    float2 pairs[BLOCKS][2][HELD];
+} Moments;
+
+INLINE void begin_moments(const Args &args, const Tile t, u32 warp, Moments *m) {
+    EACH_HALF() {
+        idx row;
+        const bool wanted = OWNS_ROW(row);
+        UNROLLED (k, OWN_PAIRS) {
+            const int at = 4 * k + threadIdx.x % 4;
+            float2 pair = {0, 0}, *held = &m->pairs[i][half][k % HELD];
+            if (wanted && at < PAIRS) pair = ((const float2 *)MOMENTS_IN)[row * PAIRS + at];
+            *held = k < HELD ? pair : make_float2(held->x + pair.x, held->y + pair.y);
+        }
+    }
+}
+
+INLINE void add_moments(u32 tile, u32 warp, Moments *m) {}
+
+INLINE float2 moments_of(const Moments *m, int block, int half) {
+    float2 all = {0, 0};
+    UNROLLED (k, HELD) all.x += m->pairs[block][half][k].x, all.y += m->pairs[block][half][k].y;
+    EACH_LANE (2) all.x += __shfl_xor_sync(~0u, all.x, 1 + l), all.y += __shfl_xor_sync(~0u, all.y, 1 + l);
+    return all;
+}
+#else
+// A warp multiplies its 16 rows by ones for their sums, and by themselves for their squares, which lie on the diagonal.
+typedef struct {
+    float sums[BLOCKS][4], squares[BLOCKS][2][4];
+} Moments;
+
+INLINE void begin_moments(const Args &args, const Tile t, u32 warp, Moments *m) { *m = {}; }
 
 INLINE void add_moments(u32 tile, u32 warp, Moments *m) {
     const u32 lane = threadIdx.x % 32, ones[2] = {PACK(1, 1), PACK(1, 1)};
@@ -26,45 +61,54 @@ INLINE void add_moments(u32 tile, u32 warp, Moments *m) {
         }
 }
 
+INLINE float2 moments_of(const Moments *m, int block, int half) {
+    const u32 row = threadIdx.x % 32 / 4;
+    const float *own = m->squares[block][half] + 2 * half;
+    return make_float2(m->sums[block][2 * half], __shfl_sync(~0u, row % 2 ? own[1] : own[0], 4 * row + row / 2));
+}
+#endif
+
+typedef struct {
+    Moments moments;
+    u32 raw[BLOCKS][2][4];
+} Norm;
+
+INLINE int first_raw_column(const Tile t) { return (t.column / BN * SPLIT + PART) * 32 + threadIdx.x % 4 * 8; }
+
+INLINE void fetch_raw(const Args &args, const Tile t, u32 warp, int column, Norm *n) {
 #ifdef NORMALISED
-#define OWNS_ROW(row) row_in_tile(args, t, warp / 4 * BLOCKS + i, warp % 4 * 2 + half, threadIdx.x % 32 / 4, &row)
-INLINE int first_raw_column(const Tile t) { return t.column / BN * 32 + threadIdx.x % 4 * 8; }
-INLINE void fetch_raw(const Args &args, const Tile t, u32 warp, int column, Moments *m) {
     idx row;
     EACH_HALF()
-    if (OWNS_ROW(row) && column < GROUP_DEPTH) load_words(m->raw[i][half], X + row * X_STRIDE_2 + column, 4, 16, false);
-}
-#endif
-
-INLINE void begin_moments(const Args &args, const Tile t, u32 warp, Moments *m) {
-    *m = {};
-#ifdef NORMALISED
-    fetch_raw(args, t, warp, first_raw_column(t), m);
+    if (OWNS_ROW(row) && column < GROUP_DEPTH) load_words(n->raw[i][half], X + row * X_STRIDE_2 + column, 4, 16, false);
 #endif
 }
 
-INLINE void normalise(const Args &args, const Tile t, u32 warp, Moments *m, float sums[BLOCKS][BN / 2]) {
-    const u32 row_in_group = threadIdx.x % 32 / 4;
+INLINE void begin_norm(const Args &args, const Tile t, u32 warp, Norm *n) {
+    begin_moments(args, t, warp, &n->moments);
+    fetch_raw(args, t, warp, first_raw_column(t), n);
+}
+
+INLINE void normalise(const Args &args, const Tile t, u32 warp, Norm *n, float sums[BLOCKS][BN / 2]) {
     float mean[BLOCKS][2], scale[BLOCKS][2];
     EACH_HALF() {
-        const float *own = m->squares[i][half] + 2 * half;
-        const float squares = __shfl_sync(~0u, row_in_group % 2 ? own[1] : own[0], 4 * row_in_group + row_in_group / 2);
-        mean[i][half] = CENTRED ? m->sums[i][2 * half] * (1.0f / GROUP_DEPTH) : 0;
-        scale[i][half] = rsqrtf(fmaxf(squares * (1.0f / GROUP_DEPTH) - mean[i][half] * mean[i][half], 0) + EPSILON);
+        const float2 moments = moments_of(&n->moments, i, half);
+        mean[i][half] = CENTRED ? moments.x * (1.0f / GROUP_DEPTH) : 0;
+        scale[i][half] = rsqrtf(fabs(moments.y * (1.0f / GROUP_DEPTH) - mean[i][half] * mean[i][half]) + EPSILON);
         UNROLLED (j, BN / 8)
             EACH_LANE (2) sums[i][4 * j + 2 * half + l] *= scale[i][half];
     }
 #ifdef NORMALISED
     ROLLED_FOR (int column = first_raw_column(t); column < GROUP_DEPTH;) {
         EACH_HALF() {
-            u32 *raw = m->raw[i][half];
+            u32 *raw = n->raw[i][half];
             idx row;
+            if (!OWNS_ROW(row)) continue;
             EACH_LANE (4)
                 raw[l] = PACK((OPERAND_IN(raw, 2 * l) - mean[i][half]) * scale[i][half],
                               (OPERAND_IN(raw, 2 * l + 1) - mean[i][half]) * scale[i][half]);
-            if (OWNS_ROW(row)) store_words(NORMALISED + row * NORMALISED_STRIDE_0 + column, raw, 4, 16);
+            store_words(NORMALISED + row * NORMALISED_STRIDE_0 + column, raw, 4, 16);
         }
-        fetch_raw(args, t, warp, column += N_TILES * 32, m);
+        fetch_raw(args, t, warp, column += N_TILES * SPLIT * 32, n);
     }
 #endif
 }

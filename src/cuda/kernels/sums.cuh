@@ -43,6 +43,18 @@ INLINE void fetch_units(const Args &args, const Tile t, u32 warp, int first, int
     }
 }
 
+#ifdef MOMENTS_OUT
+// For the norm that follows: the sum, and the sum of squares, of each 32 results in a row. The whole warp calls this.
+INLINE void leave_moments(const Args &args, const Unit u, const float *v) {
+    const bool second = threadIdx.x % 2;
+    float sum = 0, squares = 0;
+    EACH_LANE (LANES) sum += v[l], squares += v[l] * v[l];
+    float own = (second ? squares : sum) + __shfl_xor_sync(~0u, second ? sum : squares, 1);
+    own += __shfl_xor_sync(~0u, own, 2);
+    if (u.wanted && threadIdx.x % 4 < 2) MOMENTS_OUT[(u.row * (COLUMNS / 32) + u.column / 32) * 2 + second] = own;
+}
+#endif
+
 // The first AHEAD units have been fetched. `shares` is shared memory for the exchange, and `gathered` its barrier.
 INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float sums[BLOCKS][BN / 2], Fetched *fetched,
                          const char *shares, u32 gathered, u32 *peak) {
@@ -69,6 +81,9 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
                 }
             finish(args, u.row, u.column, &fetched[i], v, peak);
         }
+#ifdef MOMENTS_OUT
+        if (SPLIT == 1 || u.owner == PART) leave_moments(args, u, v);
+#endif
         fetch_units(args, t, warp, AHEAD + i, 1, fetched);
     }
 }

@@ -9,7 +9,7 @@
 // A block works through tiles gridDim.x apart. With two TEAMS they take turns, so that one's epilogue hides behind the
 // other's products. With SPLIT > 1, a cluster shares the steps of a single tile and exchanges the sums.
 // If NORMALISES, the rows are to be normalised first. Their mean drops out, as the weights' columns sum to zero, and
-// their scale, which consumers measure while the products run, is applied to the sums.
+// their scale is applied to the sums.
 #include "warpgroup.cuh"
 
 #define MATRIX 0
@@ -71,7 +71,7 @@ INLINE bool row_in_tile(const Args &args, const Tile t, u32 block, u32 group, u3
 #if NORMALISES
 #include "moments.cuh"
 #else
-typedef char Moments;
+typedef char Norm;
 #endif
 
 #define EACH_TILE(first, stride)                                                                                    \
@@ -160,7 +160,7 @@ INLINE int tap_row(u32) { return 0; }
 INLINE int step_row(u32) { return 0; }
 #endif
 
-INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Moments *moments, u32 warp, u32 turn, int first_step,
+INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Norm *norm, u32 warp, u32 turn, int first_step,
                      int end_step, bool hands_over) {
     const bool signals = threadIdx.x % 32 == 0;
     Ring a = ring_at(turn * (STEPS / STEPS_PER_A), A_STAGES), b = ring_at(RESIDENT ? 0 : turn * STEPS, B_STAGES);
@@ -182,7 +182,7 @@ INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Moments *moment
                             descriptor(weights + tap * (TAP_BYTES / 16) + 2 * k, ROW_BYTES, 8), tap || k || !first);
         wgmma_commit();
 #if NORMALISES
-        add_moments(s.a + a.stage * A_PITCH, warp, moments);
+        add_moments(s.a + a.stage * A_PITCH, warp, &norm->moments);
 #endif
         if (A_WRAPS || !RESIDENT) wgmma_wait(1); // the step before has ended, so its stages are free
         if (A_WRAPS && new_a && !first && signals) barrier_arrive(s.a_empty + 8 * a_used);
@@ -208,16 +208,16 @@ INLINE void consume(const Args &args, const Shared s, const char *memory, u32 wa
         const Tile t = tile_at(args, number);
         Fetched fetched[UNITS];
         float sums[BLOCKS][BN / 2];
-        Moments moments;
+        Norm norm;
 #if NORMALISES
-        begin_moments(args, t, warp, &moments);
+        begin_norm(args, t, warp, &norm);
 #endif
 
         fetch_units(args, t, warp, 0, AHEAD, fetched);
         if (TEAMS > 1 && turn > 0) sync_named(1 + team, CONSUMERS);
-        multiply(s, sums, &moments, warp, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
+        multiply(s, sums, &norm, warp, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
 #if NORMALISES
-        normalise(args, t, warp, &moments, sums);
+        normalise(args, t, warp, &norm, sums);
 #endif
         finish_units(args, t, warp, sums, fetched, memory + SUMS_AT, s.gathered, &peak);
     }

@@ -1,0 +1,70 @@
+/* Norms that run inside the wgmma kernels around them; see kernels/moments.cuh. */
+#include "cuda/fusion.h"
+#include "cuda/wgmma.h"
+#include "graph/build.h"
+
+enum { MOMENT_COLUMNS = 32, WIDEST_BRIDGED = 4096, WIDEST_MEASURED = 512 };
+
+static bool state_product(bz_cuda_search *s, bz_wgmma_problem *problem) {
+    bz_value anchor = s->group->anchor;
+    return anchor && (anchor->op == BZ_OP_MATMUL || (anchor->op == BZ_OP_CONV && !bz_cuda_is_depthwise(anchor))) &&
+           bz_wgmma_state(s, s->group, problem) && problem->groups == 1;
+}
+
+/* A norm that others read too is written by the product, which must then come straight after it. */
+bool bz_wgmma_take_norm(bz_cuda_search *s, const bz_group *norm, bz_wgmma_problem *problem) {
+    bz_graph *g = s->p->g;
+    bz_value anchor = norm->anchor;
+    bz_place x;
+    if (anchor != norm->result || anchor->op != BZ_OP_NORM || (norm->readers > 1 && norm + 1 != s->group)) return false;
+    const int last = anchor->shape.rank - 1;
+    if (anchor->is.axes != INT64_C(1) << last || !problem->is_matrix || problem->group_depth % 8) return false;
+    if (!bz_find_place(s->p, norm, anchor->in[0], &x) || x.type != problem->pixels.type || bz_type_size(x.type) != 2 ||
+        !bz_place_has_rows(g->dims, &x, last, 16) ||
+        !bz_place_reshape(g->dims, &x, &problem->pixels.shape, &problem->pixels) ||
+        bz_dim_hint(g->dims, problem->pixels.strides[2]) <= 0)
+        return false;
+    if (anchor->is.norm.centred) {
+        bz_value w = bz_cast(g, problem->weights, BZ_F32);
+        problem->weights =
+            bz_sub(g, w, bz_div(g, bz_reduce(g, BZ_FN_ADD, w, 1 << 2), bz_real(g, BZ_F32, problem->group_depth)));
+    }
+    problem->norm = norm, problem->measures = !s->norm;
+    return true;
+}
+
+void bz_wgmma_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_wgmma_problem *problem) {
+    const bz_group *norm = problem->norm;
+    bz_place to;
+    bz_cuda_define_operand_type(k, problem->pixels.type);
+    bz_cuda_define(k, "CENTRED", norm->anchor->is.norm.centred);
+    bz_cuda_define_text(k, "EPSILON", bz_format(k->p->arena, "(f32)%a", norm->anchor->is.norm.epsilon));
+    if (!problem->measures) bz_cuda_define_place(k, "MOMENTS_IN", &s->moments_in, false);
+    if (norm->readers == 1) return;
+    bz_place_reshape(k->p->g->dims, &norm->to, BZ_SHAPE(problem->rows, problem->group_depth), &to);
+    bz_cuda_define_place(k, "X", &problem->pixels, false);
+    bz_cuda_define_place(k, "NORMALISED", &to, true);
+}
+
+/* Measuring takes the tensor cores' time, which only a shallow product has to spare. */
+void bz_cuda_fuse_norm(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {
+    const bz_group *norm = bz_cuda_producer(s->p, links, s->group);
+    bz_wgmma_problem problem;
+    if (!norm || !norm->anchor || !state_product(s, &problem) || problem.group_depth > WIDEST_MEASURED ||
+        !bz_wgmma_take_norm(s, norm, &problem))
+        return;
+    BZ_PUSH(s->p->arena, *members, norm);
+    bz_wgmma_offer(s, &problem);
+}
+
+bool bz_cuda_bridge_norm(bz_cuda_search *before, const bz_group *norm, bz_cuda_search *after) {
+    bz_wgmma_problem first, second;
+    if (norm->anchor->op != BZ_OP_NORM || !state_product(before, &first) || !state_product(after, &second))
+        return false;
+    if (first.columns % MOMENT_COLUMNS || first.columns > WIDEST_BRIDGED || !bz_wgmma_take_norm(after, norm, &second))
+        return false;
+    before->moments_out = after->moments_in =
+        bz_scratch_place(after->p, BZ_F32, BZ_SHAPE(first.rows, first.columns / MOMENT_COLUMNS, 2));
+    after->norm = norm;
+    return true;
+}
