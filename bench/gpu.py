@@ -3,8 +3,8 @@
     python bench/gpu.py OUT_DIR [NAME:BATCH ...]
 
 Each case is exported, built, checked against FP32 PyTorch and timed alone on the GPU. A NAME outside the zoo is looked
-up in torchvision and then in timm, and may give a resolution: `convnext_tiny@200:3`. OUT_DIR gets `results.json` and the
-logs.
+up in torchvision and then in timm, and may give a resolution: `convnext_tiny@200:3`. OUT_DIR gets `results.json` and
+the logs.
 """
 
 import argparse

@@ -51,30 +51,39 @@ static bool fit_stages(bz_wgmma_tiling *t, int64_t tiles_each) {
     return t->a_stages >= a_least && t->a_stages >= (t->persistent ? 2 : 1) && (t->resident || t->b_stages >= 3);
 }
 
+/* The time of things that overlap, but not wholly. */
+static double beside(double a, double b) { return pow(pow(a, 1.5) + pow(b, 1.5), 1 / 1.5); }
+
+/* The constants are fitted to 5,800 timings on an H100, to within 7%. TMA's rate is in rows more than in bytes. */
 static double cost_of(const survey *v, const bz_wgmma_tiling *t, int64_t tiles) {
-    const double L2_BYTES_PER_CYCLE = 48, DRAM_BYTES_PER_CYCLE = 14, LOAD_LATENCY = 900;
-    const int sms = v->s->device->multiprocessors, blocks = t->warpgroups * t->blocks;
+    const double START = 1640, LOAD_LATENCY = 570, BYTES_PER_CYCLE = 89, TILE = 200;
+    const bz_wgmma_problem *problem = v->problem;
+    const double sms = v->s->device->multiprocessors, usable = t->split > 2 ? sms * 10 / 11 : sms; /* by clusters */
     const double steps = ceil((double)t->steps / t->split), a_loads = ceil(steps / t->steps_per_a);
-    const double on_sm = ceil((double)tiles * t->split / sms), in_block = ceil((double)tiles / (double)t->grid);
-    const double elements = 64.0 * blocks * t->columns,
-                 moved = bz_type_size(v->s->group->to.type) + v->problem->fetch_bytes;
+    const double on_sm = ceil((double)tiles * t->split / usable), together = fmax(fmin(on_sm, t->per_sm), 1);
+    const double elements = 64.0 * t->warpgroups * t->blocks * t->columns, own = elements / t->split;
+    const double moved = bz_type_size(v->s->group->to.type) + problem->fetch_bytes;
+
     /* An instruction takes the longer of its arithmetic and of reading its operands from shared memory. */
-    const double step = t->step_taps * (t->row_bytes / 32.0) * blocks * fmax(t->columns / 2.0, 16 + t->columns / 4.0);
-    const bool overlaps = t->teams > 1 || (t->per_sm > 1 && on_sm > 1);
-    const double products = steps * (step + (t->warpgroups > 1 || (t->per_sm > 1 && on_sm > 1) ? 8 : 24));
-    const double weights = steps * t->step_taps * t->columns * t->row_bytes;
-    const double pixels = a_loads * t->a_bytes * (t->row_bytes == 32 ? 1.6 : t->row_bytes == 64 ? 1.2 : 1);
-    const double loads = (pixels + (t->resident ? 0 : weights) + elements * moved * 0.5) / L2_BYTES_PER_CYCLE;
-    const double stalls =
-        LOAD_LATENCY * fmax(a_loads / t->a_stages, t->resident ? 0 : steps / t->b_stages) / fmin(t->per_sm, on_sm);
-    const double epilogue = 150 + elements / t->split * (t->warpgroups > 1 ? 0.08 : 0.14) * (t->lanes < 8 ? 1.3 : 1);
-    const double exchange = t->split > 1 ? 500 + elements * 4 / 40 : 0;
-    const double main_loop = fmax(fmax(products, loads), in_block > 1 || a_loads > t->a_stages ? stalls : 0);
-    const double busy = overlaps ? on_sm * fmax(main_loop, epilogue / 2) + epilogue : on_sm * (main_loop + epilogue);
-    const double traffic = (double)tiles * elements * moved / sms / DRAM_BYTES_PER_CYCLE / 2;
-    /* A block that has an SM to itself keeps the next kernel from starting up beside it. */
-    const double start = LOAD_LATENCY + (t->per_sm == 1 && tiles * t->split > sms / 2 ? 700 : 0);
-    return start + exchange + fmax(busy, traffic) + 0.1 * (fmin(busy, traffic) + on_sm * fmin(products, loads));
+    const double step =
+        t->step_taps * t->k_steps * t->warpgroups * t->blocks * fmax(t->columns / 2.0, 16 + t->columns / 4.0);
+    const double products = steps * fmax(step, (step / t->warpgroups + 25) / together);
+    const double b_bytes = (double)t->step_taps * t->columns * t->row_bytes;
+    const double pixels = a_loads * t->a_bytes * (t->row_bytes < 128 ? 1 + 111.0 / t->row_bytes : 1) *
+                          (t->mode == BZ_WGMMA_IM2COL ? 1.08 : 1);
+    const double loads = (pixels + (t->resident ? 0 : steps * b_bytes) + 0.56 * own * moved) / BYTES_PER_CYCLE;
+    const double stalls = LOAD_LATENCY * fmax(a_loads / t->a_stages, t->resident ? 0 : steps / t->b_stages) / together;
+    const double main_loop = beside(beside(products, loads), stalls), epilogue = own * (t->lanes < 8 ? 0.1 : 0.048);
+    const double busy = t->teams * together > 1
+                            ? on_sm * beside(main_loop, epilogue + TILE / t->teams / together) + epilogue
+                            : on_sm * (main_loop + epilogue + TILE);
+    const double exchange = t->split > 1 ? 360 + 124 * t->split + 0.132 * on_sm * elements : 0;
+    const double traffic =
+        (double)bz_dim_hint(v->dims, problem->rows) *
+        (problem->columns * moved +
+         2.0 * problem->group_depth * (double)(problem->window.stride[1] * problem->window.stride[2]));
+    return START + exchange + beside(busy, traffic / sms / (traffic > 30e6 ? 17 : 27)) +
+           fmin(steps, t->b_stages) * b_bytes / 4260;
 }
 
 static void consider(survey *v, bz_wgmma_tiling t) {
@@ -92,8 +101,8 @@ static void consider(survey *v, bz_wgmma_tiling t) {
     if (t.persistent && t.resident && across <= slots / 8) t.grid = slots / across * across;
     else if (t.persistent && t.resident) t.resident = false;
     if (!t.resident && t.b_stages < 2) return;
-    t.rank =
-        (bz_cuda_rank){cost_of(v, &t, tiles), {t.mode, t.columns, t.split, t.per_sm, t.teams, t.warpgroups * t.blocks}};
+    t.rank = (bz_cuda_rank){cost_of(v, &t, tiles),
+                            {t.mode + t.row_bytes, t.columns, t.split, t.per_sm, t.teams, t.warpgroups * t.blocks}};
     BZ_PUSH(v->s->p->arena, v->found, t);
 }
 
@@ -107,8 +116,9 @@ static void vary_mode(survey *v, bz_wgmma_tiling t) {
     const bz_wgmma_problem *problem = v->problem;
     const bz_cuda_window *w = &problem->window;
     const int rows = 64 * t.warpgroups * t.blocks;
-    const int depth_blocks =
-        (int)bz_ceil_div((int64_t)problem->group_depth * bz_type_size(problem->pixels.type), t.row_bytes);
+    const int depth_bytes = problem->group_depth * bz_type_size(problem->pixels.type),
+              depth_blocks = (int)bz_ceil_div(depth_bytes, t.row_bytes);
+    t.k_steps = (int)bz_ceil_div(BZ_MIN(depth_bytes, t.row_bytes), 32);
     t.mode = problem->is_matrix ? BZ_WGMMA_MATRIX : BZ_WGMMA_IM2COL;
     t.tile_x = 8, t.step_taps = t.steps_per_a = 1, t.steps = depth_blocks * problem->taps,
     t.a_bytes = rows * t.row_bytes;
@@ -162,15 +172,18 @@ const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_
                                         int *count) {
     static const int widths[] = {8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256};
     survey v = {s, problem, s->p->g->dims};
-    bz_wgmma_tiling t = {
-        .row_bytes =
-            problem->measures ? 128 : bz_wgmma_row_bytes(problem->group_depth * bz_type_size(problem->pixels.type))};
+    const int depth_bytes = problem->group_depth * bz_type_size(problem->pixels.type);
+    bz_wgmma_tiling t = {0};
     for (int i = 0; i < BZ_COUNT(widths) && (i == 0 || widths[i - 1] < problem->group_columns); i++) {
         t.columns = widths[i];
         if (problem->group_columns != problem->columns && problem->group_columns % t.columns) continue;
         if (t.columns % 16 && t.columns < problem->group_columns && problem->group_columns % 16 == 0) continue;
         t.lanes = bz_wgmma_lanes(t.columns, s->group->to.type);
-        if (t.lanes == 8 || !s->moments_out.type) vary_rows(&v, t);
+        if (t.lanes < 8 && s->moments_out.type) continue;
+        /* Wider rows waste products on padding, but load faster. */
+        t.row_bytes = problem->measures ? 128 : bz_wgmma_row_bytes(depth_bytes);
+        do vary_rows(&v, t);
+        while (t.row_bytes < depth_bytes && (t.row_bytes *= 2) <= 128);
     }
     *count = bz_cuda_shortlist(v.found.at, v.found.count, sizeof t, most);
     return v.found.at;

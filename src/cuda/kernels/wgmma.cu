@@ -174,7 +174,7 @@ INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Norm *norm, u32
         if (new_a) barrier_wait(s.a_full + 8 * a.stage, a.phase);
         wgmma_fence();
         UNROLLED (tap, STEP_TAPS)
-            UNROLLED (k, ROW_BYTES / 32)
+            UNROLLED (k, K_STEPS)
                 UNROLLED (i, BLOCKS)
                     product(sums[i],
                             descriptor(starts[i] + pixels + tap_row(tap) * (ROW_BYTES / 16) + 2 * k, ROW_BYTES,
