@@ -1,5 +1,6 @@
 """Fixtures for all tests: the program, the devices to test on, and the shared cases beside the checkout."""
 
+import ctypes
 import functools
 import json
 import os
@@ -71,6 +72,13 @@ def gpu_absence() -> str | None:
     return None if "device: cuda" in done.stderr else "there is no GPU"
 
 
+@functools.cache
+def hold_gpu() -> None:
+    """Keeps the GPU's context alive, which each engine in this process would otherwise set up anew."""
+    driver = ctypes.CDLL("libcuda.so.1")
+    assert driver.cuInit(0) == driver.cuDevicePrimaryCtxRetain(ctypes.byref(ctypes.c_void_p()), 0) == 0
+
+
 @pytest.fixture(scope="session", autouse=True)
 def private_cache() -> Iterator[None]:
     """Keeps tests out of the user's cache, but lets them share compiled kernels."""
@@ -108,6 +116,8 @@ def device(request: pytest.FixtureRequest, monkeypatch: pytest.MonkeyPatch) -> s
         if not is_emulated(request.node):
             pytest.skip(f"{reason}, and the test is not in the emulated sample")
         emulate_gpu(monkeypatch)
+    elif request.param == "cuda":
+        hold_gpu()
     return str(request.param)
 
 
