@@ -17,3 +17,9 @@ def test_program(name, record_property, tmp_path):
     record_property("c_passed", len(re.findall(r"^\[ +OK \]", done.stdout, re.MULTILINE)))
     record_property("c_skipped", len(re.findall(r"^\[ +SKIPPED \]", done.stdout, re.MULTILINE)))
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-8000:]
+
+
+@pytest.mark.parametrize("name", ["test_networks", "test_runtime"])
+def test_program_on_the_gpu(name, gpu, monkeypatch, record_property, tmp_path):
+    monkeypatch.setenv("BRAZE_TEST_DEVICE", gpu[1])
+    test_program(name, record_property, tmp_path)

@@ -57,12 +57,17 @@ typedef struct {
     int shape_count;
     const char *const *outputs; /* tensors that replace the model's outputs */
     int output_count;
+    int64_t max_batch; /* if not 0, the first size of each input without a range is 1 to this, and is tuned for this */
+
+    bz_allocator allocator; /* all NULL for the driver's own; not saved, and kept for the engine's whole life */
 } bz_options;
 
 #define BZ_OPTIONS_INIT                                                                                               \
     {                                                                                                                 \
         sizeof(bz_options), BZ_DEVICE_DEFAULT, 0, NULL, 0, {NULL, NULL, NULL}, BZ_PRECISION_FP32, 2, INT64_MAX, NULL, \
-            0, NULL, 0                                                                                                \
+            0, NULL, 0, 0, {                                                                                          \
+            NULL, NULL, NULL                                                                                          \
+        }                                                                                                             \
     }
 
 /* "fp16"; NULL for a number that is no precision. */

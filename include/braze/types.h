@@ -76,4 +76,12 @@ typedef struct {
     void *user;
 } bz_monitor;
 
+/* Where a GPU's memory comes from. `allocate` gives a multiple of 256 as the address, or NULL. `release` is called once
+ * the GPU has finished with the memory. Both run with the engine's CUDA context current, on any thread. */
+typedef struct {
+    void *(*allocate)(void *user, size_t bytes);
+    void (*release)(void *user, void *memory);
+    void *user;
+} bz_allocator;
+
 #endif

@@ -8,7 +8,7 @@ bz_status bz_context_create(bz_engine *engine, bz_context **out) {
     BZ_REQUIRE_OUT(out);
     BZ_REQUIRE(engine != NULL);
     bz_context *context = NULL;
-    const bz_status status = bz_context_open(engine, &context);
+    const bz_status status = bz_context_open(engine, true, &context);
     if (status) bz_context_release(context);
     else *out = context;
     return status;

@@ -22,6 +22,7 @@ static bz_status check_options(const bz_options *o) {
     BZ_REQUIRE((unsigned)o->device <= BZ_DEVICE_NONE && o->device_index >= 0 && o->threads >= 0);
     BZ_REQUIRE(bz_precision_name(o->precision) != NULL);
     BZ_REQUIRE(o->effort >= 0 && o->effort <= 3 && o->workspace >= 0);
+    BZ_REQUIRE(o->max_batch >= 0 && !o->allocator.allocate == !o->allocator.release);
     BZ_REQUIRE(o->shape_count == 0 || (o->shape_count > 0 && o->shapes));
     BZ_REQUIRE(o->output_count == 0 || (o->output_count > 0 && o->outputs));
     for (int i = 0; i < o->output_count; i++) BZ_REQUIRE(o->outputs[i] != NULL);

@@ -125,7 +125,8 @@ typedef struct {
 
 static void release_owned(void *object) {
     const owned_handle *owned = object;
-    destroy_handle(owned->device, owned->destroy, owned->handle);
+    if (owned->destroy == bz_cu.cuMemFree) bz_cuda_release((bz_device *)owned->device, owned->handle);
+    else destroy_handle(owned->device, owned->destroy, owned->handle);
 }
 
 void **bz_cuda_owned(bz_arena *owner, const bz_device *device, int (*destroy)(void *)) {
@@ -135,15 +136,33 @@ void **bz_cuda_owned(bz_arena *owner, const bz_device *device, int (*destroy)(vo
     return &owned->handle;
 }
 
+static bz_status allocate(const bz_allocator *allocator, size_t size, void **out) {
+    if (!allocator->allocate) return BZ_CU(cuMemAlloc, out, size);
+    void *memory = allocator->allocate(allocator->user, size);
+    if ((uintptr_t)memory % BZ_BUFFER_ALIGNMENT == 0) return (*out = memory) ? BZ_OK : BZ_OUT_OF_MEMORY;
+    allocator->release(allocator->user, memory);
+    return bz_error(BZ_INVALID_ARGUMENT, "the allocator's addresses must be multiples of %d", BZ_BUFFER_ALIGNMENT);
+}
+
 bz_status bz_cuda_allocate(bz_device *device, int64_t bytes, void **out) {
     const size_t size = (size_t)bz_round_up(BZ_MAX(bytes, 1), BZ_BUFFER_ALIGNMENT);
     *out = NULL;
-    const bz_status status = BZ_CUDA_INSIDE(device, BZ_CU(cuMemAlloc, out, size));
+    const bz_status status = BZ_CUDA_INSIDE(device, allocate(&device->allocator, size, out));
     if (status != BZ_OUT_OF_MEMORY) return status;
     return bz_error(status, "out of memory on %s: cannot allocate %" PRId64 " bytes", device->name, bytes);
 }
 
-void bz_cuda_release(bz_device *device, void *memory) { destroy_handle(device, bz_cu.cuMemFree, memory); }
+/* The driver waits for the work in flight before it frees memory; for the caller's allocator we do. */
+void bz_cuda_release(bz_device *device, void *memory) {
+    const bz_allocator *allocator = &device->allocator;
+    if (!allocator->release) {
+        destroy_handle(device, bz_cu.cuMemFree, memory);
+    } else if (memory && !bz_cu.cuCtxPushCurrent(((const bz_cuda_device *)device)->context)) {
+        bz_cu.cuCtxSynchronize();
+        allocator->release(allocator->user, memory);
+        bz_cuda_leave(BZ_OK);
+    }
+}
 
 /* Addresses are unified on every supported GPU, so kernels reach mapped host memory by the host's pointer. */
 bz_status bz_cuda_allocate_fault(bz_device *device, uint32_t **out) {

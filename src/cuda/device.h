@@ -42,7 +42,7 @@ bz_status bz_cuda_median(bz_device *device, void *stream, bz_status (*run)(void 
                          double *us);
 
 /* An object of the driver's that is destroyed, in the device's context, when `owner` is released. The result points
- * to a NULL handle, for the call that creates it to fill in. */
+ * to a NULL handle, for the call that creates it to fill in. cuMemFree stands for bz_cuda_release(). */
 void **bz_cuda_owned(bz_arena *owner, const bz_device *device, int (*destroy)(void *handle));
 
 #endif

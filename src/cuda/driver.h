@@ -84,6 +84,7 @@ typedef struct { /* CUgraphEdgeData */
     X(cuCtxGetDevice, , int *device)                                                                                   \
     X(cuCtxPushCurrent, _v2, void *context)                                                                            \
     X(cuCtxPopCurrent, _v2, void **context)                                                                            \
+    X(cuCtxSynchronize, , void)                                                                                        \
     X(cuMemAlloc, _v2, void **memory, size_t bytes)                                                                    \
     X(cuMemFree, _v2, void *memory)                                                                                    \
     X(cuMemHostAlloc, , void **memory, size_t bytes, unsigned flags)                                                   \

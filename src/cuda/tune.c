@@ -3,6 +3,7 @@
 #include "cuda/compile.h"
 #include "cuda/race.h"
 
+#include <math.h>
 #include <string.h>
 
 #define CACHE_KIND "tactics"
@@ -15,6 +16,7 @@ typedef struct {
     bz_hash *keys;                    /* by choice */
     bz_cuda_choice **leaders;         /* by choice: the first that is the same work */
     BZ_LIST(bz_cuda_choice *) racing; /* the leaders that need timing */
+    bz_table earlier;                 /* the steps of the plan to repeat */
 } tuning;
 
 /* A cache entry. */
@@ -61,6 +63,25 @@ static void remember(const tuning *t, const bz_cuda_choice *choice) {
                      (bz_bytes){&(verdict){choice->chosen, choice->us}, sizeof(verdict)});
 }
 
+static bz_hash step_key(const bz_step *step) {
+    return bz_hash_bytes(bz_hash_text((bz_hash){0}, step->tactic), step->origin.layers,
+                         (size_t)step->origin.count * sizeof(int));
+}
+
+static bool was_taken(const tuning *t, const bz_cuda_way *way) {
+    for (int i = 0; i < way->count; i++)
+        if (!bz_table_find(&t->earlier, (bz_hash[]){step_key(&way->at[i])}, sizeof(bz_hash))) return false;
+    return true;
+}
+
+/* Chooses as the earlier plan did. Between ways of one name, the cache decides if it can. */
+static void repeat(const tuning *t, bz_cuda_choice *choice) {
+    bool found = was_taken(t, &choice->ways.at[choice->chosen]);
+    for (int k = 0; k < choice->ways.count && !found; k++)
+        if ((found = was_taken(t, &choice->ways.at[k]))) choice->chosen = k;
+    choice->us = choice->dispensable && !found ? INFINITY : 0;
+}
+
 static void find_leaders(tuning *t) {
     const bz_planner *p = t->p;
     bz_table seen = {0};
@@ -75,7 +96,9 @@ static void find_leaders(tuning *t) {
             continue;
         }
         bz_table_put(t->arena, &seen, &t->keys[i], sizeof(bz_hash), choice);
-        if (!recall(t, choice) && p->device->present && p->options.effort > 0) BZ_PUSH(t->arena, t->racing, choice);
+        const bool known = recall(t, choice);
+        if (p->options.earlier) repeat(t, choice);
+        else if (!known && p->device->present && p->options.effort > 0) BZ_PUSH(t->arena, t->racing, choice);
     }
 }
 
@@ -131,6 +154,9 @@ static bz_status tune(bz_arena *arena, void *argument) {
     t->arena = arena;
     t->keys = BZ_NEW(arena, bz_hash, t->count);
     t->leaders = BZ_NEW(arena, bz_cuda_choice *, t->count);
+    const bz_plan *earlier = t->p->options.earlier;
+    for (int i = 0; earlier && i < earlier->steps.count; i++)
+        bz_table_put(arena, &t->earlier, (bz_hash[]){step_key(&earlier->steps.at[i])}, sizeof(bz_hash), earlier);
     find_leaders(t);
     follow_leaders(t);
     bz_bytes sampler;

@@ -21,6 +21,22 @@ static bz_status no_such_input(bz_engine *e, const char *name) {
                     names.chars ? names.chars : "none");
 }
 
+/* Gives an input without a range the one that the maximum batch stands for. */
+static bz_status bound_batch(bz_engine *e, int input) {
+    const bz_tensor_info *info = &e->inputs.at[input];
+    if (e->ranges[input] || !info->shape.rank) return BZ_OK;
+    bz_shape_range *range = BZ_NEW(&e->arena, bz_shape_range, 1);
+    *range = (bz_shape_range){info->name, info->shape, info->shape, info->shape};
+    range->min.dims[0] = 1;
+    range->opt.dims[0] = range->max.dims[0] = e->options.max_batch;
+    if (info->shape.rank < 0 || bz_shape_count(&range->min) < 0)
+        return bz_error(BZ_INVALID_ARGUMENT,
+                        "input '%s' is %s: a maximum batch needs its other sizes, or a range for it", info->name,
+                        bz_shape_format(&info->shape).chars);
+    e->ranges[input] = range;
+    return check_range(range);
+}
+
 bz_status bz_engine_index_profiles(bz_engine *e) {
     const int inputs = e->inputs.count;
     int *seen = BZ_NEW(&e->arena, int, inputs);
@@ -34,6 +50,7 @@ bz_status bz_engine_index_profiles(bz_engine *e) {
         e->ranges[seen[input]++ * inputs + input] = range;
         e->profile_count = BZ_MAX(e->profile_count, seen[input]);
     }
+    for (int i = 0; e->options.max_batch && i < inputs; i++) BZ_TRY(bound_batch(e, i));
     for (int i = inputs; i < e->profile_count * inputs; i++)
         if (!e->ranges[i]) e->ranges[i] = e->ranges[i % inputs];
     return BZ_OK;
@@ -72,7 +89,8 @@ static void record_dependencies(const variant_job *job, const bz_input_request *
     }
     for (int i = 0; i < e->network->layers.count; i++) {
         const bz_layer *layer = e->network->layers.at[i];
-        BZ_PUSH(&v->arena, v->layers, *layer->name ? layer->name : bz_format(&v->arena, "%s_%d", layer->type, i));
+        BZ_PUSH(&v->arena, v->layers,
+                *layer->name ? bz_format(&v->arena, "%s", layer->name) : bz_format(&v->arena, "%s_%d", layer->type, i));
     }
 }
 
@@ -96,7 +114,8 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
 
     BZ_TRY(bz_progress(&o->monitor, "planning", 0, 1));
     bz_variant *v = job->variant = bz_variant_create();
-    const bz_plan_options plan_options = {o->precision, o->workspace, o->effort, &o->monitor};
+    bz_plan_options plan_options = {o->precision, o->workspace, o->effort, &o->monitor};
+    if (e->earlier.count) plan_options.earlier = e->earlier.at[BZ_MIN(e->variants.count, e->earlier.count) - 1]->plan;
     BZ_TRY(bz_plan_build(&v->arena, g, e->device, &plan_options, &v->plan));
     record_dependencies(job, requests);
     bz_log(&o->monitor, BZ_LOG_VERBOSE, "profile %d: %d layers became %d steps, with %zu bytes of constants",
@@ -173,10 +192,11 @@ static void describe_input(bz_engine *e, int input) {
     }
 }
 
-static bz_tensor_info describe_output(const bz_engine *e, int output) {
+static bz_tensor_info describe_output(bz_engine *e, int output) {
     const bz_port *declared = e->options.output_count ? NULL : &e->network->main.outputs.at[output];
-    bz_tensor_info info = {
-        declared ? declared->name : e->options.outputs[output], declared ? declared->type : BZ_NO_TYPE, {.rank = -1}};
+    bz_tensor_info info = {declared ? bz_format(&e->arena, "%s", declared->name) : e->options.outputs[output],
+                           declared ? declared->type : BZ_NO_TYPE,
+                           {.rank = -1}};
     for (int i = 0; i < e->variants.count; i++) {
         const bz_plan_port *port = &e->variants.at[i]->plan->outputs.at[output];
         if (!i) info.shape = port->shape;

@@ -1,21 +1,26 @@
 /* A context's memory, and its cache of what follows from shapes. */
 #include "engine/context.h"
 
+#include <inttypes.h>
+
 static bool on_host(const bz_context *c) { return c->engine->options.device == BZ_DEVICE_CPU; }
 
 static int64_t grown(const bz_block *block, int64_t bytes) {
     return bz_round_up(BZ_MAX(bytes, block->capacity + block->capacity / 2 + 1), BZ_BUFFER_ALIGNMENT);
 }
 
-static void release_block(bz_context *c, bz_block *block) {
-    if (block->memory) c->backend->release(c->device, block->memory);
+void bz_block_release(bz_context *c, bz_block *block) {
+    if (block->memory && !block->lent) c->backend->release(c->device, block->memory);
     *block = (bz_block){0};
 }
 
 bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes) {
-    if (block->memory && bytes <= block->capacity) return BZ_OK;
+    if ((block->memory || block->lent) && bytes <= block->capacity) return BZ_OK;
+    if (block->lent)
+        return bz_error(BZ_INVALID_ARGUMENT, "%" PRId64 " bytes are needed, but %" PRId64 " were given", bytes,
+                        block->capacity);
     const int64_t capacity = grown(block, bytes);
-    release_block(c, block);
+    bz_block_release(c, block);
     void *memory = NULL;
     BZ_TRY(c->backend->allocate(c->device, capacity, &memory));
     *block = (bz_block){memory, capacity};
@@ -143,7 +148,17 @@ static bz_status take_setup(preparation *p) {
     return BZ_OK;
 }
 
+static void release_setups(bz_context *c) {
+    for (bz_setup *setup = c->setups, *next; setup; setup = next) {
+        next = setup->next;
+        release_setup(c, setup);
+    }
+    c->setups = c->ran = NULL;
+}
+
 bz_status bz_context_prepare(bz_context *c, void *stream) {
+    if (c->refits != c->engine->refits) release_setups(c);
+    c->refits = c->engine->refits;
     preparation p = {c, stream, {c->tensors, fetch_input, &p, &c->detour}};
     BZ_TRY(take_setup(&p));
     if (!p.setup) BZ_TRY(add_setup(&p));
@@ -162,7 +177,7 @@ static bz_status load_variants(bz_arena *scratch, void *argument) {
         const int64_t most = bz_variant_most_bytes(scratch, v);
         bytes = BZ_MAX(bytes, most);
     }
-    BZ_TRY_IN(bz_block_reserve(c, &c->workspace, bytes), "the engine's working memory");
+    if (!c->workspace.lent) BZ_TRY_IN(bz_block_reserve(c, &c->workspace, bytes), "the engine's working memory");
     return BZ_OK;
 }
 
@@ -185,18 +200,22 @@ static bz_status create_context(void *argument) {
     for (int i = 0; i < e->inputs.count; i++) {
         const bz_tensor_info *input = &e->inputs.at[i];
         c->tensors[i] = (bz_array){input->type, input->shape};
+        if (e->options.max_batch && input->shape.rank > 0 && input->shape.dims[0] < 0)
+            c->tensors[i].shape.dims[0] = e->options.max_batch;
         if (bz_array_count(&c->tensors[i]) < 0) c->tensors[i].shape.rank = -1;
     }
-    BZ_TRY(c->backend->create_stream(c->device, &c->stream));
+    BZ_TRY(c->backend->create_stream(c->device, &c->own_stream));
+    c->stream = c->own_stream;
     c->has_stream = true;
     return c->backend->allocate_fault(c->device, &c->fault);
 }
 
-bz_status bz_context_open(bz_engine *e, bz_context **out) {
+bz_status bz_context_open(bz_engine *e, bool with_memory, bz_context **out) {
     if (!e->device || !e->device->present)
         return bz_error(BZ_DEVICE_ERROR, "the engine is for %s (%s), and is on no such device",
                         bz_device_kind_name(e->options.device), e->target);
     BZ_TRY(bz_protect(create_context, &(creation){e, out}));
+    (*out)->workspace.lent = !with_memory;
     pthread_mutex_lock(&e->lock);
     const bz_status status = bz_with_arena(load_variants, *out);
     pthread_mutex_unlock(&e->lock);
@@ -205,19 +224,16 @@ bz_status bz_context_open(bz_engine *e, bz_context **out) {
 
 void bz_context_release(bz_context *c) {
     if (!c) return;
-    if (c->has_stream) c->backend->synchronise(c->device, c->stream);
-    for (bz_setup *setup = c->setups, *next; setup; setup = next) {
-        next = setup->next;
-        release_setup(c, setup);
-    }
+    if (c->has_stream) c->backend->synchronise(c->device, c->own_stream);
+    release_setups(c);
     for (int i = 0; i < c->tensor_count; i++) {
-        release_block(c, &c->slots[i].own);
+        bz_block_release(c, &c->slots[i].own);
         bz_arena_release(&c->slots[i].host_arena);
     }
-    for (int i = 0; i < c->variables.count; i++) release_block(c, &c->variables.at[i]);
-    release_block(c, &c->workspace);
+    for (int i = 0; i < c->variables.count; i++) bz_block_release(c, &c->variables.at[i]);
+    bz_block_release(c, &c->workspace);
     if (c->fault) c->backend->release_fault(c->device, c->fault);
-    if (c->has_stream) c->backend->destroy_stream(c->device, c->stream);
+    if (c->has_stream) c->backend->destroy_stream(c->device, c->own_stream);
     bz_engine_release(c->engine);
     bz_arena_release(&c->arena);
 }

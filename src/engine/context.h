@@ -10,6 +10,7 @@ enum { BZ_MAX_SETUPS = 128, BZ_MAX_BINDINGS = 8 };
 typedef struct {
     void *memory;
     int64_t capacity;
+    bool lent; /* by the caller, so it does not grow */
 } bz_block;
 
 /* What a context keeps for an input or output. */
@@ -47,8 +48,9 @@ struct bz_context {
     bz_engine *engine;
     bz_device *device;
     const bz_backend *backend;
-    void *stream;
+    void *stream, *own_stream;
     bool has_stream;
+    int refits; /* of the engine, when the setups were made */
     uint32_t *fault;
     bz_block workspace; /* the plans' arena */
 
@@ -72,9 +74,10 @@ struct bz_context {
 };
 
 /* context.c. The caller releases *out even after a failure. */
-bz_status bz_context_open(bz_engine *e, bz_context **out);
+bz_status bz_context_open(bz_engine *e, bool with_memory, bz_context **out);
 void bz_context_release(bz_context *c);
 bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes);
+void bz_block_release(bz_context *c, bz_block *block);
 /* The elements at a device address, on the host once `stream` gets there. They last until the slot's next fetch. */
 bz_status bz_context_fetch(bz_context *c, int tensor, const bz_array *array, void *stream, void **host);
 /* Puts the setup for the bound inputs first in c->setups. Inputs whose values matter are read in `stream`'s order. */

@@ -31,6 +31,7 @@ static bz_status open_as(bz_engine *e, bz_device_kind kind) {
     const bz_device_request request = {e->options.device_index, e->options.arch, e->options.threads};
     bz_device *device = NULL;
     BZ_TRY(backend->open(&request, &device));
+    device->allocator = e->options.allocator;
     e->device = device;
     e->target = device->target;
     e->options.device = kind;
@@ -50,7 +51,7 @@ bz_status bz_engine_open_device(bz_engine *e) {
 bz_tensor_infos bz_describe_ports(bz_arena *arena, const bz_port *ports, int count) {
     bz_tensor_infos infos = {0};
     for (int i = 0; i < count; i++)
-        BZ_PUSH(arena, infos, (bz_tensor_info){ports[i].name, ports[i].type, ports[i].shape});
+        BZ_PUSH(arena, infos, (bz_tensor_info){bz_format(arena, "%s", ports[i].name), ports[i].type, ports[i].shape});
     return infos;
 }
 
@@ -58,4 +59,29 @@ int bz_find_tensor(const bz_tensor_infos *tensors, const char *name) {
     for (int i = 0; i < tensors->count; i++)
         if (!strcmp(tensors->at[i].name, name)) return i;
     return -1;
+}
+
+int bz_engine_batch_input(const bz_engine *e) {
+    for (int i = 0; i < e->inputs.count; i++)
+        if (e->inputs.at[i].shape.rank > 0 && e->inputs.at[i].shape.dims[0] < 0) return i;
+    return 0;
+}
+
+int64_t bz_engine_most_batch(const bz_engine *e) {
+    const int input = bz_engine_batch_input(e);
+    if (!e->inputs.count || !e->inputs.at[input].shape.rank) return 1;
+    const bz_shape *declared = &e->inputs.at[input].shape;
+    if (!bz_engine_range(e, 0, input)) return declared->rank < 0 ? -1 : declared->dims[0];
+    int64_t most = 0;
+    for (int p = 0; p < e->profile_count; p++) most = BZ_MAX(most, bz_engine_range(e, p, input)->max.dims[0]);
+    return most;
+}
+
+int64_t bz_engine_most_bytes(bz_arena *scratch, const bz_engine *e) {
+    int64_t most = e->variants.count ? 0 : -1;
+    for (int i = 0; i < e->variants.count && most >= 0; i++) {
+        const int64_t bytes = bz_variant_most_bytes(scratch, e->variants.at[i]);
+        most = bytes < 0 ? -1 : BZ_MAX(most, bytes);
+    }
+    return most;
 }

@@ -26,6 +26,7 @@ typedef struct {
     bz_program *program;
     void *constants;
 } bz_variant;
+typedef BZ_LIST(bz_variant *) bz_variants;
 
 /* The variants that one run has given up, because they assumed something else of a size that the data decides. */
 typedef struct {
@@ -57,11 +58,14 @@ struct bz_engine {
     bz_tensor_infos inputs, outputs;
     int profile_count;               /* at least 1 */
     const bz_shape_range **ranges;   /* for each profile, each input's range or NULL */
-    BZ_LIST(bz_variant *) variants;  /* those of the build, which are the ones saved */
+    bz_variants variants;            /* those of the build, which are the ones saved */
     bz_section model, model_weights; /* the source, if the engine was loaded */
 
-    pthread_mutex_t lock; /* guards the rest, and loading variants, once the engine is shared */
-    bz_network *network;  /* NULL until it is needed */
+    pthread_mutex_t lock;     /* guards the rest, and loading variants, once the engine is shared */
+    bz_network *network;      /* NULL until it is needed */
+    const bz_tensor *weights; /* likewise: those of the network, in its arena */
+    bz_variants earlier;      /* during a refit, the variants whose tactics it repeats */
+    int refits;
     int late_count;
     bz_variant *late[BZ_MAX_LATE_VARIANTS]; /* built on first sight of some inputs; most recently used first */
 };
@@ -91,6 +95,14 @@ bz_status bz_engine_open_device(bz_engine *e);
 bz_tensor_infos bz_describe_ports(bz_arena *arena, const bz_port *ports, int count);
 /* The tensor's index, or -1. */
 int bz_find_tensor(const bz_tensor_infos *tensors, const char *name);
+/* The first input whose first size may vary, else 0; and the most that this size may be, or -1 without a bound. */
+int bz_engine_batch_input(const bz_engine *e);
+int64_t bz_engine_most_batch(const bz_engine *e);
+/* The largest of the variants' bz_variant_most_bytes(); -1 if any is, or if there is no variant yet. */
+int64_t bz_engine_most_bytes(bz_arena *scratch, const bz_engine *e);
+
+/* replan.c. Takes the network, unless it fails; then nothing has changed. Needs the lock but no bz_protect(). */
+bz_status bz_engine_replan(bz_engine *e, bz_network *network);
 
 /* builder.c */
 /* Plans e->network for each profile, and fills in the engine's inputs and outputs. */

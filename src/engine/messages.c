@@ -56,6 +56,7 @@ bz_bytes bz_options_pack(bz_arena *arena, const bz_options *options) {
     PACK_ALL(arena, m, shapes, options->shapes, options->shape_count, pack_range);
     m->n_outputs = (size_t)options->output_count;
     m->outputs = (char **)options->outputs;
+    m->has_max_batch = (m->max_batch = options->max_batch) != 0;
     return bz_message_pack(arena, &m->base);
 }
 
@@ -72,6 +73,7 @@ bz_status bz_options_unpack(bz_arena *arena, bz_bytes bytes, bz_options *options
     options->precision = (bz_precision)m->precision;
     options->effort = m->effort;
     options->workspace = m->workspace;
+    options->max_batch = m->max_batch;
     options->shapes = ranges;
     options->shape_count = (int)m->n_shapes;
     options->outputs = (const char *const *)m->outputs;

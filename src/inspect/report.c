@@ -100,7 +100,7 @@ static json_t *steps_json(report *r, const bz_variant *v) {
 static json_t *profiles_json(report *r) {
     const bz_engine *e = r->engine;
     json_t *profiles = own(r, json_array());
-    for (int p = 0; e->options.shape_count && p < e->profile_count; p++) {
+    for (int p = 0; (e->options.shape_count || e->options.max_batch) && p < e->profile_count; p++) {
         json_t *ranges = own(r, json_array());
         for (int i = 0; i < e->inputs.count; i++) {
             const bz_shape_range *range = bz_engine_range(e, p, i);
@@ -114,15 +114,6 @@ static json_t *profiles_json(report *r) {
     return profiles;
 }
 
-/* The most that the first input's first axis may be. */
-static int64_t max_batch(const bz_engine *e) {
-    if (!e->inputs.count || !e->inputs.at[0].shape.rank) return 1;
-    if (!bz_engine_range(e, 0, 0)) return e->inputs.at[0].shape.rank < 0 ? -1 : e->inputs.at[0].shape.dims[0];
-    int64_t most = 0;
-    for (int p = 0; p < e->profile_count; p++) most = BZ_MAX(most, bz_engine_range(e, p, 0)->max.dims[0]);
-    return most;
-}
-
 static json_t *device_json(report *r) {
     const bz_engine *e = r->engine;
     return own(r, json_pack("{ss ss ss}", "device", bz_device_kind_name(e->options.device), "target",
@@ -134,20 +125,19 @@ static bz_status describe_engine(bz_arena *arena, void *argument) {
     r->arena = arena;
     const bz_engine *e = r->engine;
     json_t *root = device_json(r), *variants = own(r, json_array());
-    json_int_t memory = e->variants.count ? 0 : -1, weights = 0;
+    json_int_t weights = 0;
     for (int i = 0; i < e->variants.count; i++) {
         const bz_variant *v = e->variants.at[i];
         const json_int_t bytes = bz_variant_most_bytes(arena, v);
-        memory = memory < 0 || bytes < 0 ? -1 : BZ_MAX(memory, bytes);
         weights += (json_int_t)v->plan->constants.size;
         append(r, variants,
                json_pack("{si sI sO}", "profile", v->profile, "device_memory_bytes", bytes, "steps", steps_json(r, v)));
     }
     set(r, root, "effort", json_integer(e->options.effort));
     set(r, root, "workspace_bytes", json_integer(e->options.workspace == INT64_MAX ? -1 : e->options.workspace));
-    set(r, root, "device_memory_bytes", json_integer(memory));
+    set(r, root, "device_memory_bytes", json_integer(bz_engine_most_bytes(arena, e)));
     set(r, root, "weight_bytes", json_integer(weights));
-    set(r, root, "max_batch", json_integer(max_batch(e)));
+    set(r, root, "max_batch", json_integer(bz_engine_most_batch(e)));
     set(r, root, "inputs", json_incref(tensors_json(r, &e->inputs)));
     set(r, root, "outputs", json_incref(tensors_json(r, &e->outputs)));
     set(r, root, "profiles", json_incref(profiles_json(r)));

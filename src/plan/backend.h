@@ -13,9 +13,10 @@ typedef struct bz_bound bz_bound;     /* steps of a program with their words kno
 /* The first member of a back end's own device type. */
 typedef struct {
     const bz_backend *backend;
-    const char *name;   /* for people: "NVIDIA H100 80GB HBM3" */
-    const char *target; /* a plan runs where this is the same: "sm_90", "avx2" */
-    bool present;       /* false if it only stands for a target to build for */
+    const char *name;       /* for people: "NVIDIA H100 80GB HBM3" */
+    const char *target;     /* a plan runs where this is the same: "sm_90", "avx2" */
+    bool present;           /* false if it only stands for a target to build for */
+    bz_allocator allocator; /* the caller's, which the CPU ignores */
 } bz_device;
 
 typedef struct {
@@ -29,6 +30,7 @@ typedef struct {
     int64_t workspace; /* the most scratch bytes that one tactic may take */
     int effort;        /* 0 trusts the cost model; 1 to 3 time more and more tactics; 2 is usual */
     const bz_monitor *monitor;
+    const bz_plan *earlier; /* if not NULL, of the same layers: its tactics are taken again, and nothing is timed */
 } bz_plan_options;
 
 /* How the planner may hand an operand to the node that reads it. */

@@ -166,6 +166,8 @@ int cuStreamCreate(void **stream, unsigned flags) { return cuEventCreate(stream,
 int cuStreamDestroy_v2(void *stream) { return cuEventDestroy_v2(stream); }
 int cuStreamIsCapturing(void *stream, int *status) { return *status = BZ_CU_STREAM_CAPTURE_STATUS_NONE, 0; }
 
+int cuCtxSynchronize(void) { return 0; } /* work ends before the call that starts it returns */
+
 int cuStreamSynchronize(void *stream) {
     EMU_ENTER();
     return 0;
