@@ -1,7 +1,10 @@
 /* The CPU's kernels against the plain evaluator: seeded graphs of odd shapes, on each instruction set that is present,
  * with one thread and with three. Every buffer ends at a page that may not be touched. */
 #include "cpu/cpu.h"
+#include "cpu/threads.h"
 #include "trials.h"
+
+#include <sched.h>
 
 typedef struct {
     bz_value (*build)(trial *t);
@@ -93,6 +96,27 @@ static bz_value casts(trial *t) {
     return one_in(t, 2) ? x : bz_cast(t->g, x, one_in(t, 2) ? BZ_F32 : BZ_I32);
 }
 
+/* Mostly consecutive indices. */
+static bz_value reflection(trial *t) {
+    bz_shape shape = any_shape(t, 3);
+    int64_t axis = between(t, 1, 2), size = shape.dims[axis], margin = between(t, 0, BZ_MIN(size - 1, 3));
+    int64_t *values = BZ_NEW(t->arena, int64_t, size + 2 * margin);
+    for (int64_t i = -margin; i < size + margin; i++) values[i + margin] = i < 0 ? -i : i < size ? i : 2 * size - 2 - i;
+    bz_value indices = bz_constant(t->g, &(bz_array){BZ_I64, {1, {size + 2 * margin}}, values});
+    return epilogue(t, bz_take(t->g, input(t, &shape), indices, axis));
+}
+
+/* Windows of the sizes that slide, on lines long enough for whole groups of them. */
+static bz_value sliding(trial *t) {
+    int64_t channels = ONE_OF(t, 16, 21), size = ONE_OF(t, 3, 3, 5, 7), stride = between(t, 1, 2),
+            margin = between(t, 0, size - 1);
+    bz_value x = input(t, BZ_SHAPE(1, 7, between(t, 7, 45), channels));
+    bz_window window = {2, {size, size}, {stride, stride}, {1, 1}, {margin, margin}};
+    if (one_in(t, 2))
+        return epilogue(t, bz_pool(t->g, one_in(t, 3) ? BZ_FN_ADD : BZ_FN_MAXIMUM, x, &window, window.before));
+    return bz_conv(t->g, x, weights(t, BZ_SHAPE(channels, size, size, 1)), &window, window.before, channels);
+}
+
 /* With ties, zeros of both signs and NaN. */
 static bz_value sort(trial *t) {
     bz_shape shape = any_shape(t, (int)between(t, 1, 3));
@@ -163,6 +187,17 @@ static void unknown_instruction_set_is_refused(void **state) {
     assert_non_null(strstr(bz_error_text(), "mmx"));
 }
 
+static void threads_follow_the_affinity(void **state) {
+    (void)state;
+    cpu_set_t all, one;
+    CPU_ZERO(&one);
+    CPU_SET(sched_getcpu(), &one);
+    assert_int_equal(sched_getaffinity(0, sizeof all, &all) | sched_setaffinity(0, sizeof one, &one), 0);
+    int count = bz_cpu_thread_count();
+    sched_setaffinity(0, sizeof all, &all);
+    assert_int_equal(count, 1);
+}
+
 #define FAMILY(build, trials, tactic)                                                    \
     (struct CMUnitTest) {                                                                \
         .name = #build, run_family, .initial_state = &(family) { build, trials, tactic } \
@@ -178,6 +213,8 @@ int main(void) {
         FAMILY(cumulative, 30, "cumulative/lines"),
         FAMILY(integers, 30, "matmul/tiles"),
         FAMILY(stem, 50, "stem"),
+        FAMILY(reflection, 40, "strided"),
+        FAMILY(sliding, 100, "depthwise"),
         FAMILY(sparse_conv, 10, "tiles"),
         FAMILY(moves, 100, "strided"),
         FAMILY(lines, 150, "lines"),
@@ -187,6 +224,7 @@ int main(void) {
         FAMILY(winograd, 60, "winograd"),
         FAMILY(matmul, 120, "tiles"),
         FAMILY(attention, 40, "blocks"),
+        cmocka_unit_test(threads_follow_the_affinity),
         cmocka_unit_test(unknown_instruction_set_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -15,7 +15,7 @@ typedef struct {
 typedef struct {
     const float *x, *weights;
     const tap *taps, *end;
-    int64_t origin, step, channels;
+    int64_t origin, step, across, channels; /* `step` is to the next window, `across` to the next column */
     sink sink;
 } windows;
 
@@ -40,17 +40,20 @@ static bz_cpu_work prepare(void *arguments, int threads) {
                          (double)(lines * vectors) * (double)(tap_count(a) + 4)};
 }
 
+INLINE vec identity_of(bz_fn fn) { return splat(fn == BZ_FN_MAXIMUM ? -INFINITY : 0); }
+INLINE vec join(bz_fn fn, vec total, vec x) { return fn == BZ_FN_MAXIMUM ? maximum(total, x) : total + x; }
+
 /* `rows` windows by `vectors` of channels; `lanes` is less than LANES only for a lone last vector. */
 INLINE void combine(const windows *w, int64_t pixel, int64_t channel, int rows, int vectors, int64_t lanes, bz_fn fn) {
     vec sums[PIXELS * VECTORS];
-    EACH_SUM sums[ij] = splat(fn == BZ_FN_MAXIMUM ? -INFINITY : 0);
+    EACH_SUM sums[ij] = identity_of(fn);
     int64_t origin = w->origin + pixel * w->step + channel;
     for (const tap *t = w->taps; t < w->end; t++) {
         const float *x = w->x + (origin + t->x);
         EACH_SUM {
             vec value = load_some(x + i * w->step + j * LANES, lanes);
             if (fn == BZ_FN_MUL) value *= load_some(w->weights + t->weight + channel + j * LANES, lanes);
-            sums[ij] = fn == BZ_FN_MAXIMUM ? maximum(sums[ij], value) : sums[ij] + value;
+            sums[ij] = join(fn, sums[ij], value);
         }
     }
     if (w->sink.bias) EACH_SUM sums[ij] += bias_at(&w->sink, channel + j * LANES, lanes);
@@ -70,53 +73,89 @@ INLINE void combine_windows(windows w, int64_t count, bz_fn fn) {
     for (; pixel < count; pixel++) combine_channels(&w, pixel, 1, LONE_VECTORS, fn);
 }
 
-/* `rows` depthwise windows of `size` taps along the width, which share their loads. Bit k of `inside` says whether x
- * has the k-th column under them. w->taps are the starts of their lines. The last vector overlaps the one before it. */
-INLINE void slide(const windows *w, int64_t pixel, uint32_t inside, int rows, int size, int stride) {
-    const int64_t step = w->step / stride, channels = w->channels;
-    for (int64_t next = 0; next < channels; next += LANES) {
-        int64_t c = BZ_MIN(next, channels - LANES);
-        vec sums[SLIDING_PIXELS], weights[WIDEST_SLIDE];
-        UNROLL for (int i = 0; i < rows; i++) sums[i] = bias_at(&w->sink, c, LANES);
-        for (const tap *t = w->taps; t < w->end; t++) {
-            int64_t at = w->origin + pixel * w->step + t->x + c;
-            UNROLL for (int k = 0; k < size; k++) weights[k] = load(w->weights + t->weight + k * channels + c);
-            UNROLL for (int column = 0; column < (rows - 1) * stride + size; column++, at += step) {
-                if (!(inside >> column & 1)) continue;
-                vec value = load(w->x + at);
-                UNROLL for (int i = 0; i < rows; i++) {
-                    int k = column - i * stride;
-                    if (k >= 0 && k < size) sums[i] = add_product(sums[i], value, weights[k]);
-                }
+/* Sliding windows are `size` taps wide and share their loads. w->taps are the starts of their lines, and bit k of
+ * `inside` says whether x has the k-th column under them. */
+typedef struct {
+    bz_fn fn;
+    int size, stride;
+} slide_form;
+
+#define EACH_COLUMN UNROLL for (int column = 0; column < (rows - 1) * f.stride + f.size; column++)
+
+INLINE void slide_products(const windows *w, int64_t origin, int64_t c, uint32_t inside, vec *sums, int rows,
+                           slide_form f) {
+    UNROLL for (int i = 0; i < rows; i++) sums[i] = bias_at(&w->sink, c, LANES);
+    for (const tap *t = w->taps; t < w->end; t++) {
+        vec weights[WIDEST_SLIDE];
+        UNROLL for (int k = 0; k < f.size; k++) weights[k] = load(w->weights + t->weight + k * w->channels + c);
+        int64_t at = origin + t->x + c;
+        EACH_COLUMN {
+            if (column) at += w->across;
+            if (!(inside >> column & 1)) continue;
+            vec value = load(w->x + at);
+            UNROLL for (int i = 0; i < rows; i++) {
+                int k = column - i * f.stride;
+                if (k >= 0 && k < f.size) sums[i] = add_product(sums[i], value, weights[k]);
             }
         }
+    }
+}
+
+/* Pools each column first, and then the columns. */
+INLINE void slide_pool(const windows *w, int64_t origin, int64_t c, uint32_t inside, vec *sums, int rows,
+                       slide_form f) {
+    vec columns[2 * SLIDING_PIXELS + WIDEST_SLIDE];
+    EACH_COLUMN columns[column] = identity_of(f.fn);
+    for (const tap *t = w->taps; t < w->end; t++)
+        EACH_COLUMN if (inside >> column & 1) columns[column] =
+            join(f.fn, columns[column], load(w->x + (origin + t->x + c + column * w->across)));
+    UNROLL for (int i = 0; i < rows; i++) {
+        sums[i] = columns[i * f.stride];
+        UNROLL for (int k = 1; k < f.size; k++) sums[i] = join(f.fn, sums[i], columns[i * f.stride + k]);
+        if (w->sink.bias) sums[i] += bias_at(&w->sink, c, LANES);
+    }
+}
+
+/* The last vector overlaps the one before it. */
+INLINE void slide(const windows *w, int64_t pixel, uint32_t inside, int rows, slide_form f) {
+    for (int64_t next = 0; next < w->channels; next += LANES) {
+        int64_t c = BZ_MIN(next, w->channels - LANES), origin = w->origin + pixel * w->step;
+        vec sums[SLIDING_PIXELS];
+        if (f.fn == BZ_FN_MUL) slide_products(w, origin, c, inside, sums, rows, f);
+        else slide_pool(w, origin, c, inside, sums, rows, f);
         deliver(&w->sink, pixel, c, sums, rows, 1, LANES);
     }
 }
 
 /* The last group of a line overlaps the one before it. */
-INLINE void slide_groups(const windows *w, const bz_cpu_axis *axis, int64_t first, int64_t end, int rows, int size,
-                         int stride) {
-    const int span = (rows - 1) * stride + size;
+INLINE void slide_groups(const windows *w, const bz_cpu_axis *axis, int64_t first, int64_t end, int rows,
+                         slide_form f) {
+    const int span = (rows - 1) * f.stride + f.size;
     for (int64_t next = first; next < end; next += rows) {
-        int64_t pixel = BZ_MIN(next, end - rows), start = pixel * stride - axis->before;
+        int64_t pixel = BZ_MIN(next, end - rows), start = pixel * f.stride - axis->before;
         int64_t low = BZ_MIN(BZ_MAX(-start, 0), span), high = BZ_MIN(BZ_MAX(axis->in - start, low), span);
-        if (high - low == span) slide(w, pixel, UINT32_MAX, rows, size, stride);
-        else slide(w, pixel, (1U << high) - (1U << low), rows, size, stride);
+        if (high - low == span) slide(w, pixel, UINT32_MAX, rows, f);
+        else slide(w, pixel, (1U << high) - (1U << low), rows, f);
     }
 }
 
-INLINE void slide_line(windows w, const bz_cpu_axis *axis, int size, int stride) {
+/* Long groups, and short ones for the rest; and for all of a strided pool, whose columns would not fit the registers.
+ */
+INLINE void slide_line(windows w, const bz_cpu_axis *axis, slide_form f) {
     int64_t rest = axis->out % SLIDING_PIXELS, whole = axis->out - rest;
     if (rest > PIXELS && whole) whole = axis->out;
-    slide_groups(&w, axis, 0, whole, SLIDING_PIXELS, size, stride);
-    slide_groups(&w, axis, whole, axis->out, PIXELS, size, stride);
+    if (f.fn != BZ_FN_MUL && f.stride > 1) whole = 0;
+    slide_groups(&w, axis, 0, whole, SLIDING_PIXELS, f);
+    slide_groups(&w, axis, whole, axis->out, PIXELS, f);
 }
 
-#define SLIDES(X) X(3, 1) X(3, 2) X(5, 1) X(5, 2) X(7, 1)
-#define DEFINE_SLIDE(size, stride)                                                   \
-    static void slide_##size##_##stride(const windows *w, const bz_cpu_axis *axis) { \
-        slide_line(*w, axis, size, stride);                                          \
+/* X(function, size, stride) */
+#define SLIDES(X) \
+    X(MUL, 3, 1)  \
+    X(MUL, 3, 2) X(MUL, 5, 1) X(MUL, 5, 2) X(MUL, 7, 1) X(MAXIMUM, 3, 1) X(MAXIMUM, 3, 2) X(MAXIMUM, 5, 1) X(ADD, 3, 1)
+#define DEFINE_SLIDE(fn, size, stride)                                                      \
+    static void slide_##fn##_##size##_##stride(const windows *w, const bz_cpu_axis *axis) { \
+        slide_line(*w, axis, (slide_form){BZ_FN_##fn, size, stride});                       \
     }
 SLIDES(DEFINE_SLIDE)
 
@@ -124,9 +163,9 @@ typedef void slider(const windows *w, const bz_cpu_axis *axis);
 
 static slider *slider_for(const bz_cpu_channelwise *a) {
     const bz_cpu_axis *axis = &a->windows.axes[BZ_CPU_WIDTH];
-    if (a->fn != BZ_FN_MUL || a->windows.channels < LANES || axis->out < PIXELS || axis->dilation != 1) return NULL;
-#define MATCH_SLIDE(taps, by) \
-    if (axis->size == (taps) && axis->stride == (by)) return slide_##taps##_##by;
+    if (a->windows.channels < LANES || axis->out < PIXELS || axis->dilation != 1) return NULL;
+#define MATCH_SLIDE(name, taps, by) \
+    if (a->fn == BZ_FN_##name && axis->size == (taps) && axis->stride == (by)) return slide_##name##_##taps##_##by;
     SLIDES(MATCH_SLIDE)
     return NULL;
 }
@@ -155,7 +194,12 @@ static void run_line(const bz_cpu_channelwise *a, int64_t line, tap *taps) {
     int64_t plane = line / high->out, position[] = {plane % deep->out, line % high->out, 0};
     int64_t room = wide->in + wide->before - (wide->size - 1) * wide->dilation;
     int64_t inside_end = BZ_MIN(bz_ceil_div(BZ_MAX(room, 0), wide->stride), wide->out);
-    windows w = {a->windows.x, a->weights, taps, .step = wide->stride * wide->step, .channels = a->windows.channels};
+    windows w = {a->windows.x,
+                 a->weights,
+                 taps,
+                 .step = wide->stride * wide->step,
+                 .across = wide->step,
+                 .channels = a->windows.channels};
     slider *sliding = slider_for(a);
     for (int64_t *x = &position[BZ_CPU_WIDTH], count; *x < wide->out; *x += count) {
         count = *x * wide->stride >= wide->before && *x < inside_end ? inside_end - *x : 1;

@@ -48,6 +48,24 @@ INLINE void pick(char *to, int64_t step, const char *x, const int64_t *offsets, 
         memcpy(to + i * step * size, x + offsets[i] * size, (size_t)size);
 }
 
+/* The consecutive offsets around the middle, such as padding by reflection has, if they are worth a copy of their own.
+ */
+static range middle_run(const int64_t *offsets, int64_t count) {
+    int64_t first = count / 2, end = first + 1;
+    while (first && offsets[first - 1] + 1 == offsets[first]) first--;
+    while (end < count && offsets[end - 1] + 1 == offsets[end]) end++;
+    return end - first >= LANES ? (range){first, end - first} : (range){count, 0};
+}
+
+static void pick_rows(block to, block x, int64_t rows, const int64_t *offsets, int64_t count, int64_t size) {
+    for (int64_t i = 0; i < rows && count; i++) {
+        char *out = (char *)to.at + i * to.down * size, *in = (char *)x.at + i * x.down * size;
+        if (size == 4 && to.across == 1) pick(out, 1, in, offsets, count, 4);
+        else if (size == 8) pick(out, to.across, in, offsets, count, 8);
+        else pick(out, to.across, in, offsets, count, size);
+    }
+}
+
 /* Rows that differ only in the axis before the last, and have the same indices. */
 static bool gather_elements(const bz_cpu_gather *a, range rows) {
     int64_t last = a->shape.rank - 1, size = a->tensors->size, step = a->tensors->strides[last], offsets[BATCH];
@@ -55,13 +73,15 @@ static bool gather_elements(const bz_cpu_gather *a, range rows) {
         range along = piece(a->shape.dims[last], BATCH, first / BATCH);
         if (!find_offsets(a, rows.first, last, along, offsets)) return false;
         char *to = row_of(a, 0, rows.first) + first * step * size, *x = row_of(a, 1, rows.first);
-        for (int64_t i = 0; i < rows.count; i++) {
-            if (size == 4 && step == 1) pick(to, 1, x, offsets, along.count, 4);
-            else if (size == 8) pick(to, step, x, offsets, along.count, 8);
-            else pick(to, step, x, offsets, along.count, size);
-            to += a->tensors[0].strides[last - 1] * size;
-            x += a->tensors[1].strides[last - 1] * size;
-        }
+        int64_t down = a->tensors[0].strides[last - 1], x_down = a->tensors[1].strides[last - 1];
+        range run = middle_run(offsets, along.count);
+        int64_t end = run.first + run.count;
+        pick_rows((block){to, down, step}, (block){x, x_down}, rows.count, offsets, run.first, size);
+        if (!run.count) continue;
+        bz_copy_block((block){to + run.first * step * size, down, step},
+                      (block){x + offsets[run.first] * size, x_down, 1}, rows.count, run.count, size);
+        pick_rows((block){to + end * step * size, down, step}, (block){x, x_down}, rows.count, offsets + end,
+                  along.count - end, size);
     }
     return true;
 }

@@ -156,7 +156,7 @@ INLINE void deliver_one(const sink *s, int64_t row, int64_t column, vec sums, in
 enum {
     TILE_ROWS = 6,
     PANEL = PANEL_VECTORS * LANES,
-    CHUNK_DEPTH = PANEL > 16 ? 128 : 256, /* of a panel that stays in the first-level cache */
+    CHUNK_DEPTH = PANEL > 16 ? 256 : 512, /* of a panel that stays in the nearer caches */
     MULTIPLY_SCRATCH = (CHUNK_DEPTH + 4) * PANEL,
 };
 

@@ -1,7 +1,7 @@
 /* The matrix product under every convolution, matmul and attention.
  *
  * A tile of TILE_ROWS rows by one panel is summed in registers. The first operand is read where it lies, one broadcast
- * element at a time. Depth is cut into chunks so that a panel stays in the first-level cache while all rows pass it,
+ * element at a time. Depth is cut into chunks so that a panel stays in the nearer caches while all rows pass it,
  * and meanwhile the next panel is fetched. */
 #include "cpu/kernels/kernels.h"
 
