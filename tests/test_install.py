@@ -39,3 +39,10 @@ def test_the_example_builds_against_an_installation(tmp_path):
     assert "scores: 1x10" in output(tmp_path / "example", DIGITS, tmp_path / "engine", env=environment)
     header = "#include <braze/braze.h>\nbz_options options = BZ_OPTIONS_INIT;"
     output("c++", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", f"-I{tmp_path}/include", "-xc++", "-", input=header)
+
+
+def test_the_plugin_example_builds_against_an_installation(tmp_path):
+    output("cmake", "--install", BUILD, "--prefix", tmp_path)
+    output("cmake", "-S", ROOT / "examples/plugin", "-B", tmp_path / "gate", f"-DCMAKE_PREFIX_PATH={tmp_path}")
+    output("cmake", "--build", tmp_path / "gate")
+    assert output(tmp_path / "bin/braze", "plugins", tmp_path / "gate/libgate.so").startswith("Gate, version 1 (cpu")

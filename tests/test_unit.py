@@ -19,7 +19,7 @@ def test_program(name, record_property, tmp_path):
     assert done.returncode == 0, done.stdout[-4000:] + done.stderr[-8000:]
 
 
-@pytest.mark.parametrize("name", ["test_networks", "test_runtime"])
+@pytest.mark.parametrize("name", ["test_networks", "test_plugins", "test_runtime"])
 def test_program_on_the_gpu(name, gpu, monkeypatch, record_property, tmp_path):
     monkeypatch.setenv("BRAZE_TEST_DEVICE", gpu[1])
     test_program(name, record_property, tmp_path)

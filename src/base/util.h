@@ -17,5 +17,7 @@ static inline int bz_power_of_two_from(int64_t n, int most) {
     while (power < n && power < most) power *= 2;
     return power;
 }
+/* Sorts them, and gives the lower one of two in the middle. */
+double bz_median(double *values, int count);
 
 #endif

@@ -120,6 +120,7 @@ static bool parse_iterations(cli_arguments *a, const char *text) {
 }
 static bool parse_input(cli_arguments *a, const char *text) { return (a->inputs.at[a->inputs.count++] = text); }
 static bool parse_output(cli_arguments *a, const char *text) { return (a->outputs.at[a->outputs.count++] = text); }
+static bool parse_plugin(cli_arguments *a, const char *text) { return (a->plugins.at[a->plugins.count++] = text); }
 
 enum {
     TIMES = CLI_BENCH | CLI_PROFILE,
@@ -154,6 +155,7 @@ static const struct cli_option {
     {"effort", "0..3", BUILDS, "how many tactics to time; default 2", parse_effort, .shapes_engine = true},
     {"workspace", "SIZE", BUILDS, "cap a tactic's scratch memory, as 1GiB", parse_workspace, .shapes_engine = true},
     {"threads", "N", BUILDS, "CPU threads; default all", parse_threads},
+    {"plugin", "LIBRARY", ALL | CLI_PLUGINS, "load this library of plugins; repeatable", parse_plugin},
     {"input", "[NAME=]FILE", RUNS, "a .npy file, an ONNX .pb tensor or an image; default generated values",
      parse_input},
     {"save", "DIR", CLI_RUN, "write the outputs as DIR/output_K.npy", FIELD(save)},
@@ -166,9 +168,9 @@ static const struct cli_option {
     {"std", "R,G,B", RUNS, "then divide by these", parse_std},
     {"bgr", NULL, RUNS, "put blue first", FIELD(image.bgr)},
     {"labels", "FILE", CLI_RUN, "names of a classifier's classes, one a line", FIELD(image.labels)},
-    {"json", NULL, ALL, "print one JSON object", FIELD(json)},
-    {"verbose", NULL, ALL, "log more", FIELD(verbose), .letter = 'v'},
-    {"help", NULL, ALL, "print this", FIELD(help), .letter = 'h'},
+    {"json", NULL, ALL | CLI_PLUGINS, "print one JSON object", FIELD(json)},
+    {"verbose", NULL, ALL | CLI_PLUGINS, "log more", FIELD(verbose), .letter = 'v'},
+    {"help", NULL, ALL | CLI_PLUGINS, "print this", FIELD(help), .letter = 'h'},
 };
 
 void cli_print_options(int command) {
@@ -199,6 +201,7 @@ static const struct cli_option *find_option(int code) {
 cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
     *out = (cli_arguments){.inputs.at = CLI_NEW(const char *, argc),
                            .outputs.at = CLI_NEW(const char *, argc),
+                           .plugins.at = CLI_NEW(const char *, argc),
                            .options = BZ_OPTIONS_INIT,
                            .shapes = CLI_NEW(bz_shape_range, argc),
                            .image.crop = 1};

@@ -37,7 +37,7 @@ typedef struct {
 } cli_image_options;
 
 typedef struct {
-    cli_words operands, inputs, outputs;
+    cli_words operands, inputs, outputs, plugins;
     bz_options options;
     bz_shape_range *shapes;
     const char *build_option; /* one that was given and means nothing to a built engine */
@@ -49,10 +49,18 @@ typedef struct {
 
 /* A command prints its text with cli_print(), and fills in `result` for --json. */
 typedef cli_status cli_command(const cli_arguments *a, json_t *result);
-cli_command cli_build, cli_run, cli_bench, cli_profile, cli_inspect, cli_check;
+cli_command cli_build, cli_run, cli_bench, cli_profile, cli_inspect, cli_plugins, cli_check;
 
 /* arguments.c. `command` is one of these bits. */
-enum { CLI_BUILD = 1, CLI_RUN = 2, CLI_BENCH = 4, CLI_PROFILE = 8, CLI_INSPECT = 16, CLI_CHECK = 32 };
+enum {
+    CLI_BUILD = 1,
+    CLI_RUN = 2,
+    CLI_BENCH = 4,
+    CLI_PROFILE = 8,
+    CLI_INSPECT = 16,
+    CLI_CHECK = 32,
+    CLI_PLUGINS = 1024
+};
 cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out);
 void cli_print_options(int command);
 
@@ -100,6 +108,9 @@ cli_status cli_build_engine(const bz_options *options, cli_session *s);
 cli_status cli_create_context(cli_session *s);
 /* All of it, for the source and the inputs that the arguments name. */
 cli_status cli_start_session(const cli_arguments *a, cli_session *s);
+
+/* plugins.c */
+cli_status cli_load_plugins(cli_words libraries);
 
 /* run.c */
 void cli_add_device(const bz_engine *engine, json_t *result);

@@ -15,6 +15,7 @@ static const struct command {
     {"profile", "SOURCE", "time each step", CLI_PROFILE, cli_profile},
     {"inspect", "SOURCE", "show an engine's steps or a model's layers", CLI_INSPECT, cli_inspect},
     {"check", "CASE_DIR...", "compare models' results with the expected ones", CLI_CHECK, cli_check},
+    {"plugins", "[LIBRARY]...", "list the plugins and their fields", CLI_PLUGINS, cli_plugins},
 };
 
 static cli_status print_overview(void) {
@@ -33,10 +34,12 @@ static cli_status run_command(const struct command *c, int argc, char **argv, js
         cli_print_options(c->bit);
         return CLI_OK;
     }
-    if (!a.operands.count || (a.operands.count > 1 && c->bit != CLI_CHECK) || (c->bit == CLI_BUILD && !a.engine_path))
+    const int least = c->operands[0] != '[', most = strstr(c->operands, "...") ? a.operands.count : 1;
+    if (a.operands.count < least || a.operands.count > most || (c->bit == CLI_BUILD && !a.engine_path))
         return cli_fail(CLI_MISUSED, "usage: braze %s %s [OPTION]...", c->name, c->operands);
     const bz_severity usual = c->bit == CLI_CHECK ? BZ_LOG_WARNING : BZ_LOG_INFO;
     a.options.monitor = cli_start_terminal(a.verbose ? BZ_LOG_VERBOSE : usual, a.json);
+    CLI_TRY(cli_load_plugins(a.plugins));
     return c->run(&a, result);
 }
 

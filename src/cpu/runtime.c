@@ -189,20 +189,13 @@ static bz_status time_runs(bz_device *device, void *stream, bz_status (*run)(voi
     return BZ_OK;
 }
 
-static int compare_times(const void *a, const void *b) {
-    return (*(const double *)a > *(const double *)b) - (*(const double *)a < *(const double *)b);
-}
-
 static bz_status profile(bz_bound *bound, void *stream, int runs, double *us) {
     (void)stream;
     double *times = calloc((size_t)bound->steps * (size_t)runs + 1, sizeof *times);
     if (!times) return bz_error(BZ_OUT_OF_MEMORY, "profiling");
     bz_status status = BZ_OK;
     for (int run = 0; run < runs && !status; run++) status = run_calls(bound, times + run, runs);
-    for (int64_t step = 0; step < bound->steps; step++) {
-        qsort(times + step * runs, (size_t)runs, sizeof *times, compare_times);
-        us[step] = times[step * runs + runs / 2] * 1e6;
-    }
+    for (int64_t step = 0; step < bound->steps; step++) us[step] = bz_median(times + step * runs, runs) * 1e6;
     free(times);
     return status;
 }

@@ -166,6 +166,10 @@ static bz_status profile(bz_bound *b, void *stream, int runs, double *us) {
     return BZ_OK;
 }
 
+static bz_status inside(bz_device *device, bz_status (*work)(void *), void *argument) {
+    return BZ_CUDA_INSIDE(device, work(argument));
+}
+
 const bz_backend bz_cuda_backend = {
     .name = "cuda",
     .open = bz_cuda_open,
@@ -186,6 +190,7 @@ const bz_backend bz_cuda_backend = {
     .destroy_stream = bz_cuda_destroy_stream,
     .copy = bz_cuda_copy,
     .synchronise = bz_cuda_synchronise,
+    .inside = inside,
     .load = load,
     .unload = unload,
     .bind = bind,

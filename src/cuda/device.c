@@ -224,17 +224,11 @@ bz_status bz_cuda_time(bz_device *device, void *stream, bz_status (*run)(void *)
     return bz_cuda_leave(status);
 }
 
-static int ascending(const void *a, const void *b) {
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 bz_status bz_cuda_median(bz_device *device, void *stream, bz_status (*run)(void *), void *argument, int count,
                          double *us) {
     double times[BZ_CUDA_MAX_RUNS];
     count = BZ_MAX(1, BZ_MIN(count, BZ_CUDA_MAX_RUNS));
     BZ_TRY(bz_cuda_time(device, stream, run, argument, count, times));
-    qsort(times, (size_t)count, sizeof *times, ascending);
-    *us = times[(count - 1) / 2];
+    *us = bz_median(times, count);
     return BZ_OK;
 }

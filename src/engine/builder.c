@@ -118,6 +118,7 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     if (e->earlier.count) plan_options.earlier = e->earlier.at[BZ_MIN(e->variants.count, e->earlier.count) - 1]->plan;
     BZ_TRY(bz_plan_build(&v->arena, g, e->device, &plan_options, &v->plan));
     record_dependencies(job, requests);
+    BZ_TRY(bz_variant_check_plugins(scratch, e, v));
     bz_log(&o->monitor, BZ_LOG_VERBOSE, "profile %d: %d layers became %d steps, with %zu bytes of constants",
            job->profile, v->layers.count, v->plan->steps.count, v->plan->constants.size);
     return bz_progress(&o->monitor, "planning", 1, 1);

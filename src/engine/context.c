@@ -232,6 +232,7 @@ void bz_context_release(bz_context *c) {
     }
     for (int i = 0; i < c->variables.count; i++) bz_block_release(c, &c->variables.at[i]);
     bz_block_release(c, &c->workspace);
+    bz_calls_release(c);
     if (c->fault) c->backend->release_fault(c->device, c->fault);
     if (c->has_stream) c->backend->destroy_stream(c->device, c->own_stream);
     bz_engine_release(c->engine);

@@ -41,6 +41,7 @@ typedef struct bz_setup {
     struct bz_block_binding *blocks; /* by statement */
     int64_t *observed, *hints;       /* what the run has set: by instruction, and by the script's symbol */
     int64_t *words;                  /* room for any block's */
+    struct bz_call_site *sites;      /* by call; NULL until one is made */
 } bz_setup;
 
 struct bz_context {
@@ -67,6 +68,9 @@ struct bz_context {
     BZ_LIST(bz_block) variables;
     int64_t reading; /* where a READ lands */
     bz_detour detour;
+    bz_arena plugin_arena;
+    bz_table instances; /* of plugins, in that arena */
+    bz_block plugin_workspace;
     struct {
         int runs;
         double *us; /* if not NULL, blocks add their steps' times */
@@ -91,6 +95,10 @@ const bool *bz_script_prepare(bz_context *c, bz_setup *setup);
 void bz_script_forget(bz_context *c, bz_setup *setup);
 /* Runs the first setup's script. Unless it is *done, it has added to c->detour, and another variant must start over. */
 bz_status bz_script_run(bz_context *c, void *stream, bool *done);
+
+/* calls.c. The setup's values must be current. */
+bz_status bz_call_run(bz_context *c, bz_setup *setup, int number, void *stream);
+void bz_calls_release(bz_context *c);
 
 /* execute.c */
 /* Gives the inputs, or the outputs, their addresses. */

@@ -104,6 +104,9 @@ int64_t bz_engine_most_bytes(bz_arena *scratch, const bz_engine *e);
 /* replan.c. Takes the network, unless it fails; then nothing has changed. Needs the lock but no bz_protect(). */
 bz_status bz_engine_replan(bz_engine *e, bz_network *network);
 
+/* calls.c. Fails unless each plugin that the variant calls is loaded, and runs on the engine's kind of device. */
+bz_status bz_variant_check_plugins(bz_arena *scratch, const bz_engine *e, const bz_variant *v);
+
 /* builder.c */
 /* Plans e->network for each profile, and fills in the engine's inputs and outputs. */
 bz_status bz_engine_plan(bz_engine *e);

@@ -170,6 +170,8 @@ static bz_status read_plans(bz_engine *e, const header *h) {
         return bz_error(BZ_INVALID_ENGINE, "the engine's plans and constants do not match");
     for (int i = 0; i < e->variants.count; i++)
         BZ_TRY(read_section(h, (uint32_t)(FIRST_CONSTANTS + i), &e->variants.at[i]->plan->constants));
+    for (int i = 0; e->device && i < e->variants.count; i++)
+        BZ_TRY(bz_variant_check_plugins(&e->arena, e, e->variants.at[i]));
     return bz_engine_index_profiles(e);
 }
 

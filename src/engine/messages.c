@@ -200,6 +200,35 @@ static bz_step unpack_step(bz_arena *a, const Bz__Engine__Step *m) {
     return step;
 }
 
+static Bz__Engine__Operand *pack_operand(bz_arena *a, const bz_call_operand *operand) {
+    Bz__Engine__Operand *m = NEW_MESSAGE(a, operand);
+    m->variable = operand->variable;
+    m->type = (int32_t)operand->type;
+    m->shape = pack_shape(a, &operand->shape);
+    return m;
+}
+
+static bz_call_operand unpack_operand(bz_arena *a, const Bz__Engine__Operand *m) {
+    (void)a;
+    return (bz_call_operand){m->variable, (bz_type)m->type, unpack_shape(m->shape)};
+}
+
+static Bz__Engine__Call *pack_call(bz_arena *a, const bz_call *call) {
+    Bz__Engine__Call *m = NEW_MESSAGE(a, call);
+    m->recipe = pack_kernel(a, &call->recipe);
+    m->layer = call->layer;
+    m->input_count = call->input_count;
+    PACK_LIST(a, m, operands, call->operands, pack_operand);
+    m->step = call->step;
+    return m;
+}
+
+static bz_call unpack_call(bz_arena *a, const Bz__Engine__Call *m) {
+    bz_call call = {{m->recipe.data, m->recipe.len}, m->layer, m->input_count, .step = m->step};
+    UNPACK_LIST(a, m, operands, call.operands, unpack_operand);
+    return call;
+}
+
 static Bz__Engine__Variant *pack_variant(bz_arena *a, bz_variant *const *variant) {
     const bz_variant *v = *variant;
     const bz_plan *plan = v->plan;
@@ -219,6 +248,7 @@ static Bz__Engine__Variant *pack_variant(bz_arena *a, bz_variant *const *variant
     m->statements = LIST_BYTES(plan->script.statements);
     PACK_LIST(a, m, checks, plan->script.checks, pack_guard);
     m->symbols = LIST_BYTES(plan->script.symbols);
+    PACK_LIST(a, m, calls, plan->script.calls, pack_call);
     m->variable_count = plan->script.variable_count;
     return m;
 }
@@ -243,6 +273,7 @@ static void unpack_variant(bz_engine *e, const Bz__Engine__Variant *m) {
     plan->script = (bz_script){BYTES_LIST(bz_statement, m->statements), .symbols = BYTES_LIST(bz_dim, m->symbols),
                                m->variable_count};
     UNPACK_LIST(a, m, checks, plan->script.checks, unpack_guard);
+    UNPACK_LIST(a, m, calls, plan->script.calls, unpack_call);
 }
 
 bz_bytes bz_plans_pack(bz_arena *arena, const bz_engine *e) {

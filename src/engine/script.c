@@ -138,6 +138,7 @@ static bz_status perform(runner *r, int *next) {
     case BZ_DO_RESERVE: return bz_block_reserve(r->c, &variables[s->a], value_of(r, s->x));
     case BZ_DO_APPEND: return append(r, s);
     case BZ_DO_READ: return read_symbol(r, s);
+    case BZ_DO_CALL: refresh(r); return bz_call_run(r->c, r->setup, (int)s->a, r->stream);
     case BZ_DO_SET: set_symbol(r, s->x, value_of(r, s->y)); break;
     case BZ_DO_JUMP: *next = value_of(r, s->x) ? *next : (int)s->a; break;
     case BZ_DO_SWAP: {

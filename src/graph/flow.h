@@ -18,6 +18,7 @@ typedef enum {
     BZ_DO_SET,     /* symbol `x` becomes `y` */
     BZ_DO_CHECK,   /* check number `a` must hold */
     BZ_DO_JUMP,    /* go to statement `a` if `x` is 0 */
+    BZ_DO_CALL,    /* make call number `a` */
 } bz_action;
 
 typedef struct {
@@ -27,10 +28,26 @@ typedef struct {
 } bz_statement;
 
 typedef struct {
+    int variable;
+    bz_type type; /* BZ_NO_TYPE for an input that is left out */
+    bz_shape shape;
+} bz_call_operand;
+
+/* A plugin reads some variables and fills others. */
+typedef struct {
+    bz_bytes recipe; /* see plugin/instance.h */
+    int layer, input_count;
+    BZ_LIST(bz_call_operand) operands; /* the inputs, then the outputs */
+    const char *name;                  /* in a Graph: the plugin's */
+    int step;                          /* in a Plan: one without launches, which stands for the call in reports */
+} bz_call;
+
+typedef struct {
     BZ_LIST(bz_statement) statements; /* the last is the block that computes the outputs */
     BZ_LIST(bz_guard) checks;
     bz_dim_list symbols; /* those that statements define */
     int variable_count;
+    BZ_LIST(bz_call) calls;
 } bz_script;
 
 enum { BZ_NO_VARIABLE = -1 };

@@ -1,5 +1,6 @@
 #include "lower/catalogue.h"
 #include "lower/lower.h"
+#include "lower/plugins.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -53,6 +54,7 @@ bz_operator bz_find_operator(const bz_catalogue *c, const bz_function *within, c
     for (int i = 0; e && !found.function && i < e->rows.count; i++)
         if (e->rows.at[i]->since <= found.opset && (!found.row || e->rows.at[i]->since > found.row->since))
             found.row = e->rows.at[i];
+    if (!found.row && !found.function) found.row = bz_plugin_row(layer);
     return found;
 }
 
@@ -112,13 +114,15 @@ bz_status bz_catalogue_check(bz_catalogue *c, const bz_ports *outputs) {
     BZ_TRY(survey_body(&s, NULL, &c->network->main));
     for (int i = 0; i < s.called.count; i++) BZ_TRY(survey_body(&s, s.called.at[i], &s.called.at[i]->body));
     if (!s.refused.count) return BZ_OK;
-    bz_text list = {c->arena};
+    bz_text list = {c->arena}, plugins = {c->arena};
     for (int i = 0; i < s.refused.count; i++) {
         const entry *e = s.refused.at[i];
         const bz_layer *layer = e->first_refused;
         bz_append(&list, "%s%s%s%s%s (%d layer%s '%s')", i ? "; " : "", layer->domain, *layer->domain ? "." : "",
                   layer->type, e->rows.count ? " at this opset" : "", e->refused, e->refused > 1 ? "s, such as" : ",",
                   layer->name);
+        bz_append(&plugins, "%s%s", i ? " or " : "", bz_title_of(bz_plugin_wanted(layer)).chars);
     }
-    return bz_error(BZ_UNSUPPORTED, "unsupported operator%s: %s", s.refused.count > 1 ? "s" : "", list.chars);
+    return bz_error(BZ_UNSUPPORTED, "unsupported operator%s: %s; and no plugin %s is loaded",
+                    s.refused.count > 1 ? "s" : "", list.chars, plugins.chars);
 }

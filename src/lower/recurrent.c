@@ -61,8 +61,8 @@ static bz_value activate(const recurrence *r, const direction *d, int which, bz_
         return bz_times(g, bz_unary(g, BZ_FN_TANH, bz_times(g, x, beta)), alpha);
     bz_attribute attributes[] = {{"alpha", NULL, BZ_ATTRIBUTE_FLOATS, true, 1, .floats = &alpha},
                                  {"beta", NULL, BZ_ATTRIBUTE_FLOATS, true, 1, .floats = &beta}};
-    return bz_lower_unary(g, r->n, &(bz_layer){"", a->kind->name, "", .attributes = {attributes, a->kind->parameters}},
-                          x);
+    return bz_lower_inner(g, r->n, &(bz_layer){"", a->kind->name, "", .attributes = {attributes, a->kind->parameters}},
+                          &x, 1);
 }
 
 static bz_value gate(const recurrence *r, const direction *d, int which, bz_value x) {

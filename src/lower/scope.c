@@ -145,14 +145,15 @@ static void apply_row(bz_graph *g, bz_lowering *n) {
     }
 }
 
-bz_value bz_lower_unary(bz_graph *g, const bz_lowering *n, const bz_layer *layer, bz_value x) {
+bz_value bz_lower_inner(bz_graph *g, const bz_lowering *n, const bz_layer *layer, const bz_value *in, int count) {
     const bz_function newest = {.opsets = {&(bz_opset){"", BZ_NEWEST_OPSET}, 1}};
     const bz_operator op = bz_find_operator(&n->scope->session->catalogue, &newest, layer);
     if (!op.row) return bz_fail(g, BZ_UNSUPPORTED, "%s is not supported here", layer->type);
-    bz_lowering inner = {layer, op.row, op.opset, 1, 1, .scope = n->scope};
-    inner.in_items = (const bz_item *[]){bz_tensor_item(g, x, BZ_NO_TYPE)};
+    bz_lowering inner = {layer, op.row, op.opset, count, 1, .scope = n->scope};
+    inner.in_items = BZ_NEW(g->arena, const bz_item *, count);
+    for (int i = 0; i < count; i++) inner.in_items[i] = in[i] ? bz_tensor_item(g, in[i], BZ_NO_TYPE) : NULL;
     apply_row(g, &inner);
-    return g->status ? x : inner.out[0];
+    return g->status ? in[0] : inner.out[0];
 }
 
 static void lower_layer(bz_graph *g, bz_scope *scope, const bz_layer *given) {

@@ -71,8 +71,8 @@ bz_dim bz_take_turn(bz_session *session, bz_dim number);
 void bz_lower_layers(bz_scope *scope, const bz_body *body, const bz_item *const *inputs);
 /* Lowers a body of the layer, and returns its outputs; NULL if the graph failed. */
 const bz_item **bz_lower_body(bz_graph *g, const bz_lowering *n, const bz_body *body, const bz_item *const *inputs);
-/* Lowers a layer that is no part of the network, with the newest meaning of its type, on one input. */
-bz_value bz_lower_unary(bz_graph *g, const bz_lowering *n, const bz_layer *layer, bz_value x);
+/* Lowers a layer that is no part of the network, with the newest meaning of its type, to its first output. */
+bz_value bz_lower_inner(bz_graph *g, const bz_lowering *n, const bz_layer *layer, const bz_value *in, int count);
 
 /* Appends the values that an item holds. */
 void bz_item_values(bz_graph *g, const bz_item *item, bz_values *out);

@@ -137,7 +137,8 @@ bz_mark bz_script_mark(bz_graph *g) {
     const bz_writer *w = bz_writer_of(g);
     const bz_script *script = &w->flow.script;
     return (bz_mark){script->statements.count, script->checks.count, script->symbols.count,
-                     w->stored.count,          w->readings.count,    w->depth};
+                     w->stored.count,          w->readings.count,    w->depth,
+                     script->calls.count};
 }
 
 /* Forgets what was checked or read since the mark. */
@@ -153,6 +154,7 @@ void bz_script_rewind(bz_graph *g, bz_mark mark) {
     bz_writer *w = bz_writer_of(g);
     w->flow.script.statements.count = mark.statements;
     w->flow.script.checks.count = mark.checks;
+    w->flow.script.calls.count = mark.calls;
     w->flow.script.symbols.count = mark.symbols;
     w->flow.stores.count = w->stored.count = w->stores_made = mark.stores;
 }

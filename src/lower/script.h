@@ -48,7 +48,7 @@ const bz_dim *bz_read_dims(bz_graph *g, bz_value v, int64_t low, int64_t hint, i
 
 /* A region is a stretch of statements that may be skipped or repeated. */
 typedef struct {
-    int statements, checks, symbols, stores, readings, depth;
+    int statements, checks, symbols, stores, readings, depth, calls;
 } bz_mark;
 bz_mark bz_region_open(bz_graph *g);
 void bz_region_close(bz_graph *g, bz_mark start);

@@ -86,6 +86,8 @@ struct bz_backend {
     void (*destroy_stream)(bz_device *device, void *stream);
     bz_status (*copy)(bz_device *device, void *stream, bz_copy_kind kind, void *to, const void *from, int64_t bytes);
     bz_status (*synchronise)(bz_device *device, void *stream);
+    /* Calls other people's code with the device current; NULL where that means nothing. */
+    bz_status (*inside)(bz_device *device, bz_status (*work)(void *argument), void *argument);
     /* The plan outlives the program. *constants is where the device has the plan's constants. */
     bz_status (*load)(bz_device *device, const bz_plan *plan, bz_program **out, void **constants);
     void (*unload)(bz_program *program);

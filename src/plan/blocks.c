@@ -70,6 +70,13 @@ static bz_status add_block(linker *l, bz_block_results results) {
     return BZ_OK;
 }
 
+static void add_call_step(linker *l, bz_call *call) {
+    bz_planner *p = l->p;
+    bz_step step = {bz_format(p->arena, "plugin/%s", call->name), "own", {1, &call->layer}};
+    call->step = l->steps.count;
+    BZ_PUSH(p->arena, l->steps, step);
+}
+
 bz_status bz_plan_blocks(bz_planner *p, bz_ints *arena_order) {
     bz_graph *g = p->g;
     const bz_block_results *blocks = bz_flow_split(g);
@@ -80,6 +87,8 @@ bz_status bz_plan_blocks(bz_planner *p, bz_ints *arena_order) {
     int *moved = BZ_NEW(p->arena, int, script->statements.count);
     for (int i = 0; i < script->statements.count; i++) {
         moved[i] = l.script.statements.count;
+        if (script->statements.at[i].action == BZ_DO_CALL)
+            add_call_step(&l, &script->calls.at[script->statements.at[i].a]);
         if (script->statements.at[i].action == BZ_DO_BLOCK) BZ_TRY(add_block(&l, blocks[i]));
         else BZ_PUSH(p->arena, l.script.statements, script->statements.at[i]);
     }

@@ -87,6 +87,18 @@ static bz_guard guard_of(copier *c, bz_guard guard) {
     return guard;
 }
 
+static bz_call call_of(copier *c, const bz_call *from) {
+    const bz_bytes recipe = {bz_arena_copy(c->arena, from->recipe.data, from->recipe.size), from->recipe.size};
+    bz_call call = {recipe, from->layer, from->input_count, .step = from->step};
+    for (int i = 0; i < from->operands.count; i++) {
+        bz_call_operand operand = from->operands.at[i];
+        for (int axis = 0; axis < operand.shape.rank; axis++)
+            operand.shape.dims[axis] = dim_of(c, operand.shape.dims[axis]);
+        BZ_PUSH(c->arena, call.operands, operand);
+    }
+    return call;
+}
+
 static bz_script script_of(copier *c, const bz_script *from) {
     bz_script script = {.variable_count = from->variable_count};
     for (int i = 0; i < from->statements.count; i++) {
@@ -96,6 +108,7 @@ static bz_script script_of(copier *c, const bz_script *from) {
     }
     for (int i = 0; i < from->checks.count; i++) BZ_PUSH(c->arena, script.checks, guard_of(c, from->checks.at[i]));
     for (int i = 0; i < from->symbols.count; i++) BZ_PUSH(c->arena, script.symbols, dim_of(c, from->symbols.at[i]));
+    for (int i = 0; i < from->calls.count; i++) BZ_PUSH(c->arena, script.calls, call_of(c, &from->calls.at[i]));
     return script;
 }
 

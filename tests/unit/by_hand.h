@@ -4,6 +4,7 @@
 
 #include "braze/network.h"
 
+#include <dlfcn.h>
 #include <setjmp.h>
 #include <stdarg.h>
 #include <stdlib.h>
@@ -31,6 +32,11 @@ static inline bz_options test_options(void) {
     options.device = device && !strcmp(device, "cuda") ? BZ_DEVICE_CUDA : BZ_DEVICE_CPU;
     options.effort = 0;
     return options;
+}
+
+static inline void *driver_function(const char *name) {
+    const char *path = getenv("BRAZE_CUDA_DRIVER");
+    return dlsym(dlopen(path ? path : "libcuda.so.1", RTLD_NOW), name);
 }
 
 /* With one input, "x". */

@@ -2,7 +2,6 @@
 #include "braze/runtime.h"
 #include "by_hand.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 
 /* y = softmax(equal scores) * scale * x, for rows of 2: the factor is scale / 2. */
@@ -112,11 +111,6 @@ static void contexts_share_the_callers_memory(void **state) {
     bz_engine_destroy(engine);
     bz_engine_destroy(lender);
     bz_network_destroy(n);
-}
-
-static void *driver_function(const char *name) {
-    const char *path = getenv("BRAZE_CUDA_DRIVER");
-    return dlsym(dlopen(path ? path : "libcuda.so.1", RTLD_NOW), name);
 }
 
 typedef struct {
