@@ -37,7 +37,8 @@ def test_the_example_builds_against_an_installation(tmp_path):
     output("cc", ROOT / "examples/load_or_build.c", *flags, "-o", tmp_path / "example")
     environment = os.environ | {"LD_LIBRARY_PATH": str(package.parents[1])}
     assert "scores: 1x10" in output(tmp_path / "example", DIGITS, tmp_path / "engine", env=environment)
-    header = "#include <braze/braze.h>\nbz_options options = BZ_OPTIONS_INIT;"
+    header = "".join(f"#include <braze/{path.name}>\n" for path in (ROOT / "include/braze").glob("*.h"))
+    header += "bz_options options = BZ_OPTIONS_INIT;\nbz_plugin_creator creator;\nBZ_PLUGIN_LIBRARY(&creator)"
     output("c++", "-fsyntax-only", "-Wall", "-Wextra", "-Werror", f"-I{tmp_path}/include", "-xc++", "-", input=header)
 
 

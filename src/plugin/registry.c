@@ -19,9 +19,15 @@ typedef struct entry {
     const bz_plugin_creator *creator;
 } entry;
 
+typedef struct known_library {
+    const struct known_library *next;
+    creator_list *list;
+} known_library;
+
 /* Never held while calling the dynamic loader, whose constructors may register creators under its own lock. */
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static entry *entries;
+static const known_library *_Atomic libraries; /* only grows, and is read without the lock */
 static atomic_ullong loads_seen;
 
 bz_plugin_title bz_title_of(bz_plugin_id id) {
@@ -80,14 +86,25 @@ bool bz_registry_remove(const bz_plugin_creator *creator) {
 }
 
 /* Closes the library unless it has creators. */
-static bz_status add_library(void *library) {
-    creator_list *list = (creator_list *)dlsym(library, "bz_plugin_creators");
-    if (!list) {
-        dlclose(library);
-        return bz_error(BZ_INVALID_ARGUMENT, "it is not a braze plugin library: it lacks BZ_PLUGIN_LIBRARY(). "
-                                             "TensorRT's plugins must be compiled again");
-    }
+static creator_list *creators_of(void *library) {
+    creator_list *list = library ? (creator_list *)dlsym(library, "bz_plugin_creators") : NULL;
+    if (library && !list) dlclose(library);
+    return list;
+}
+
+static bool is_known(creator_list *list) {
+    const known_library *known = libraries;
+    while (known && known->list != list) known = known->next;
+    return known;
+}
+
+/* Remembers the library, so that a creator of its that is unregistered does not come back by itself. */
+static bz_status add_library(creator_list *list) {
     for (const bz_plugin_creator *const *creator = list(); *creator; creator++) BZ_TRY(bz_registry_add(*creator));
+    pthread_mutex_lock(&lock);
+    known_library *known = is_known(list) ? NULL : calloc(1, sizeof *known);
+    if (known) *known = (known_library){libraries, list}, libraries = known;
+    pthread_mutex_unlock(&lock);
     return BZ_OK;
 }
 
@@ -96,7 +113,13 @@ static bz_status load(bz_arena *scratch, void *argument) {
     const bool is_here = !strchr(path, '/') && !access(path, F_OK);
     void *library = dlopen(is_here ? bz_format(scratch, "./%s", path) : path, RTLD_NOW | RTLD_LOCAL);
     if (!library) return bz_error(BZ_IO_ERROR, "cannot load the plugin library: %s", dlerror());
-    BZ_TRY_IN(add_library(library), "'%s'", path);
+    creator_list *list = creators_of(library);
+    if (!list)
+        return bz_error(BZ_INVALID_ARGUMENT,
+                        "'%s' is not a braze plugin library: it lacks BZ_PLUGIN_LIBRARY(). "
+                        "TensorRT's plugins must be compiled again",
+                        path);
+    BZ_TRY_IN(add_library(list), "'%s'", path);
     return BZ_OK;
 }
 
@@ -125,8 +148,8 @@ static void discover(void) {
     dl_iterate_phdr(note_library, &c);
     const bool complete = !fclose(c.names) && names;
     for (const char *name = names; complete && name < names + size; name += strlen(name) + 1) {
-        void *library = dlopen(*name ? name : NULL, RTLD_LAZY | RTLD_NOLOAD);
-        if (library) add_library(library);
+        creator_list *list = creators_of(dlopen(*name ? name : NULL, RTLD_LAZY | RTLD_NOLOAD));
+        if (list && !is_known(list)) add_library(list);
     }
     free(names);
     if (complete) loads_seen = c.loads;

@@ -1,6 +1,7 @@
 /* The public API, on the CPU and on a GPU or its emulator. Networks are made by hand. */
 #include "engine/context.h"
 #include "gpu.h"
+#include "scarcity.h"
 
 #define OK(call)                                   \
     do {                                           \
@@ -14,13 +15,6 @@
 
 enum { TABLE = 300, THREADS = 4 };
 static const char digits[] = "examples/digits/digits.onnx";
-
-/* The linker sends calloc(), which is where arenas get their memory, through here. */
-static atomic_long allocations, failing_allocation = -1;
-void *__real_calloc(size_t count, size_t size);
-void *__wrap_calloc(size_t count, size_t size) {
-    return allocations++ == failing_allocation ? NULL : __real_calloc(count, size);
-}
 
 static float squares[TABLE];
 

@@ -1,6 +1,10 @@
 /* Plugins that the program registers itself. Their GPU functions only copy, which the emulator can do too. */
 #include "braze/plugin.h"
+#include "braze/runtime.h"
 #include "by_hand.h"
+#include "scarcity.h"
+
+#include <limits.h>
 
 /* Repeats its input `times` times along the first axis, by way of its workspace. The second output is the first row. */
 typedef struct {
@@ -215,6 +219,47 @@ static void a_registered_plugin_replaces_a_standard_one(void **state) {
     OK(bz_plugin_unregister(&own));
 }
 
+/* From nothing to a result, by way of a refit. */
+static bz_status whole_life(bz_network **n, bz_engine **engine, bz_context **c) {
+    static float zeros[1 << 15]; /* large enough for an allocation of its own */
+    const bz_tensor weight = {"w", {BZ_F32, SHAPE(1 << 14, 2), zeros}};
+    const bz_options options = test_options();
+    bz_array y;
+    bz_status s = bz_network_create(17, n);
+    if (!s) s = bz_network_add_input(*n, "x", BZ_F32, &SHAPE(1, 2));
+    if (!s) s = bz_network_add_weight(*n, weight.name, &weight.array);
+    if (!s) s = bz_network_add_elementwise(*n, "sum", "x", "w", "Add");
+    if (!s)
+        s = bz_network_add_plugin(*n, &tile, &(bz_layer_info){.inputs = NAMES("sum"), 1, NAMES("y"), 1},
+                                  &(bz_field)TIMES(2), 1);
+    if (!s) s = bz_network_tensor(*n, "y", &(bz_tensor_info){0});
+    if (!s) s = bz_network_mark_output(*n, "y");
+    if (!s) s = bz_engine_build(*n, &options, engine);
+    if (!s) s = bz_context_create(*engine, c);
+    if (!s) s = bz_engine_refit(*engine, &weight, 1);
+    if (!s) s = bz_context_run(*c, FLOATS(SHAPE(1, 2), 1, 2), &y);
+    if (!s) assert_true(bz_array_element(&y, (1 << 16) - 1) == 2);
+    return s;
+}
+
+static void running_out_of_memory_leaves_nothing(void **state) {
+    (void)state;
+    if (test_options().device != BZ_DEVICE_CPU) skip();
+    for (long failing = 0, made = 1; failing < made; failing += 1 + failing / 64) {
+        bz_network *n = NULL;
+        bz_engine *engine = NULL;
+        bz_context *c = NULL;
+        allocations = 0, failing_allocation = failing;
+        const bz_status status = whole_life(&n, &engine, &c);
+        failing_allocation = -1, made = status ? LONG_MAX : allocations;
+        if (status && status != BZ_OUT_OF_MEMORY) fail_msg("allocation %ld: %s", failing, bz_last_error());
+        bz_network_destroy(n);
+        bz_engine_destroy(engine);
+        bz_context_destroy(c);
+        assert_int_equal(live_instances, 0);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test_teardown(a_plugin_runs_between_layers_at_any_size, leaves_nothing),
@@ -222,6 +267,7 @@ int main(void) {
         cmocka_unit_test_teardown(an_engine_keeps_a_plugins_identity_and_fields, leaves_nothing),
         cmocka_unit_test_teardown(failures_name_the_layer_and_the_plugin, leaves_nothing),
         cmocka_unit_test_teardown(a_registered_plugin_replaces_a_standard_one, leaves_nothing),
+        cmocka_unit_test_teardown(running_out_of_memory_leaves_nothing, leaves_nothing),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }
