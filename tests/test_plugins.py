@@ -75,10 +75,13 @@ def test_the_example_on_the_cpu(braze, gate):
 
 
 def test_the_example_on_a_gpu(braze, tmp_path):
+    nvcc = shutil.which("nvcc") or "/usr/local/cuda/bin/nvcc"
+    flags = ["-arch=sm_80", "-Xcompiler=-fPIC", "-DWITH_CUDA", EXAMPLE / "gate_kernel.cu"]
+    library = compile_example(tmp_path, nvcc, *flags)
+    assert braze.json("plugins", library)["plugins"][0]["cuda"]
     if reason := gpu_absence():
-        pytest.skip(reason)
-    flags = ["-arch=native", "-Xcompiler=-fPIC", "-DWITH_CUDA", EXAMPLE / "gate_kernel.cu"]
-    check_gate(braze, compile_example(tmp_path, "nvcc", *flags), "cuda")
+        pytest.skip(f"{reason}, so the kernel was only compiled")
+    check_gate(braze, library, "cuda")
 
 
 def test_a_missing_plugin_is_named_with_its_version(braze, gate):

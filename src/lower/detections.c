@@ -83,23 +83,29 @@ static bz_value decoded(bz_graph *g, bz_value boxes, bz_value anchors, bool cent
     return joined(g, bz_sub(g, centre, bz_times(g, size, 0.5)), bz_add(g, centre, bz_times(g, size, 0.5)));
 }
 
-/* Which of the candidates, best first, survive within their class. Each class gets a row, and its members are packed
- * at the row's start; the others go to a spare place at its end. */
+/* Which of the candidates, best first, survive within their class. A stable sort by class gives each class a stretch,
+ * which becomes its row of the order; what is no candidate goes last, as one class more. */
 static bz_value survivors(bz_graph *g, candidates c, bz_dim class_count, float iou_limit, int64_t most) {
     const bz_dim batch = c.scores->shape.dims[0], count = c.scores->shape.dims[1];
     const bz_shape rows = {3, {batch, class_count, count}};
-    bz_value member = bz_unsqueeze(g, is_candidate(g, c.scores), 1);
-    if (class_count != 1)
-        member = bz_both(g, member, bz_equal(g, bz_unsqueeze(g, c.classes, 1), bz_coordinate(g, &rows, 1)));
-    bz_value place = bz_plus(g, bz_cumulative(g, BZ_FN_ADD, bz_cast(g, member, BZ_I64), 2), -1);
-    bz_value empty =
-        bz_broadcast(g, bz_integer(g, BZ_I64, -1), BZ_SHAPE(batch, class_count, bz_dim_add(g->dims, count, 1)));
-    bz_value order = bz_put_along(g, BZ_FN_CAST, empty, bz_broadcast(g, bz_coordinate(g, &rows, 2), &rows),
-                                  bz_where(g, member, place, bz_dim_scalar(g, count)), 2);
-    bz_value kept = bz_nms(g, ordered(g, c.boxes, 0), bz_slice_axis(g, order, 2, 0, count, 1),
-                           bz_real(g, BZ_F32, iou_limit), bz_integer(g, BZ_I64, most));
-    kept = bz_both(g, member, bz_take_along(g, kept, bz_keep(g, member, place, 0), 2));
-    return bz_squeeze(g, bz_reduce(g, BZ_FN_MAXIMUM, kept, 1 << 1), 1);
+    bz_value valid = is_candidate(g, c.scores), zero = bz_integer(g, BZ_I64, 0);
+    bz_value group = bz_where(g, valid, class_count == 1 ? zero : c.classes, bz_dim_scalar(g, class_count));
+    bz_value sorted = bz_sort(g, group, 1, count, false);
+    bz_value sizes = bz_broadcast(g, zero, BZ_SHAPE(batch, bz_dim_add(g->dims, class_count, 1)));
+    sizes = bz_put_along(g, BZ_FN_ADD, sizes, bz_cast(g, valid, BZ_I64), group, 1);
+    sizes = bz_slice_axis(g, sizes, 1, 0, class_count, 1);
+    bz_value starts = bz_sub(g, bz_cumulative(g, BZ_FN_ADD, sizes, 1), sizes), column = bz_coordinate(g, &rows, 2);
+
+    bz_value filled = bz_less(g, column, bz_unsqueeze(g, sizes, 2));
+    bz_value at = bz_keep(g, filled, bz_add(g, bz_unsqueeze(g, starts, 2), column), 0);
+    bz_value order = bz_keep(g, filled, bz_gather(g, sorted, &(bz_indexing){{0, -1}}, &at, &rows), -1);
+    bz_value kept =
+        bz_nms(g, ordered(g, c.boxes, 0), order, bz_real(g, BZ_F32, iou_limit), bz_integer(g, BZ_I64, most));
+
+    bz_value places = bz_broadcast(g, bz_iota(g, count), &sorted->shape), row = bz_keep(g, valid, group, 0);
+    places = bz_sub(g, bz_put_along(g, BZ_FN_CAST, places, places, sorted, 1), bz_take_along(g, starts, row, 1));
+    const bz_value own[] = {row, bz_keep(g, valid, places, 0)};
+    return bz_both(g, valid, bz_gather(g, kept, &(bz_indexing){{0, -1, -2}}, own, &sorted->shape));
 }
 
 void bz_lower_efficient_nms(bz_graph *g, bz_lowering *n) {

@@ -249,9 +249,11 @@ static void running_out_of_memory_leaves_nothing(void **state) {
         bz_network *n = NULL;
         bz_engine *engine = NULL;
         bz_context *c = NULL;
-        allocations = 0, failing_allocation = failing;
+        allocations = 0;
+        failing_allocation = failing;
         const bz_status status = whole_life(&n, &engine, &c);
-        failing_allocation = -1, made = status ? LONG_MAX : allocations;
+        failing_allocation = -1;
+        made = status ? LONG_MAX : allocations;
         if (status && status != BZ_OUT_OF_MEMORY) fail_msg("allocation %ld: %s", failing, bz_last_error());
         bz_network_destroy(n);
         bz_engine_destroy(engine);
