@@ -74,7 +74,7 @@ static void give_best(bz_graph *g, bz_lowering *n, candidates c, bz_value kept, 
 }
 
 static bz_value decoded(bz_graph *g, bz_value boxes, bz_value anchors, bool centred) {
-    if (!centred) return anchors ? bz_add(g, ordered(g, boxes, 0), ordered(g, anchors, 0)) : boxes;
+    if (!centred) return anchors ? bz_add(g, boxes, anchors) : boxes;
     bz_value centre = half_of(g, boxes, 0), size = half_of(g, boxes, 1);
     if (anchors) {
         centre = bz_add(g, bz_mul(g, centre, half_of(g, anchors, 1)), half_of(g, anchors, 0));
