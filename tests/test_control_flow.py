@@ -59,7 +59,7 @@ MODELS = {
         """g (int64 n, float[3] p, float[3] q) => (float a, float b, float rows) {
             a, b, rows = Loop(n, "", p, q) <body = b (int64 i, bool c, float u, float v) =>
                 (bool c2, float u2, float v2, float row) {
-                c2 = Identity(c) u2 = Identity(v) t = Sin(v) v2 = Sub(u, t) row = Identity(u) }> }""",
+                c2 = Identity(c) u2 = Identity(v) t = Tanh(v) v2 = Mean(u, t) row = Identity(u) }> }""",
         [(np.int64(n), floats(3), floats(3, seed=1)) for n in (1, 2, 200, 7)],
     ),
     "a carried value grows": (

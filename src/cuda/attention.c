@@ -20,12 +20,13 @@ typedef struct {
 /* From those for many rows, which share each key among them, to those for few, which divide the keys; then
  * those for wgmma. */
 static const tiling shapes[] = {
-    {4, 1, 32, 64},        {7, 1, 32, 64},        {8, 1, 16, 64},        {7, 1, 16, 64},         {4, 1, 16, 64},
-    {4, 1, 16, 32},        {4, 2, 16, 64},        {2, 2, 16, 64},        {2, 4, 16, 32},         {2, 4, 16, 64},
-    {1, 4, 16, 32},        {1, 4, 16, 64},        {1, 8, 16, 16},        {1, 8, 16, 32},         {1, 4, 16, 16},
-    {4, 1, 16, 64, true},  {4, 1, 16, 112, true}, {4, 1, 16, 128, true}, {8, 1, 16, 64, true},   {8, 1, 16, 80, true},
-    {8, 1, 16, 112, true}, {8, 1, 16, 128, true}, {16, 1, 16, 64, true}, {16, 1, 16, 112, true}, {4, 2, 16, 64, true},
-    {4, 2, 16, 112, true}, {4, 4, 16, 64, true}};
+    {4, 1, 32, 64},        {7, 1, 32, 64},        {8, 1, 16, 64},         {7, 1, 16, 64},        {4, 1, 16, 64},
+    {4, 1, 16, 32},        {4, 2, 16, 64},        {2, 2, 16, 64},         {2, 2, 16, 112},       {2, 4, 16, 48},
+    {2, 4, 16, 32},        {2, 4, 16, 64},        {1, 4, 16, 32},         {1, 4, 16, 64},        {1, 8, 16, 16},
+    {1, 8, 16, 32},        {1, 4, 16, 16},        {4, 1, 16, 64, true},   {4, 1, 16, 112, true}, {4, 1, 16, 128, true},
+    {8, 1, 16, 64, true},  {8, 1, 16, 80, true},  {8, 1, 16, 112, true},  {8, 1, 16, 208, true}, {4, 1, 16, 208, true},
+    {8, 1, 16, 128, true}, {16, 1, 16, 64, true}, {16, 1, 16, 112, true}, {4, 2, 16, 64, true},  {4, 2, 16, 112, true},
+    {4, 4, 16, 64, true}};
 
 bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention) {
     return bz_type_size(bz_cuda_operand_type(p, attention)) == 2 && attention->in[0]->shape.dims[3] <= WIDEST_HEAD &&
@@ -74,7 +75,7 @@ static void assess(const bz_cuda_search *s, const problem *q, tiling *t) {
     const double together = fmax(fmin(on_sm, t->per_sm), 1), warps = together * threads_of(t) / 32;
     /* A score costs products, a softmax and reads of shared memory; few warps cannot overlap them. */
     const double each = t->warpgroups ? both / 4096.0 + 0.07 : both / 2048.0 + 0.07 + both / 100.0 / t->warp_rows;
-    const double work = rows * (t->warps_n > 1 || t->warpgroups ? steps * keys : length) * each * (1 + 4 / warps);
+    const double work = rows * steps * keys * each * (1 + 4 / warps);
     const double loads = (query_bytes + length * stage / keys) / L2_BYTES_PER_CYCLE;
     const double waits = (LOAD_LATENCY * ceil(steps / t->stages) + 150 * steps) / together;
     t->cost = on_sm * (fmax(work, loads) + 0.3 * fmin(work, loads) + waits + 0.1 * t->warps_n * rows * width);

@@ -177,8 +177,31 @@ static bool wins(const emitter *e, const fusion *f) {
     return f->search.choice->us <= 1.05 * apart;
 }
 
+/* Tells each kernel that prefetches about the largest constant of the next one that does. */
+static void link_weights(bz_planner *p, int first_step) {
+    enum { MOST_BYTES = 12 << 20 }; /* more would push the tensors in use out of L2 */
+    int next = -1;
+    for (int s = p->steps.count - 1; s >= first_step; s--) {
+        const bz_words words = p->steps.at[s].launches.count ? p->steps.at[s].launches.at[0].words : (bz_words){0};
+        const int64_t bytes = next < 0 ? 0 : BZ_MIN(p->buffers.at[next].bytes, MOST_BYTES) / 16 * 16;
+        int largest = -1;
+        bool prefetches = false;
+        for (bz_word *word = words.at; word && word < words.at + words.count; word++) {
+            const bz_buffer *buffer = &p->buffers.at[word->buffer];
+            if (word->kind == BZ_WORD_READ && buffer->kind == BZ_BUFFER_CONSTANT &&
+                (largest < 0 || buffer->bytes > p->buffers.at[largest].bytes))
+                largest = word->buffer;
+            if (word->kind != BZ_WORD_BITS) continue;
+            prefetches |= word->value == BZ_CUDA_NEXT_WEIGHTS;
+            if (word->value == BZ_CUDA_NEXT_WEIGHT_BYTES) *word = bz_word_dim(bytes);
+            else if (word->value == BZ_CUDA_NEXT_WEIGHTS && bytes) *word = (bz_word){BZ_WORD_READ, next, 0};
+        }
+        if (prefetches) next = largest;
+    }
+}
+
 bz_status bz_cuda_emit(bz_planner *p) {
-    const int count = p->groups.count;
+    const int count = p->groups.count, first_step = p->steps.count;
     emitter e = {p, BZ_NEW(p->arena, bz_cuda_search, count), BZ_NEW(p->arena, bz_cuda_choice, 2 * count + 1),
                  BZ_NEW(p->arena, fusion, count)};
     link_groups(&e);
@@ -198,5 +221,6 @@ bz_status bz_cuda_emit(bz_planner *p) {
         for (int k = 0; choice && k < choice->ways.at[choice->chosen].count; k++)
             BZ_PUSH(p->arena, p->steps, choice->ways.at[choice->chosen].at[k]);
     }
+    link_weights(p, first_step);
     return BZ_OK;
 }

@@ -125,6 +125,12 @@ void bz_cuda_define_place(bz_cuda_kernel *k, const char *name, const bz_place *p
         bz_cuda_define(k, bz_format(k->p->arena, "%s_STRIDE_%d", name, i), place->strides[i]);
 }
 
+void bz_cuda_define_next_weights(bz_cuda_kernel *k) {
+    bz_cuda_define_text(k, "NEXT_WEIGHTS", bz_cuda_word_text(k, (bz_word){BZ_WORD_BITS, 0, BZ_CUDA_NEXT_WEIGHTS}));
+    bz_cuda_define_text(k, "NEXT_WEIGHT_BYTES",
+                        bz_cuda_word_text(k, (bz_word){BZ_WORD_BITS, 0, BZ_CUDA_NEXT_WEIGHT_BYTES}));
+}
+
 void bz_cuda_define_map(bz_cuda_kernel *k, const char *name, const bz_place *place, const bz_cuda_map *map) {
     bz_dim fields[BZ_CUDA_WORDS(bz_cuda_map)];
     memcpy(fields, map, sizeof fields);

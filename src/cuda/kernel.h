@@ -63,6 +63,11 @@ const char *bz_cuda_identity_text(bz_fn fn, bz_type type);
 /* A scalar function of the variables a, b and c, of type T. `rough` allows errors that a 16-bit store would hide. */
 const char *bz_cuda_function_text(bz_fn fn, bz_type type, bool rough);
 
+/* Defines NEXT_WEIGHTS and NEXT_WEIGHT_BYTES, for the kernel to prefetch. They stand as these two words, and the size
+ * is not positive, until the steps are known. */
+void bz_cuda_define_next_weights(bz_cuda_kernel *k);
+enum { BZ_CUDA_NEXT_WEIGHTS = -1, BZ_CUDA_NEXT_WEIGHT_BYTES = -2 };
+
 /* The coordinates by which a kernel addresses a value. Each stands for a set of axes (bit i is axis i), flattened; an
  * empty set makes a coordinate that is always 0. One call moves `lanes` elements (1, 2, 4, 8 or 16) that are adjacent
  * on coordinate `vector`, from a multiple of `lanes`. Coordinates must be in range, except that the last lanes may lie

@@ -168,6 +168,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
     if (t->mode != BZ_WGMMA_MATRIX) bz_cuda_define_window(&k, "", &problem->window);
     const bz_place weights = bz_wgmma_pack(s, problem, t->row_bytes, t->lanes);
     bz_cuda_define_place(&k, "WEIGHTS", &weights, false);
+    bz_cuda_define_next_weights(&k);
     define_pixels(&k, problem, t);
     bz_wgmma_define_product(&k, "product", t->columns, problem->pixels.type, 0);
     if (s->moments_out.type) bz_cuda_define_place(&k, "MOMENTS_OUT", &s->moments_out, true), k.returns_result = true;

@@ -3,7 +3,7 @@
 #include "cuda/wgmma.h"
 #include "graph/build.h"
 
-enum { MOMENT_COLUMNS = 32, WIDEST_BRIDGED = 4096, WIDEST_MEASURED = 512 };
+enum { MOMENT_COLUMNS = 32, WIDEST_BRIDGED = 4096, WIDEST_MEASURED = 512, MOST_REWRITTEN = 1 << 20 };
 
 static bool state_product(bz_cuda_search *s, bz_wgmma_problem *problem) {
     bz_value anchor = s->group->anchor;
@@ -11,12 +11,14 @@ static bool state_product(bz_cuda_search *s, bz_wgmma_problem *problem) {
            bz_wgmma_state(s, s->group, problem) && problem->groups == 1;
 }
 
-/* A norm that others read too is written by the product, which must then come straight after it. */
+/* A norm that others read too is written by the product, which must then come straight after it. That
+ * saves a launch, but for many rows it holds the products up for longer than a launch takes. */
 bool bz_wgmma_take_norm(bz_cuda_search *s, const bz_group *norm, bz_wgmma_problem *problem) {
     bz_graph *g = s->p->g;
     bz_value anchor = norm->anchor;
     bz_place x;
     if (anchor != norm->result || anchor->op != BZ_OP_NORM || (norm->readers > 1 && norm + 1 != s->group)) return false;
+    if (norm->readers > 1 && bz_dim_hint(g->dims, bz_element_count(g, anchor)) > MOST_REWRITTEN) return false;
     const int last = anchor->shape.rank - 1;
     if (anchor->is.axes != INT64_C(1) << last || !problem->is_matrix || problem->group_depth % 8) return false;
     if (!bz_find_place(s->p, norm, anchor->in[0], &x) || x.type != problem->pixels.type || bz_type_size(x.type) != 2 ||

@@ -65,9 +65,7 @@ INLINE void copy_stage(const Args &args, const Tile t, u32 stage, idx first) {
     UNROLLED (i, BLOCKS) \
         UNROLLED (half, 2)
 #define HELD_ROW (warp_row() + 16 * i + 8 * half + threadIdx.x % 32 / 4)
-#define EACH_HELD_PAIR() \
-    UNROLLED (j, WN / 8) \
-        if (!edge || j / 2 * 16 < count)
+#define EACH_HELD_PAIR() UNROLLED (j, WN / 8)
 #define HELD_KEY (first + 8 * j + (idx)(threadIdx.x % 4 * 2))
 typedef float Scores[BLOCKS][WN / 2];
 
@@ -78,8 +76,9 @@ typedef struct {
 INLINE u32 warp_row(void) { return threadIdx.x / 32 % WARPS_M * WM; }
 INLINE u32 warp_share(void) { return threadIdx.x / 32 / WARPS_M % WARPS_N; }
 
-// A warp works on the keys from `first`. At an `edge` only `count` of them are wanted, and some may be masked.
-INLINE void load_biases(const Args &args, const Tile t, idx first, idx count, bool edge, Scores biases) {
+// A warp works on the keys from `first`. At an `edge` some are past the end, or masked. Those are computed all
+// the same: branches around them cost more, as they keep loads and products from overlapping.
+INLINE void load_biases(const Args &args, const Tile t, idx first, bool edge, Scores biases) {
 #if BIASED
     EACH_HELD_ROW () {
         const Row row = row_at(args, t, HELD_ROW);
@@ -90,7 +89,7 @@ INLINE void load_biases(const Args &args, const Tile t, idx first, idx count, bo
 #endif
 }
 
-INLINE void score(u32 queries, u32 keys, idx count, bool edge, Scores scores) {
+INLINE void score(u32 queries, u32 keys, Scores scores) {
 #if WARPGROUP
     const u32 left = descriptor_start(queries + warp_row() / 64 * 64 * KEY_CHUNKS * 16);
     const u32 right = descriptor_start(keys + warp_share() * WN * KEY_CHUNKS * 16);
@@ -122,7 +121,7 @@ INLINE float weight(float score, float greatest) {
 }
 
 // Turns scores into weights, and scales what has been summed to the new greatest score.
-INLINE void weigh(const Args &args, const Tile t, idx first, idx count, bool edge, const Scores biases, Scores scores,
+INLINE void weigh(const Args &args, const Tile t, idx first, bool edge, const Scores biases, Scores scores,
                   State *state) {
     EACH_HELD_ROW () {
         const idx end = CAUSAL ? min(row_at(args, t, HELD_ROW).query + SHIFT + 1, (idx)KEYS) : KEYS;
@@ -150,13 +149,12 @@ INLINE void weigh(const Args &args, const Tile t, idx first, idx count, bool edg
     }
 }
 
-INLINE void add_values(u32 values, idx count, bool edge, const Scores weights, State *state) {
+INLINE void add_values(u32 values, const Scores weights, State *state) {
 #if WARPGROUP
     const u32 right = descriptor_start(values + warp_share() * WN * VALUE_CHUNKS * 16);
     u32 a[WN / 16][4];
     UNROLLED (j, WN / 16)
-        EACH_LANE (4)
-            a[j][l] = !edge || j * 16 < count ? PACK(weights[0][8 * j + 2 * l], weights[0][8 * j + 2 * l + 1]) : 0;
+        EACH_LANE (4) a[j][l] = PACK(weights[0][8 * j + 2 * l], weights[0][8 * j + 2 * l + 1]);
     UNROLLED (j, 8 * VALUE_STEPS) pin(&state->sums[0][j]);
     wgmma_fence();
     UNROLLED (j, WN / 16)
@@ -183,21 +181,21 @@ INLINE void add_values(u32 values, idx count, bool edge, const Scores weights, S
 // One stage, of the `keys` that the block needs.
 INLINE void attend(const Args &args, const Tile t, u32 memory, idx step, idx keys, bool edge, State *state) {
     const u32 stage = memory + Q_BYTES + (u32)step % STAGES * STAGE_BYTES;
-    const idx first = step * BN + warp_share() * WN, count = keys - first;
+    const idx first = step * BN + warp_share() * WN;
     const bool early = BLOCKS * WN <= 64; // there are registers to hold the biases while the keys arrive
     Scores scores = {}, biases = {};
-    if (early) load_biases(args, t, first, count, edge, biases);
+    if (early) load_biases(args, t, first, edge, biases);
     copy_wait(STAGES - 1);
 #if WARPGROUP
     publish_shared();
 #endif
     __syncthreads();
     if ((ROWS % BM == 0 || t.row + warp_row() / (WARPGROUP ? 64 : 1) * (WARPGROUP ? 64 : 1) < ROWS) &&
-        (!edge || count > 0)) {
-        score(memory, stage, count, edge, scores);
-        if (!early) load_biases(args, t, first, count, edge, biases);
-        weigh(args, t, first, count, edge, biases, scores, state);
-        add_values(stage + K_BYTES, count, edge, scores, state);
+        (!edge || first < keys)) {
+        score(memory, stage, scores);
+        if (!early) load_biases(args, t, first, edge, biases);
+        weigh(args, t, first, edge, biases, scores, state);
+        add_values(stage + K_BYTES, scores, state);
     }
     if (STAGES * BN < KEYS && (step + STAGES) * BN < keys) {
         __syncthreads();
