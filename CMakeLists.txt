@@ -46,7 +46,7 @@ include(cmake/install.cmake)
 
 # `checks` is all that the tests need beyond the default goal.
 add_custom_target(checks)
-file(GLOB examples CONFIGURE_DEPENDS examples/*.c)
+file(GLOB examples CONFIGURE_DEPENDS examples/*.c bench/*.c)
 foreach(source ${examples})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})

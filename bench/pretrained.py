@@ -4,6 +4,9 @@
 
 Models come from Hugging Face. Those without an ONNX file are exported once, with dynamic axes, by Optimum, which needs
 transformers 4 and so may live in an environment of its own (`pip install optimum-onnx`).
+
+For a machine without a network, `--hollow DIR` writes the models without their weights, a few MB in all, and
+`--from-hollow DIR` checks those with weights generated to have the same means and deviations.
 """
 
 import argparse
@@ -15,6 +18,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import onnx
 import onnxruntime
 from huggingface_hub import hf_hub_download
 
@@ -120,6 +124,27 @@ def fetch(model: Model, folder: Path, optimum: str) -> Path:
     return export / model.file
 
 
+def hollow(source: Path, target: Path) -> None:
+    model = onnx.load(source)
+    for tensor in model.graph.initializer:
+        if tensor.data_type == onnx.TensorProto.FLOAT and len(tensor.raw_data) > 8192:
+            values = onnx.numpy_helper.to_array(tensor)
+            tensor.doc_string = f"hollow {values.mean()} {values.std()}"
+            tensor.ClearField("raw_data")
+    target.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(model, target)
+
+
+def refill(source: Path, target: Path) -> Path:
+    model = onnx.load(source)
+    for tensor in model.graph.initializer:
+        if tensor.doc_string.startswith("hollow "):
+            mean, deviation = map(float, tensor.doc_string.split()[1:])
+            tensor.raw_data = (noise(*tensor.dims) * deviation + mean).tobytes()
+    onnx.save(model, target)
+    return target
+
+
 class Runtimes:
     """One model as a braze engine and as a session of ONNX Runtime."""
 
@@ -181,13 +206,21 @@ def main() -> int:
     parser.add_argument("--braze", type=Path, default=root / "build/braze")
     parser.add_argument("--optimum", default="optimum-cli")
     parser.add_argument("--folder", type=Path, default=root / "build/pretrained", help="where exports are kept")
+    parser.add_argument("--hollow", type=Path)
+    parser.add_argument("--from-hollow", type=Path)
     options = parser.parse_args()
     if unknown := set(options.names) - set(MODELS):
         parser.error(f"unknown models: {', '.join(sorted(unknown))}")
     failures = 0
     for name in options.names or MODELS:
-        path = fetch(MODELS[name], options.folder, options.optimum)
+        if options.hollow:
+            hollow(fetch(MODELS[name], options.folder, options.optimum), options.hollow / f"{name}.onnx")
+            continue
         with tempfile.TemporaryDirectory() as scratch:
+            if options.from_hollow:
+                path = refill(options.from_hollow / f"{name}.onnx", Path(scratch) / "model.onnx")
+            else:
+                path = fetch(MODELS[name], options.folder, options.optimum)
             try:
                 results = list(checks(MODELS[name], Runtimes(path, options.braze, options.device, Path(scratch))))
             except subprocess.CalledProcessError as failure:
