@@ -41,7 +41,8 @@
 /* For functions that are specialised by constant arguments, and the loops over those. */
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __clang__
-#define UNROLL /* it unrolls such loops unasked, and the pragma would act before their length is known */
+#pragma clang diagnostic ignored "-Wpass-failed" /* a loop has no known length until it is inlined */
+#define UNROLL _Pragma("clang loop unroll(full)")
 #else
 #define UNROLL _Pragma("GCC unroll 32")
 #endif
