@@ -90,15 +90,14 @@ static void consider(survey *v, bz_wgmma_tiling t) {
     const int64_t tiles = bz_dim_hint(v->dims, bz_wgmma_tile_count(v->dims, v->problem, &t));
     const int64_t across = bz_ceil_div(v->problem->columns, t.columns);
     const int64_t slots = (int64_t)v->s->device->multiprocessors * t.per_sm;
-    const bool fixed = bz_dim_is_fixed(v->problem->rows);
-    t.persistent = t.split == 1 && (tiles > slots || !fixed || t.teams > 1);
+    t.persistent = t.split == 1 && tiles > slots;
     if (t.split > t.steps || (t.split > 1 && (tiles * t.split > slots || t.teams > 1 || v->problem->measures))) return;
     if ((t.teams > 1 && tiles <= slots) || (t.per_sm > 2 && tiles <= slots / t.per_sm * (t.per_sm - 1))) return;
     t.sums_bytes = bz_wgmma_share_bytes(t.warpgroups * t.blocks, t.columns, t.lanes, t.split);
     t.grid = t.persistent ? slots : BZ_MAX(tiles, 1);
     if (!fit_registers(v->problem, &t) || !fit_stages(&t, t.persistent ? MOST_STAGES : 1)) return;
     /* A block can keep its weights only if all its tiles are in one column. */
-    if (t.persistent && t.resident && across <= slots / 8) t.grid = slots / across * across;
+    if (t.persistent && t.resident && slots % across <= slots / 8 && across <= slots) t.grid = slots / across * across;
     else if (t.persistent && t.resident) t.resident = false;
     if (!t.resident && t.b_stages < 2) return;
     t.rank = (bz_cuda_rank){cost_of(v, &t, tiles),
