@@ -8,6 +8,7 @@ enum { WIDEST_HEAD = 256, MOST_STAGES = 4, REGISTER_FILE = 65536, LANES = 8, PAD
 typedef struct {
     bz_dim batch, groups, sharing, queries, keys, rows;
     int key_size, value_size;
+    bool mapped; /* a head is one swizzled row, which TMA loads and wgmma reads */
 } problem;
 
 typedef struct {
@@ -40,9 +41,6 @@ static int chunks_for(int size) {
     return chunks;
 }
 
-/* Whether a head is exactly one swizzled row for wgmma. */
-static bool fills_row(int size) { return size == 16 || size == 32 || size == 64; }
-
 static int threads_of(const tiling *t) { return 32 * t->warps_m * t->warps_n; }
 
 static bz_dim block_count(bz_dims *dims, const problem *q, const tiling *t) {
@@ -66,10 +64,9 @@ static void assess(const bz_cuda_search *s, const problem *q, tiling *t) {
     t->stages =
         (int)BZ_MIN(BZ_MAX(BZ_MIN(room / stage, MOST_STAGES), query_bytes + 2 * stage <= limit ? 2 : 1), most_steps);
     t->shared_bytes = BZ_MAX(query_bytes + t->stages * stage, t->warps_n * rows * (width + PADDING) * 4);
-    t->per_sm = BZ_MIN(by_registers, (limit + 1024) / (t->shared_bytes + 1024));
+    t->per_sm = BZ_MIN(by_registers, (limit + 1024) / (t->shared_bytes + 1024 + 16 * MOST_STAGES));
 
-    if (t->warpgroups && !(bz_wgmma_is_available(s) && fills_row(q->key_size) && fills_row(q->value_size)))
-        t->per_sm = 0;
+    if (t->warpgroups && !q->mapped) t->per_sm = 0;
 
     const double length = (double)bz_dim_hint(dims, q->keys), steps = ceil(length / keys);
     const double together = fmax(fmin(on_sm, t->per_sm), 1), warps = together * threads_of(t) / 32;
@@ -85,15 +82,16 @@ static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
-    k.threads = threads_of(t), k.shared_bytes = t->shared_bytes, k.grid[0] = block_count(dims, q, t);
+    k.threads = threads_of(t), k.shared_bytes = t->shared_bytes + (q->mapped ? 16 * t->stages : 0),
+    k.grid[0] = block_count(dims, q, t);
     BZ_CUDA_DEFINE(&k, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm}, {"WARPS_M", t->warps_m},
                    {"WARPS_N", t->warps_n}, {"WM", t->warp_rows}, {"WN", t->warp_keys}, {"STAGES", t->stages},
                    {"ONE_STEP", bz_dim_high(dims, q->keys) <= (int64_t)t->warps_n * t->warp_keys}, {"LANES", LANES},
                    {"GROUPS", q->groups}, {"SHARING", q->sharing}, {"QUERIES", q->queries}, {"KEYS", q->keys},
                    {"KEY_SIZE", q->key_size}, {"KEY_CHUNKS", chunks_for(q->key_size)}, {"VALUE_SIZE", q->value_size},
-                   {"VALUE_CHUNKS", chunks_for(q->value_size)}, {"WARPGROUP", t->warpgroups},
-                   {"BIASED", anchor->in_count > 3}, {"CAUSAL", anchor->is.attention.causal},
-                   {"SHIFT", anchor->is.attention.shift});
+                   {"VALUE_CHUNKS", chunks_for(q->value_size)}, {"MAPPED", q->mapped}, {"BARRIERS_AT", t->shared_bytes},
+                   {"WARPGROUP", t->warpgroups}, {"BIASED", anchor->in_count > 3},
+                   {"CAUSAL", anchor->is.attention.causal}, {"SHIFT", anchor->is.attention.shift});
     bz_append(&k.text, "#define SCALE ((f32)%a)\n", anchor->is.attention.scale);
     bz_cuda_define_operand_type(&k, bz_cuda_operand_type(s->p, anchor));
     if (t->warpgroups) {
@@ -102,7 +100,17 @@ static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
         bz_wgmma_define_product(&k, "value_product", q->value_size, type,
                                 BZ_WGMMA_FROM_REGISTERS | BZ_WGMMA_TRANSPOSED);
     }
-    for (int i = 0; i < 3; i++) bz_cuda_define_rows(&k, (const char *[]){"Q", "K", "V"}[i], bz_cuda_operand_rows(s, i));
+    for (int i = 0; i < 3; i++) {
+        const char *name = (const char *[]){"Q", "K", "V"}[i];
+        const bz_place place = bz_cuda_operand_rows(s, i);
+        if (i == 0 || !q->mapped) {
+            bz_cuda_define_rows(&k, name, place);
+            continue;
+        }
+        bz_cuda_map map = bz_cuda_map_of(dims, &place, 4, 2 * q->key_size);
+        map.box[1] = (int64_t)t->warps_n * t->warp_keys;
+        bz_cuda_define_map(&k, name, &place, &map);
+    }
     if (anchor->in_count > 3) bz_cuda_define_load(&k, "load_bias", 3, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, 2});
     bz_cuda_define_store(&k, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, LANES}, false);
     bz_cuda_offer(s, &k, "attention.cu", "attention/%s %dx%d warps %dx%d stages %d", t->warpgroups ? "wgmma" : "mma",
@@ -122,6 +130,9 @@ void bz_cuda_offer_attention(bz_cuda_search *s) {
                  .key_size = (int)queries[3],
                  .value_size = (int)values[3]};
     q.rows = bz_dim_mul(dims, q.sharing, q.queries);
+    const bz_place keys = bz_cuda_operand_rows(s, 1), mixed = bz_cuda_operand_rows(s, 2);
+    q.mapped = bz_wgmma_is_available(s) && q.key_size == q.value_size && q.key_size == 8 * chunks_for(q.key_size) &&
+               q.key_size <= 64 && bz_cuda_can_map(dims, &keys) && bz_cuda_can_map(dims, &mixed);
     tiling tilings[BZ_COUNT(shapes)];
     for (int i = 0; i < BZ_COUNT(shapes); i++) tilings[i] = shapes[i], assess(s, &q, &tilings[i]);
     while (s->choice->ways.count < bz_cuda_ways_wanted(s, USUAL_WAYS)) {
@@ -135,6 +146,7 @@ void bz_cuda_offer_attention(bz_cuda_search *s) {
     if (s->choice->ways.count < 2) return;
     /* The yardstick is the simplest tiling. */
     tiling simple = {1, 1, 16, 16};
+    q.mapped = false;
     assess(s, &q, &simple);
     offer_tiling(s, &q, &simple);
     s->choice->plain = s->choice->ways.at[--s->choice->ways.count];

@@ -4,12 +4,17 @@
 #include "cuda/order.h"
 #include "cuda/tactics.h"
 
+#include <stdatomic.h>
+
+enum { EAGER_BINDINGS = 64 };
+
 /* Both lie in their own arenas. */
 struct bz_program {
     bz_arena arena;
     bz_device *device;
     const bz_plan *plan;
     void **functions;
+    atomic_int bindings; /* made so far, up to EAGER_BINDINGS */
 };
 
 struct bz_bound {
@@ -18,7 +23,7 @@ struct bz_bound {
     int first, count;
     bz_cuda_calls calls;
     int *ends; /* the number of calls up to the end of each step */
-    bool has_run;
+    bool wants_graph;
     bz_cuda_replay replay;
 };
 
@@ -91,6 +96,8 @@ static bz_status bind_steps(void *argument) {
 
 static bz_status bind(bz_program *program, int first, int count, const int64_t *words, bz_bound **out) {
     binding request = {{.program = program, .first = first, .count = count, .replay.device = program->device}, words};
+    request.bound.wants_graph = program->bindings < EAGER_BINDINGS;
+    program->bindings += request.bound.wants_graph;
     const bz_status status = bz_protect(bind_steps, &request);
     if (status) bz_arena_release(&request.bound.arena);
     *out = request.out;
@@ -109,12 +116,13 @@ static bz_status make_graph(void *argument) {
     return bz_cuda_instantiate(&b->arena, b->calls.at, b->calls.count, device->chained, &b->replay);
 }
 
-/* A graph costs as much to make as many runs do, so addresses and shapes that are seen only once get none. */
+/* A graph costs about two direct runs' launches to make. The first bindings get one at once, so that returning to them
+ * is quick. Once they are many, shapes or addresses may never return, and a binding gets one when it runs again. */
 static bz_status enqueue(bz_bound *b, void *stream) {
     bz_device *device = b->program->device;
     int capture = BZ_CU_STREAM_CAPTURE_STATUS_NONE;
-    const bool direct = !b->has_run || b->calls.count < 2;
-    b->has_run = true;
+    const bool direct = !b->wants_graph || b->calls.count < 2;
+    b->wants_graph = true;
     if (!direct) BZ_TRY(BZ_CUDA_INSIDE(device, BZ_CU(cuStreamIsCapturing, stream, &capture)));
     if (direct || capture != BZ_CU_STREAM_CAPTURE_STATUS_NONE)
         return bz_cuda_launch(device, stream, b->calls.at, b->calls.count);

@@ -131,6 +131,25 @@ void bz_cuda_define_next_weights(bz_cuda_kernel *k) {
                         bz_cuda_word_text(k, (bz_word){BZ_WORD_BITS, 0, BZ_CUDA_NEXT_WEIGHT_BYTES}));
 }
 
+bool bz_cuda_can_map(bz_dims *dims, const bz_place *place) {
+    for (int axis = 0; axis < place->shape.rank; axis++)
+        if (place->shape.dims[axis] != 1 && bz_dim_hint(dims, place->strides[axis]) <= 0) return false;
+    return true;
+}
+
+bz_cuda_map bz_cuda_map_of(bz_dims *dims, const bz_place *place, int rank, int row_bytes) {
+    const int size = bz_type_size(place->type), last = place->shape.rank - 1;
+    bz_cuda_map map = {.rank = rank, .swizzle = row_bytes};
+    bz_dim spanned = bz_round_up(place->shape.dims[last] * size, 16); /* a valid stride for an axis of size 1 */
+    for (int i = 0; i < rank; i++) {
+        map.sizes[i] = place->shape.dims[last - i], map.steps[i] = 1, map.box[i] = i ? 1 : row_bytes / size;
+        if (!i) continue;
+        map.strides[i] = map.sizes[i] == 1 ? spanned : bz_dim_mul(dims, place->strides[last - i], size);
+        spanned = bz_dim_mul(dims, map.strides[i], map.sizes[i]);
+    }
+    return map;
+}
+
 void bz_cuda_define_map(bz_cuda_kernel *k, const char *name, const bz_place *place, const bz_cuda_map *map) {
     bz_dim fields[BZ_CUDA_WORDS(bz_cuda_map)];
     memcpy(fields, map, sizeof fields);

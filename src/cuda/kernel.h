@@ -54,6 +54,10 @@ typedef struct {
 void bz_cuda_define_each(bz_cuda_kernel *k, const bz_cuda_constant *constants);
 void bz_cuda_define_text(bz_cuda_kernel *k, const char *name, const char *text);
 void bz_cuda_define_place(bz_cuda_kernel *k, const char *name, const bz_place *place, bool writes);
+/* Whether TMA can read a place that has aligned rows, and a map of its last `rank` axes whose box is one swizzled row.
+ */
+bool bz_cuda_can_map(bz_dims *dims, const bz_place *place);
+bz_cuda_map bz_cuda_map_of(bz_dims *dims, const bz_place *place, int rank, int row_bytes);
 /* NAME is a `const TensorMap *` for reading `place`; the address and element size in `map` are ignored. */
 void bz_cuda_define_map(bz_cuda_kernel *k, const char *name, const bz_place *place, const bz_cuda_map *map);
 /* `T name(T a, T b)` for a scalar function of two operands, and NAME_IDENTITY's value for ADD, MUL, MINIMUM, MAXIMUM.

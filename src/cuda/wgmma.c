@@ -82,8 +82,7 @@ bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *
     if (!state_pixels(g->dims, x, problem)) return false;
     const bz_dim *sizes = problem->pixels.shape.dims;
     if (!conv) problem->window = bz_cuda_pointwise_window(sizes[1], sizes[2]);
-    for (int axis = 0; axis < 3; axis++)
-        if (sizes[axis] != 1 && bz_dim_hint(g->dims, problem->pixels.strides[axis]) <= 0) return false;
+    if (!bz_cuda_can_map(g->dims, &problem->pixels)) return false;
     if (!conv) w = bz_permute(g, w, BZ_AXES(1, 0));
     problem->weights = bz_reshape(g, w, BZ_SHAPE(problem->columns, problem->taps, w->shape.dims[w->shape.rank - 1]));
     problem->fetch_bytes = fetch_bytes(s->p, group), problem->groups = conv ? (int)anchor->is.groups : 1;
@@ -94,22 +93,12 @@ static void define_pixels(bz_cuda_kernel *k, const bz_wgmma_problem *problem, co
     bz_dims *dims = k->p->g->dims;
     const bz_place *x = &problem->pixels;
     const bz_cuda_window *w = &problem->window;
-    const int size = bz_type_size(x->type);
-    bz_cuda_map map = {.rank = t->mode == BZ_WGMMA_MATRIX ? 2 : 4,
-                       .swizzle = t->row_bytes,
-                       .im2col = t->mode == BZ_WGMMA_IM2COL,
-                       .box = {t->row_bytes / size, 64 * (int64_t)t->warpgroups * t->blocks}};
-    bz_dim spanned = bz_round_up(x->shape.dims[3] * size, 16); /* a valid stride for an axis of size 1 */
-    for (int i = 0; i < map.rank; i++) {
-        map.sizes[i] = x->shape.dims[3 - i], map.steps[i] = 1;
-        if (!i) continue;
-        map.strides[i] = map.sizes[i] == 1 ? spanned : bz_dim_mul(dims, x->strides[3 - i], size);
-        spanned = bz_dim_mul(dims, map.strides[i], map.sizes[i]);
-    }
+    bz_cuda_map map = bz_cuda_map_of(dims, x, t->mode == BZ_WGMMA_MATRIX ? 2 : 4, t->row_bytes);
+    map.im2col = t->mode == BZ_WGMMA_IM2COL, map.box[1] = t->rows;
     for (int i = 0; i < 2 && t->mode != BZ_WGMMA_MATRIX; i++) {
         const int axis = 2 - i;
         if (t->mode == BZ_WGMMA_PATCH) {
-            map.box[1 + i] = bz_wgmma_patch(problem, t, axis), map.box[3] = 1;
+            map.box[1 + i] = bz_wgmma_patch(problem, t, axis);
             continue;
         }
         /* The corners bound the positions of the filter's first tap. */
@@ -149,20 +138,23 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
     const int consumers = t->teams * t->warpgroups, a_pitch = (int)bz_round_up(t->a_bytes, 1024);
     const int b_at = t->a_stages * a_pitch, sums_at = b_at + t->b_stages * t->step_taps * t->columns * t->row_bytes;
     k.threads = 128 * consumers + (t->moves_registers ? 128 : 64);
-    k.shared_bytes = sums_at + t->sums_bytes + 16 * (t->a_stages + t->b_stages) + 8;
+    /* wgmma reads whole blocks of 64 rows, even past a short tile in the last stage. */
+    const int read = b_at - a_pitch + 64 * t->warpgroups * t->blocks * t->row_bytes;
+    k.shared_bytes = BZ_MAX(sums_at + t->sums_bytes + 16 * (t->a_stages + t->b_stages) + 8, read);
     k.grid[0] = t->persistent ? bz_dim_min(dims, tiles, t->grid) : bz_dim_mul(dims, tiles, t->split);
     BZ_CUDA_DEFINE(
         &k, {"NORMALISES", !!problem->norm}, {"MODE", t->mode}, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm},
         {"TEAMS", t->teams}, {"WARPGROUPS", t->warpgroups}, {"BLOCKS", t->blocks}, {"BN", t->columns},
-        {"BK", t->row_bytes / bz_type_size(problem->pixels.type)}, {"ROW_BYTES", t->row_bytes}, {"K_STEPS", t->k_steps},
-        {"LANES", t->lanes}, {"SPLIT", t->split}, {"STEPS", t->steps}, {"STEPS_PER_A", t->steps_per_a},
-        {"STEP_TAPS", t->step_taps}, {"TILE_X", t->tile_x}, {"TILE_Y", bz_wgmma_tile_y(t)},
-        {"PATCH_X", bz_wgmma_patch(problem, t, 2)}, {"A_BYTES", t->a_bytes}, {"A_PITCH", a_pitch},
-        {"A_STAGES", t->a_stages}, {"A_WRAPS", t->persistent || t->a_loads > t->a_stages}, {"B_STAGES", t->b_stages},
-        {"RESIDENT", t->resident}, {"PERSISTENT", t->persistent}, {"B_AT", b_at}, {"SUMS_AT", sums_at},
-        {"BARRIERS_AT", sums_at + t->sums_bytes}, {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0},
-        {"PRODUCER_REGISTERS", consumers == 2 ? 40 : 32}, {"ROWS", problem->rows}, {"COLUMNS", problem->columns},
-        {"TILES", tiles}, {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
+        {"BK", t->row_bytes / bz_type_size(problem->pixels.type)}, {"ROW_BYTES", t->row_bytes}, {"TILE_ROWS", t->rows},
+        {"K_STEPS", t->k_steps}, {"LANES", t->lanes}, {"SPLIT", t->split}, {"STEPS", t->steps},
+        {"STEPS_PER_A", t->steps_per_a}, {"STEP_TAPS", t->step_taps}, {"TILE_X", t->tile_x},
+        {"TILE_Y", bz_wgmma_tile_y(t)}, {"PATCH_X", bz_wgmma_patch(problem, t, 2)}, {"A_BYTES", t->a_bytes},
+        {"A_PITCH", a_pitch}, {"A_STAGES", t->a_stages}, {"A_WRAPS", t->persistent || t->a_loads > t->a_stages},
+        {"B_STAGES", t->b_stages}, {"RESIDENT", t->resident}, {"PERSISTENT", t->persistent}, {"B_AT", b_at},
+        {"SUMS_AT", sums_at}, {"BARRIERS_AT", sums_at + t->sums_bytes},
+        {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0}, {"PRODUCER_REGISTERS", consumers == 2 ? 40 : 32},
+        {"ROWS", problem->rows}, {"COLUMNS", problem->columns}, {"TILES", tiles},
+        {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
         {"GROUPED", problem->group_columns != problem->columns}, {"GROUP_COLUMNS", problem->group_columns},
         {"GROUP_DEPTH", problem->group_depth});
     if (t->mode != BZ_WGMMA_MATRIX) bz_cuda_define_window(&k, "", &problem->window);

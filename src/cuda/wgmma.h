@@ -33,6 +33,7 @@ typedef struct {
     int split, per_sm;
     /* What follows from those. */
     int lanes, steps, steps_per_a;
+    int rows;    /* of a tile, unless PATCH: fewer than the warpgroups have, where that evens the tiles out */
     int k_steps; /* instructions along a row */
     int a_loads; /* the most for one block's share of a tile */
     int a_bytes, a_stages, b_stages, sums_bytes;

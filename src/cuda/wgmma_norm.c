@@ -24,7 +24,7 @@ bool bz_wgmma_take_norm(bz_cuda_search *s, const bz_group *norm, bz_wgmma_proble
     if (!bz_find_place(s->p, norm, anchor->in[0], &x) || x.type != problem->pixels.type || bz_type_size(x.type) != 2 ||
         !bz_place_has_rows(g->dims, &x, last, 16) ||
         !bz_place_reshape(g->dims, &x, &problem->pixels.shape, &problem->pixels) ||
-        bz_dim_hint(g->dims, problem->pixels.strides[2]) <= 0)
+        !bz_cuda_can_map(g->dims, &problem->pixels))
         return false;
     if (anchor->is.norm.centred) {
         bz_value w = bz_cast(g, problem->weights, BZ_F32);

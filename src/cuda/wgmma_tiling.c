@@ -14,8 +14,7 @@ typedef struct {
 
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
     const bz_dim across = bz_ceil_div(problem->columns, t->columns);
-    if (t->mode != BZ_WGMMA_PATCH)
-        return bz_dim_mul(dims, across, bz_dim_ceil_div(dims, problem->rows, 64 * (int64_t)t->warpgroups * t->blocks));
+    if (t->mode != BZ_WGMMA_PATCH) return bz_dim_mul(dims, across, bz_dim_ceil_div(dims, problem->rows, t->rows));
     const bz_dim counts[] = {across, problem->pixels.shape.dims[0],
                              bz_dim_ceil_div(dims, problem->window.out[1], bz_wgmma_tile_y(t)),
                              bz_dim_ceil_div(dims, problem->window.out[2], t->tile_x)};
@@ -35,7 +34,9 @@ static bool fit_registers(const bz_wgmma_problem *problem, bz_wgmma_tiling *t) {
 
 /* Shares out shared memory: all the weights stay if they fit, else both rings reach about equally far ahead. */
 static bool fit_stages(bz_wgmma_tiling *t, int64_t tiles_each) {
-    const int room = SM_SHARED_BYTES / t->per_sm - BLOCK_RESERVE - BARRIER_BYTES - t->sums_bytes;
+    const int overread =
+        BZ_MAX(64 * t->warpgroups * t->blocks * t->row_bytes - t->a_bytes - t->columns * t->row_bytes, 0);
+    const int room = SM_SHARED_BYTES / t->per_sm - BLOCK_RESERVE - BARRIER_BYTES - t->sums_bytes - overread;
     const int a_pitch = (int)bz_round_up(t->a_bytes, 1024), b_bytes = t->step_taps * t->columns * t->row_bytes;
     const int steps = (int)bz_ceil_div(t->steps, t->split);
     const bool straddles = t->split > 1 && t->steps_per_a > 1;
@@ -117,10 +118,14 @@ static void vary_mode(survey *v, bz_wgmma_tiling t) {
     const int rows = 64 * t.warpgroups * t.blocks;
     const int depth_bytes = problem->group_depth * bz_type_size(problem->pixels.type),
               depth_blocks = (int)bz_ceil_div(depth_bytes, t.row_bytes);
+    const int64_t most = BZ_MAX(BZ_MIN(bz_dim_high(v->dims, problem->rows), INT32_MAX), 1);
+    t.rows = bz_dim_is_fixed(problem->rows) || most < rows
+                 ? (int)bz_round_up(bz_ceil_div(most, bz_ceil_div(most, rows)), 8)
+                 : rows;
     t.k_steps = (int)bz_ceil_div(BZ_MIN(depth_bytes, t.row_bytes), 32);
     t.mode = problem->is_matrix ? BZ_WGMMA_MATRIX : BZ_WGMMA_IM2COL;
     t.tile_x = 8, t.step_taps = t.steps_per_a = 1, t.steps = depth_blocks * problem->taps,
-    t.a_bytes = rows * t.row_bytes;
+    t.a_bytes = t.rows * t.row_bytes;
     vary_occupancy(v, t);
     if (problem->taps == 1 || w->stride[1] != 1 || w->stride[2] != 1) return;
     t.mode = BZ_WGMMA_PATCH;

@@ -3,9 +3,10 @@
 // The SHARING heads that have the same keys and values count as ROWS rows together, and a block takes BM of those.
 // Keys and values pass through a ring of STAGES stages. Warps divide the rows, WM each, and also the keys of a stage,
 // WN each: that gives short rows of work enough threads, and their sums are merged at the end.
-// On Hopper, four warps may work as a WARPGROUP: the tiles' swizzle is also the one that wgmma reads.
+// On Hopper keys and values may be MAPPED for TMA, and four warps may work as a WARPGROUP: the tiles' swizzle suits
+// both.
 #include "tiles.cuh"
-#if WARPGROUP
+#if MAPPED
 #define SPLIT 1
 #include "warpgroup.cuh"
 #endif
@@ -54,10 +55,34 @@ INLINE void copy_rows(const Args &args, u32 tile, u32 chunks, const OPERAND *row
     EACH_ROW (BN, chunks) copy_part(tile, chunks, down, own + down * stride, size, KEYS % BN == 0 || key + down < KEYS);
 }
 
-INLINE void copy_stage(const Args &args, const Tile t, u32 stage, idx first) {
-    copy_rows(args, stage, KEY_CHUNKS, K + (t.batch * K_STRIDE_0 + t.group * K_STRIDE_1), K_STRIDE_2, KEY_SIZE, first);
+INLINE u32 stage_at(u32 memory, idx step) { return memory + Q_BYTES + (u32)step % STAGES * STAGE_BYTES; }
+// Of a stage's keys (0) or values (1).
+INLINE u32 stage_barrier(u32 memory, idx step, int which) {
+    return memory + BARRIERS_AT + ((u32)step % STAGES * 2 + which) * 8;
+}
+
+INLINE void copy_stage(const Args &args, const Tile t, u32 memory, idx step) {
+    const u32 stage = stage_at(memory, step);
+#if MAPPED
+    if (threadIdx.x < 32 && elect_one())
+        UNROLLED (which, 2) {
+            const u32 barrier = stage_barrier(memory, step, which);
+            barrier_expect(barrier, K_BYTES);
+            tma_load_4d(stage + which * K_BYTES, which ? V : K, barrier, 0, step * BN, t.group, t.batch);
+        }
+    __syncwarp();
+#else
+    copy_rows(args, stage, KEY_CHUNKS, K + (t.batch * K_STRIDE_0 + t.group * K_STRIDE_1), K_STRIDE_2, KEY_SIZE,
+              step * BN);
     copy_rows(args, stage + K_BYTES, VALUE_CHUNKS, V + (t.batch * V_STRIDE_0 + t.group * V_STRIDE_1), V_STRIDE_2,
-              VALUE_SIZE, first);
+              VALUE_SIZE, step * BN);
+#endif
+}
+
+INLINE void await_mapped(u32 memory, idx step, int which) {
+#if MAPPED
+    barrier_wait(stage_barrier(memory, step, which), (u32)step / STAGES & 1);
+#endif
 }
 
 // A thread holds two rows of each block of 16, and of each 8 columns two: element 4 * j + 2 * half + l.
@@ -180,26 +205,30 @@ INLINE void add_values(u32 values, const Scores weights, State *state) {
 
 // One stage, of the `keys` that the block needs.
 INLINE void attend(const Args &args, const Tile t, u32 memory, idx step, idx keys, bool edge, State *state) {
-    const u32 stage = memory + Q_BYTES + (u32)step % STAGES * STAGE_BYTES;
+    const u32 stage = stage_at(memory, step);
     const idx first = step * BN + warp_share() * WN;
     const bool early = BLOCKS * WN <= 64; // there are registers to hold the biases while the keys arrive
     Scores scores = {}, biases = {};
     if (early) load_biases(args, t, first, edge, biases);
-    copy_wait(STAGES - 1);
+    if (!MAPPED || step == 0) {
+        copy_wait(STAGES - 1);
 #if WARPGROUP
-    publish_shared();
+        publish_shared();
 #endif
-    __syncthreads();
+        __syncthreads();
+    }
     if ((ROWS % BM == 0 || t.row + warp_row() / (WARPGROUP ? 64 : 1) * (WARPGROUP ? 64 : 1) < ROWS) &&
         (!edge || first < keys)) {
+        await_mapped(memory, step, 0);
         score(memory, stage, scores);
         if (!early) load_biases(args, t, first, edge, biases);
         weigh(args, t, first, edge, biases, scores, state);
+        await_mapped(memory, step, 1);
         add_values(stage + K_BYTES, scores, state);
     }
     if (STAGES * BN < KEYS && (step + STAGES) * BN < keys) {
         __syncthreads();
-        copy_stage(args, t, stage, (step + STAGES) * BN);
+        copy_stage(args, t, memory, step + STAGES);
     }
     copy_commit();
 }
@@ -249,6 +278,14 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
         unmasked = min(keys, (top.head == bottom.head ? top.query + 1 : 1) + SHIFT);
     }
 
+#if MAPPED
+    if (threadIdx.x < 32 && elect_one()) {
+        prefetch_map(K), prefetch_map(V);
+        UNROLLED (i, 2 * STAGES) barrier_init(base + BARRIERS_AT + 8 * i, 1);
+        publish_barriers();
+    }
+    __syncwarp();
+#endif
     wait_for_inputs();
     EACH_ROW (BM, KEY_CHUNKS) {
         const Row row = row_at(args, t, OWN_ROW(KEY_CHUNKS) + down);
@@ -256,7 +293,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
                   KEY_SIZE, true);
     }
     ROLLED_FOR (int s = 0; s < STAGES; s++) {
-        if (s * BN < keys) copy_stage(args, t, base + Q_BYTES + s * STAGE_BYTES, s * BN);
+        if (s * BN < keys) copy_stage(args, t, base, s);
         copy_commit();
     }
     State state = {};

@@ -18,7 +18,6 @@
 
 #define TEAM_THREADS (128 * WARPGROUPS)
 #define CONSUMERS (TEAMS * TEAM_THREADS)
-#define BM (64 * WARPGROUPS * BLOCKS)
 #define TAP_BYTES (BN * ROW_BYTES)
 #define B_BYTES (STEP_TAPS * TAP_BYTES)
 #define N_TILES CEIL_DIV(COLUMNS, BN)
@@ -45,7 +44,7 @@ typedef struct {
 
 INLINE Tile tile_at(const Args &args, u32 number) {
     const u32 m = (BACKWARDS ? TILES - 1 - number : number) / N_TILES;
-    Tile t = {(idx)m * BM, (int)(number % N_TILES * BN), 0, 0, 0};
+    Tile t = {(idx)m * TILE_ROWS, (int)(number % N_TILES * BN), 0, 0, 0};
 #if MODE == IM2COL
     t.x = (u32)t.row % OUT_X, t.y = (u32)t.row / OUT_X % OUT_Y, t.n = (u32)t.row / OUT_X / OUT_Y;
 #elif MODE == PATCH
@@ -63,7 +62,8 @@ INLINE bool row_in_tile(const Args &args, const Tile t, u32 block, u32 group, u3
     return (OUT_Y % TILE_Y == 0 || y < OUT_Y) && (OUT_X % TILE_X == 0 || x < OUT_X);
 #else
     *out = t.row + block * 64 + group * 8 + row;
-    return ROWS % BM == 0 || *out < ROWS;
+    return (TILE_ROWS == 64 * WARPGROUPS * BLOCKS || block * 64 + group * 8 + row < TILE_ROWS) &&
+           (ROWS % TILE_ROWS == 0 || *out < ROWS);
 #endif
 }
 
