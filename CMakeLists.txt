@@ -43,6 +43,7 @@ add_executable(braze ${cli_sources})
 target_link_libraries(braze ${STB} braze_static)
 
 include(cmake/install.cmake)
+include(cmake/wheel.cmake)
 
 # `checks` is all that the tests need beyond the default goal.
 add_custom_target(checks)

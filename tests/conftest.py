@@ -19,6 +19,7 @@ BUILD = Path(os.environ.get("BRAZE_BUILD", ROOT / "build")).resolve()
 PROGRAM = BUILD / "braze"
 EMULATOR = BUILD / "libcuda_emulator.so"
 SHARED = Path(os.environ.get("BRAZE_SHARED", ROOT.parent / "shared"))
+os.environ["BRAZE_LIBRARY"] = str(BUILD / "libbraze.so")  # for the Python package
 
 
 class Braze:

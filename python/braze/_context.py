@@ -1,0 +1,196 @@
+"""Running an engine on other libraries' tensors."""
+
+import ctypes as c
+import sys
+import threading
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from . import _c
+from ._arrays import ON_HOST, TYPE_NAMES, View, is_torch, numpy_type, view
+from ._c import DEVICE, HOST, lib
+
+if TYPE_CHECKING:
+    from ._engine import Engine
+
+Tensors = Sequence[Any] | Mapping[str, Any]
+
+
+class _Port:
+    """An input's or output's bz_array, which is kept because filling one in is slow."""
+
+    __slots__ = ("array", "depends_on_data", "index", "name", "pointer", "shape")
+
+    def __init__(self, index: int, name: str) -> None:
+        self.index, self.name, self.array = index, name, _c.Array()
+        self.pointer = c.addressof(self.array)
+        self.shape: tuple[int, ...] = ()
+        self.depends_on_data = False
+
+
+def _in_order(tensors: Tensors, ports: list[_Port], what: str) -> Sequence[Any]:
+    if isinstance(tensors, tuple | list):
+        if len(tensors) == len(ports):
+            return tensors
+    elif not isinstance(tensors, Mapping):
+        raise TypeError(f"the {what} must be a list, tuple or mapping, not a {type(tensors).__name__}")
+    elif len(tensors) == len(ports) and all(port.name in tensors for port in ports):
+        return [tensors[port.name] for port in ports]
+    given = list(tensors) if isinstance(tensors, Mapping) else len(tensors)
+    raise TypeError(f"the engine has the {what} {[port.name for port in ports]}, but got {given}")
+
+
+class Context(_c.Owner):
+    """An engine's working memory. Threads that share one take turns."""
+
+    def __init__(self, engine: "Engine") -> None:
+        handle = _c.result(_c.Pointer, lib.context_create, engine._handle)
+        super().__init__(handle, lib.context_destroy, engine._monitor)
+        self._inputs = [_Port(i, info.name) for i, info in enumerate(engine.inputs)]
+        self._outputs = [_Port(i, info.name) for i, info in enumerate(engine.outputs)]
+        self._device = engine._gpu
+        self._own_stream: int = lib.context_stream(handle) or 0
+        self._busy_stream: int | None = None  # of a run that was not waited for
+        self._bound: list[object] = []  # keeps the memory of the latest run's tensors alive
+        self._lock = threading.RLock()
+
+    def __call__(self, /, *inputs: Any, **named: Any) -> Any:
+        """Runs on inputs in order or by name. Returns the only output, or a tuple of them."""
+        if named and inputs:
+            if len(inputs) + len(named) != len(self._inputs):
+                raise TypeError(f"the engine has {len(self._inputs)} inputs, but got {len(inputs) + len(named)}")
+            named.update((port.name, x) for port, x in zip(self._inputs, inputs))
+        outputs = self.run(named or inputs)
+        return outputs[0] if len(outputs) == 1 else tuple(outputs)
+
+    def run(self, inputs: Tensors, out: Tensors | None = None, stream: int | None = None) -> list[Any]:
+        """Returns all the outputs, which are written to `out` if that is given.
+
+        If the first input is PyTorch's, so are new outputs, and they are on its device. Otherwise they are NumPy's.
+        A run whose tensors are all on the GPU is not waited for if it has a `stream`, which is by default PyTorch's
+        current one if the first input is a CUDA tensor of PyTorch's.
+        """
+        inputs = _in_order(inputs, self._inputs, "inputs")
+        targets = None if out is None else _in_order(out, self._outputs, "outputs")
+        like = inputs[0] if inputs and type(inputs[0]) is not np.ndarray and is_torch(inputs[0]) else None
+        if stream is None and like is not None and like.is_cuda:
+            stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(like.get_device())
+        with self._lock:
+            waits = stream is None
+            stream = self._own_stream if stream is None else stream
+            if self._busy_stream not in (None, stream) and not _is_capturing():
+                self.wait()
+            if stream == self._own_stream:
+                return self._run(inputs, targets, like, stream, waits)
+            lib.context_set_stream(self._handle, stream)  # on which inputs that decide shapes are read
+            try:
+                return self._run(inputs, targets, like, stream, waits)
+            finally:
+                lib.context_set_stream(self._handle, self._own_stream)
+
+    def _run(self, inputs: Sequence[Any], targets: Any, like: Any, stream: int, waits: bool) -> list[Any]:
+        waits |= self._bind_inputs(inputs, stream)
+        results, late = self._bind_outputs(targets, like, stream)
+        lib.context_enqueue(self._handle, stream)
+        self._busy_stream = stream
+        for port in late:
+            results[port.index], (_, _, address, gpu, _), size = self._target(port, targets, like, stream, True)
+            lib.context_read_output(self._handle, port.index, address, size, HOST if gpu == ON_HOST else DEVICE, stream)
+        if waits or late or self._device == ON_HOST:
+            self._busy_stream = None
+            lib.context_wait(self._handle, stream)
+        return results
+
+    def wait(self) -> None:
+        """Waits for the latest run, and raises Error if its data was bad."""
+        with self._lock:
+            stream, self._busy_stream = self._busy_stream, None
+            if stream is not None:
+                lib.context_wait(self._handle, stream)
+
+    def time(self, inputs: Tensors, iterations: int = 100) -> np.ndarray:
+        """The device's time, in microseconds, for each of some runs back to back."""
+        times = np.empty(iterations)
+        with self._lock:
+            self._warm_up(inputs)
+            lib.context_time(self._handle, iterations, times.ctypes.data)
+        return times
+
+    def profile(self, inputs: Tensors, iterations: int = 100) -> dict[str, Any]:
+        """Each step's median time, as in the JSON of `braze profile`."""
+        with self._lock:
+            self._warm_up(inputs)
+            return _c.report(lib.context_profile, self._handle, iterations)
+
+    def _warm_up(self, inputs: Tensors) -> None:
+        self.run(inputs)
+        self.wait()
+        for port in self._outputs:
+            lib.context_bind_output(self._handle, port.index, None, 0)
+
+    def _check_device(self, name: str, gpu: int) -> None:
+        if gpu != ON_HOST:
+            where = "the CPU" if self._device == ON_HOST else f"cuda:{self._device}"
+            raise ValueError(f"'{name}' is on cuda:{gpu}, but the engine is on {where}")
+
+    def _bind_inputs(self, inputs: Sequence[Any], stream: int) -> bool:
+        """Returns whether any is being copied from the host."""
+        copied, self._bound = False, []
+        for port, x in zip(self._inputs, inputs):
+            array = port.array
+            array.type, shape, array.data, gpu, owner = view(x, port.name, stream)
+            if shape != port.shape:
+                array.shape, port.shape = _c.shape(shape), shape
+            self._bound.append(owner)
+            if gpu == self._device:
+                lib.context_bind_input(self._handle, port.index, port.pointer)
+            else:
+                self._check_device(port.name, gpu)
+                lib.context_write_input(self._handle, port.index, port.pointer, HOST, stream)
+                copied = True
+        return copied
+
+    def _bind_outputs(self, targets: Sequence[Any] | None, like: Any, stream: int) -> tuple[list[Any], list[_Port]]:
+        """Returns the outputs, and the ports of those that have to be copied after the run."""
+        results, late = [], []
+        for port in self._outputs:
+            result, (_, _, address, gpu, _), size = self._target(port, targets, like, stream, False)
+            if result is None or gpu != self._device:
+                late.append(port)
+                address = size = 0
+            lib.context_bind_output(self._handle, port.index, address, size)
+            results.append(result)
+        return results, late
+
+    def _target(
+        self, port: _Port, targets: Sequence[Any] | None, like: Any, stream: int, has_run: bool
+    ) -> tuple[Any, View, int]:
+        """The tensor for an output, its view, and its size in bytes. None if only a run can tell its shape."""
+        lib.context_output(self._handle, port.index, port.pointer)
+        number, shape = port.array.type, _c.sizes(port.array.shape)
+        size = lib.array_bytes(port.pointer)
+        if not has_run and (port.depends_on_data or size < 0):
+            port.depends_on_data = True  # from now on the library gives the latest run's shape
+            return None, (number, shape, 0, ON_HOST, None), 0
+        if targets is not None:
+            result = targets[port.index]
+        elif like is not None:
+            result = like.new_empty(shape, dtype=getattr(sys.modules["torch"], TYPE_NAMES[number]))
+        else:
+            result = np.empty(shape, numpy_type(number))
+        seen = view(result, port.name, stream)
+        if seen[3] != self._device:
+            self._check_device(port.name, seen[3])
+        if targets is not None:
+            if seen[:2] != (number, shape) or (isinstance(result, np.ndarray) and not result.flags.writeable):
+                raise ValueError(f"'{port.name}' needs a writable {TYPE_NAMES[number]} tensor of shape {shape}")
+            self._bound.append(seen[4])
+        return result, seen, size
+
+
+def _is_capturing() -> bool:
+    """Waiting for any stream would spoil a capture. PyTorch has waited for them all before it starts one."""
+    torch = sys.modules.get("torch")
+    return torch is not None and torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing()

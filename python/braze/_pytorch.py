@@ -1,0 +1,48 @@
+"""Engines from PyTorch modules."""
+
+import inspect
+import tempfile
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ._engine import BuildOptions, Engine, build
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
+
+OPSET = 18
+
+
+def _input_names(module: Any, count: int) -> list[str]:
+    parameters = inspect.signature(module.forward).parameters.values()
+    names = [p.name for p in parameters if p.kind in (p.POSITIONAL_ONLY, p.POSITIONAL_OR_KEYWORD)]
+    return names[:count] + [f"input_{i}" for i in range(len(names), count)]
+
+
+def compile(module: Any, example_inputs: Any, **options: "Unpack[BuildOptions]") -> Engine:
+    """Traces a torch.nn.Module in evaluation mode on a tensor, or a tuple of them, and builds an engine.
+
+    Inputs are named after the parameters of forward(). Those that `shapes` leaves out keep the examples' shapes. The
+    device is by default the examples'.
+    """
+    import torch
+
+    examples: Sequence[Any] = [example_inputs] if isinstance(example_inputs, torch.Tensor) else example_inputs
+    names = _input_names(module, len(examples))
+    given: Any = options.get("shapes", {})
+    options["shapes"] = ranges = list(given.items() if hasattr(given, "items") else given)
+    options.setdefault("device", str(examples[0].device))
+    varying = {n: {i: f"{n}_{i}" for i in range(x.dim())} for n, x in zip(names, examples) if n in dict(ranges)}
+    if options.get("max_batch"):
+        varying = {name: {0: "batch"} for name, x in zip(names, examples) if x.dim()} | varying
+    # The exporter that traces needs no further packages. A file lets weights pass 2 GB.
+    tracing: dict[str, Any] = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        path = str(Path(folder) / "model.onnx")
+        torch.onnx.export(
+            module, tuple(examples), path, input_names=names, dynamic_axes=varying, opset_version=OPSET, **tracing
+        )
+        return build(path, **options)
