@@ -151,6 +151,8 @@ BZ_API bz_status bz_context_write_input(bz_context *context, int index, const bz
  * context's that the next run will allocate. Inputs whose values decide shapes are read now. A size that only a run can
  * tell is that of the latest run with these input shapes, or -1. */
 BZ_API bz_status bz_context_output(bz_context *context, int index, bz_array *out);
+/* Whether the shapes of bz_context_output() are certain. If not, the data decides: ask again after the run. */
+BZ_API bz_status bz_context_knows_shapes(bz_context *context, bool *out);
 /* Copies an output of the latest run. */
 BZ_API bz_status bz_context_read_output(bz_context *context, int index, void *to, size_t capacity, bz_memory where,
                                         void *stream);

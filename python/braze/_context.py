@@ -21,13 +21,12 @@ Tensors = Sequence[Any] | Mapping[str, Any]
 class _Port:
     """An input's or output's bz_array, which is kept because filling one in is slow."""
 
-    __slots__ = ("array", "depends_on_data", "index", "name", "pointer", "shape")
+    __slots__ = ("array", "index", "name", "pointer", "shape")
 
     def __init__(self, index: int, name: str) -> None:
         self.index, self.name, self.array = index, name, _c.Array()
         self.pointer = c.addressof(self.array)
         self.shape: tuple[int, ...] = ()
-        self.depends_on_data = False
 
 
 def _in_order(tensors: Tensors, ports: list[_Port], what: str) -> Sequence[Any]:
@@ -55,6 +54,7 @@ class Context(_c.Owner):
         self._busy_stream: int | None = None  # of a run that was not waited for
         self._bound: list[object] = []  # keeps the memory of the latest run's tensors alive
         self._lock = threading.RLock()
+        self._knows_shapes = (c.c_bool * 1)()
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Runs on inputs in order or by name. Returns the only output, or a tuple of them."""
@@ -96,7 +96,7 @@ class Context(_c.Owner):
         lib.context_enqueue(self._handle, stream)
         self._busy_stream = stream
         for port in late:
-            results[port.index], (_, _, address, gpu, _), size = self._target(port, targets, like, stream, True)
+            results[port.index], (_, _, address, gpu, _), size = self._target(port, targets, like, stream)
             lib.context_read_output(self._handle, port.index, address, size, HOST if gpu == ON_HOST else DEVICE, stream)
         if waits or late or self._device == ON_HOST:
             self._busy_stream = None
@@ -152,28 +152,25 @@ class Context(_c.Owner):
                 copied = True
         return copied
 
-    def _bind_outputs(self, targets: Sequence[Any] | None, like: Any, stream: int) -> tuple[list[Any], list[_Port]]:
+    def _bind_outputs(self, targets: Any, like: Any, stream: int) -> tuple[list[Any], list[_Port]]:
         """Returns the outputs, and the ports of those that have to be copied after the run."""
         results, late = [], []
+        lib.context_knows_shapes(self._handle, self._knows_shapes)
         for port in self._outputs:
-            result, (_, _, address, gpu, _), size = self._target(port, targets, like, stream, False)
-            if result is None or gpu != self._device:
+            result = gpu = None
+            if self._knows_shapes[0]:
+                result, (_, _, address, gpu, _), size = self._target(port, targets, like, stream)
+            if gpu != self._device:
                 late.append(port)
                 address = size = 0
             lib.context_bind_output(self._handle, port.index, address, size)
             results.append(result)
         return results, late
 
-    def _target(
-        self, port: _Port, targets: Sequence[Any] | None, like: Any, stream: int, has_run: bool
-    ) -> tuple[Any, View, int]:
-        """The tensor for an output, its view, and its size in bytes. None if only a run can tell its shape."""
+    def _target(self, port: _Port, targets: Any, like: Any, stream: int) -> tuple[Any, View, int]:
+        """The tensor for an output, its view, and its size in bytes."""
         lib.context_output(self._handle, port.index, port.pointer)
         number, shape = port.array.type, _c.sizes(port.array.shape)
-        size = lib.array_bytes(port.pointer)
-        if not has_run and (port.depends_on_data or size < 0):
-            port.depends_on_data = True  # from now on the library gives the latest run's shape
-            return None, (number, shape, 0, ON_HOST, None), 0
         if targets is not None:
             result = targets[port.index]
         elif like is not None:
@@ -187,7 +184,7 @@ class Context(_c.Owner):
             if seen[:2] != (number, shape) or (isinstance(result, np.ndarray) and not result.flags.writeable):
                 raise ValueError(f"'{port.name}' needs a writable {TYPE_NAMES[number]} tensor of shape {shape}")
             self._bound.append(seen[4])
-        return result, seen, size
+        return result, seen, lib.array_bytes(port.pointer)
 
 
 def _is_capturing() -> bool:

@@ -77,6 +77,13 @@ bz_status bz_context_output(bz_context *context, int index, bz_array *out) {
     return BZ_OK;
 }
 
+bz_status bz_context_knows_shapes(bz_context *context, bool *out) {
+    BZ_REQUIRE(context && out);
+    BZ_TRY(bz_context_prepare(context, context->stream));
+    *out = !context->setups->variant->plan->script.symbols.count;
+    return BZ_OK;
+}
+
 /* An output of the latest run, on the device. */
 static bz_array result(const bz_context *c, int tensor) {
     return (bz_array){c->ran->tensors[tensor].type, c->ran->tensors[tensor].shape, c->addresses[tensor]};
