@@ -151,3 +151,14 @@ def test_layers_match_onnx_runtime(braze, gpu, name, precision, tolerance):
     (got,) = braze.run(model, {"x": net.input}, *gpu, "--precision", precision)
     assert "passing over" not in braze.log
     assert np.linalg.norm(got - expected) <= tolerance * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("portable", [False, True])
+def test_tf32_rounds_without_bias(braze, gpu, monkeypatch, portable):
+    """Operands that were cut down instead would shrink each sum by 7e-4, and deep networks by percents."""
+    if portable:
+        monkeypatch.setenv("BRAZE_CUDA_PORTABLE", "1")
+    n = Net(100, 256)
+    x, w = np.abs(n.input), n.random.uniform(0.1, 1, (256, 64)).astype(np.float32)
+    (got,) = braze.run(n.model(n.add("MatMul", "x", n.constant(w))), {"x": x}, *gpu, "--precision", "tf32")
+    assert abs(np.mean(got / (x.astype(float) @ w)) - 1) < 5e-5

@@ -22,7 +22,7 @@ bz_status bz_cuda_function(bz_arena *owner, bz_device *device, bz_bytes cubin, v
 static bz_status encode_map(const bz_cuda_map *map, bz_cu_tensor_map *out) {
     const int type = map->element_bytes == 1   ? BZ_CU_TENSOR_MAP_DATA_TYPE_UINT8
                      : map->element_bytes == 2 ? BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT16
-                     : map->element_bytes == 4 ? BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT32
+                     : map->element_bytes == 4 ? BZ_CU_TENSOR_MAP_DATA_TYPE_TFLOAT32
                                                : BZ_CU_TENSOR_MAP_DATA_TYPE_FLOAT64;
     const int swizzle = map->swizzle == 128  ? BZ_CU_TENSOR_MAP_SWIZZLE_128B
                         : map->swizzle == 64 ? BZ_CU_TENSOR_MAP_SWIZZLE_64B

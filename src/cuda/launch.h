@@ -16,7 +16,8 @@ typedef struct {
     int64_t grid[3], threads, shared_bytes, map_count;
 } bz_cuda_geometry;
 
-/* A tensor for TMA, innermost axis first. Elements outside it read as zero. */
+/* A tensor for TMA, innermost axis first. Elements outside it read as zero. Those of four bytes are floats, and
+ * are rounded to tf32 on the way: tensor cores would cut them down, which shrinks every sum. */
 typedef struct {
     int64_t address, element_bytes, rank;
     int64_t sizes[BZ_CUDA_MAP_RANK];

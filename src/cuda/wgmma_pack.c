@@ -27,6 +27,11 @@ static int column_of(int channel, int lanes) {
     return channel - within + lane / 2 * 8 + 2 * q + lane % 2;
 }
 
+/* Tensor cores drop the low 13 bits, so half a step added first makes that a rounding. */
+static void round_to_tf32(uint32_t *bits, int64_t count) {
+    for (int64_t i = 0; i < count; i++) bits[i] += ~bits[i] & 0x7f800000 ? 0x1000 : 0;
+}
+
 static bz_status pack(bz_arena *arena, void *argument) {
     const pack_call *call = argument;
     const packing *k = call->packing;
@@ -36,6 +41,7 @@ static bz_status pack(bz_arena *arena, void *argument) {
               per_group = problem->columns / problem->groups;
     char *dense = BZ_NEW(arena, char, (int64_t)problem->columns * problem->taps * depth_bytes);
     BZ_TRY(bz_fold_into(k->g, k->weights, dense));
+    if (k->weights->type == BZ_F32) round_to_tf32((uint32_t *)dense, bz_shape_count(&k->weights->shape));
     memset(call->out, 0, (size_t)k->bytes);
     for (int channel = 0; channel < problem->columns; channel++) {
         const int column = column_of(channel, k->lanes);

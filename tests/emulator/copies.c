@@ -103,12 +103,21 @@ static void load_chunk(char *shared, char *global, int inside) {
 }
 
 /* Clipping is not relied on within a chunk: what lies beyond the tensor there is spoilt. */
+static void load_rounded_chunk(char *shared, char *global, int inside) {
+    uint32_t words[CHUNK / 4];
+    load_chunk((char *)words, global, inside);
+    for (int i = 0; i < CHUNK / 4; i++)
+        if (~words[i] & 0x7f800000) words[i] = (words[i] + 0x1000) & ~0x1fffu;
+    memcpy(shared, words, CHUNK);
+}
+
 static void store_chunk(char *shared, char *global, int inside) {
     if (inside) memcpy(memset(global, EMU_POISON, CHUNK), shared, inside);
 }
 
 static void finish_tma_load(const emu_task *task) {
-    walk_box(task, load_chunk);
+    if (task->bulk.map.rounds) walk_box(task, load_rounded_chunk);
+    else walk_box(task, load_chunk);
     emu_barrier_update(task->bulk.barrier, 0, -task->bulk.bytes);
 }
 

@@ -28,7 +28,7 @@ typedef struct {
     uint16_t box[EMU_MAP_RANK]; /* for im2col: channels, then pixels */
     int16_t lower[3], upper[3];
     uint8_t steps[EMU_MAP_RANK], element_bytes, rank, swizzle;
-    bool im2col;
+    bool im2col, rounds; /* to tf32 */
     uint32_t tag;
 } emu_map;
 enum { EMU_MAP_TAG = 0x70616d74 };

@@ -15,6 +15,7 @@ static int describe_tensor(emu_map *map, int type, uint32_t rank, void *address,
     EMU_CHECK(rank >= 1 && rank <= EMU_MAP_RANK, "the rank is %u", rank);
     EMU_CHECK(address && (uintptr_t)address % 16 == 0, "the tensor at %p is not aligned to 16 bytes", address);
     *map = (emu_map){address, .element_bytes = element_bytes[type], .rank = rank, .tag = EMU_MAP_TAG};
+    map->rounds = type == BZ_CU_TENSOR_MAP_DATA_TYPE_TFLOAT32;
     for (uint32_t i = 0; i < rank; i++) {
         EMU_CHECK(sizes[i] >= 1 && sizes[i] <= 1ull << 32, "the size of axis %u is %lu", i, sizes[i]);
         EMU_CHECK(steps[i] >= 1 && steps[i] <= 8, "the step of axis %u is %u", i, steps[i]);

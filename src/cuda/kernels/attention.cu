@@ -222,7 +222,8 @@ INLINE void attend(const Args &args, const Tile t, u32 memory, idx step, idx key
         await_mapped(memory, step, 0);
         score(memory, stage, scores);
         if (!early) load_biases(args, t, first, edge, biases);
-        weigh(args, t, first, edge, biases, scores, state);
+        if (!WARPGROUP || ROWS % 64 == 0 || t.row + warp_row() < ROWS)
+            weigh(args, t, first, edge, biases, scores, state);
         await_mapped(memory, step, 1);
         add_values(stage + K_BYTES, scores, state);
     }
