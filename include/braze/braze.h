@@ -82,10 +82,34 @@ typedef struct {
     bz_shape shape;
 } bz_tensor_info;
 
-/* Reads an ONNX model. Its files must not change in place while the network, or an engine built from it, exists. */
+/* Start from BZ_PARSE_OPTIONS_INIT. NULL stands for the same. */
+typedef struct {
+    size_t size; /* as in bz_options */
+
+    /* At most one source of a Caffe or Paddle model's weights. With none, they are looked for beside its file. */
+    const char *weights_path;
+    const void *weights; /* the bytes of such a file */
+    size_t weights_size;
+    bool random_weights; /* for timing; they are the same each time */
+
+    /* These replace the shapes that the model declares; a size that has a range is left open. A build can do that too,
+     * so they matter for a network that is written out, and for random weights whose shapes follow the inputs'. */
+    const bz_shape_range *shapes;
+    int shape_count;
+} bz_parse_options;
+
+#define BZ_PARSE_OPTIONS_INIT \
+    { sizeof(bz_parse_options), NULL, NULL, 0, false, NULL, 0 }
+
+/* Reads an ONNX, Caffe or Paddle model, told apart by content; see docs/caffe-and-paddle.md. Its files must not change
+ * in place while the network, or an engine built from it, exists. */
 BZ_API bz_status bz_network_parse_file(const char *path, bz_network **out);
 BZ_API bz_status bz_network_parse(const void *bytes, size_t size, bz_network **out);
+BZ_API bz_status bz_network_parse_file_with(const char *path, const bz_parse_options *options, bz_network **out);
+BZ_API bz_status bz_network_parse_with(const void *bytes, size_t size, const bz_parse_options *options,
+                                       bz_network **out);
 BZ_API void bz_network_destroy(bz_network *network);
+BZ_API bz_model_format bz_network_format(const bz_network *network);
 BZ_API int bz_network_input_count(const bz_network *network);
 BZ_API bz_status bz_network_input(const bz_network *network, int index, bz_tensor_info *out);
 /* Its inputs, outputs and layers, as the JSON of `braze inspect`. */
@@ -106,6 +130,9 @@ BZ_API bz_status bz_engine_load(const void *bytes, size_t size, const bz_options
  * build of braze. Otherwise builds the engine and saves it there. Processes may do this at the same time. */
 BZ_API bz_status bz_engine_load_or_build(const char *model_path, const char *engine_path, const bz_options *options,
                                          bz_engine **out);
+/* The same for a network that is parsed or made already. */
+BZ_API bz_status bz_engine_load_or_build_network(bz_network *network, const char *engine_path,
+                                                 const bz_options *options, bz_engine **out);
 /* Whether the file can be read and starts as an engine does. */
 BZ_API bool bz_is_engine_file(const char *path);
 BZ_API void bz_engine_destroy(bz_engine *engine);

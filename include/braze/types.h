@@ -64,6 +64,9 @@ typedef struct {
     void *data;
 } bz_array;
 
+/* What a network was read from. One that is made by hand counts as ONNX. */
+typedef enum { BZ_FORMAT_ONNX, BZ_FORMAT_CAFFE, BZ_FORMAT_PADDLE } bz_model_format;
+
 /* The lowest precision that the builder may use for convolutions, products and attention. */
 typedef enum { BZ_PRECISION_FP32, BZ_PRECISION_TF32, BZ_PRECISION_FP16, BZ_PRECISION_BF16 } bz_precision;
 

@@ -23,4 +23,15 @@ static inline bz_status bz_check_index(const char *what, int index, int count) {
     return bz_error(BZ_INVALID_ARGUMENT, "there is no %s %d: there are %d", what, index, count);
 }
 
+static inline bool bz_has_rank(const bz_shape *shape) { return shape->rank >= 0 && shape->rank <= BZ_MAX_RANK; }
+
+static inline bz_status bz_check_ranges(const bz_shape_range *shapes, int shape_count) {
+    BZ_REQUIRE(shape_count == 0 || (shape_count > 0 && shapes));
+    for (int i = 0; i < shape_count; i++) {
+        const bz_shape_range *range = &shapes[i];
+        BZ_REQUIRE(range->input && bz_has_rank(&range->min) && bz_has_rank(&range->opt) && bz_has_rank(&range->max));
+    }
+    return BZ_OK;
+}
+
 #endif

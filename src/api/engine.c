@@ -16,20 +16,14 @@ typedef struct creation {
     bz_engine *engine;
 } creation;
 
-static bool has_rank(const bz_shape *shape) { return shape->rank >= 0 && shape->rank <= BZ_MAX_RANK; }
-
 static bz_status check_options(const bz_options *o) {
     BZ_REQUIRE((unsigned)o->device <= BZ_DEVICE_NONE && o->device_index >= 0 && o->threads >= 0);
     BZ_REQUIRE(bz_precision_name(o->precision) != NULL);
     BZ_REQUIRE(o->effort >= 0 && o->effort <= 3 && o->workspace >= 0);
     BZ_REQUIRE(o->max_batch >= 0 && !o->allocator.allocate == !o->allocator.release);
-    BZ_REQUIRE(o->shape_count == 0 || (o->shape_count > 0 && o->shapes));
     BZ_REQUIRE(o->output_count == 0 || (o->output_count > 0 && o->outputs));
     for (int i = 0; i < o->output_count; i++) BZ_REQUIRE(o->outputs[i] != NULL);
-    for (int i = 0; i < o->shape_count; i++) {
-        const bz_shape_range *range = &o->shapes[i];
-        BZ_REQUIRE(range->input && has_rank(&range->min) && has_rank(&range->opt) && has_rank(&range->max));
-    }
+    BZ_TRY(bz_check_ranges(o->shapes, o->shape_count));
     return BZ_OK;
 }
 
@@ -95,7 +89,8 @@ static void release_arena(void *arena) { bz_arena_release(arena); }
 
 static bz_status load_or_build(bz_engine *e, const creation *how) {
     const bz_monitor *monitor = &e->options.monitor;
-    BZ_TRY(bz_network_parse_file(how->model_path, &e->network));
+    BZ_TRY(how->network ? bz_network_copy(how->network, true, &e->network)
+                        : bz_network_parse_file(how->model_path, &e->network));
     BZ_TRY(bz_engine_open_device(e));
     bz_arena *mapping = BZ_NEW(&e->arena, bz_arena, 1); /* apart, so that a stale file can be let go */
     bz_arena_defer(&e->arena, release_arena, mapping);
@@ -120,6 +115,13 @@ bz_status bz_engine_load_or_build(const char *model_path, const char *engine_pat
     if (bz_same_file(model_path, engine_path))
         return bz_error(BZ_INVALID_ARGUMENT, "the engine '%s' would replace its own model", engine_path);
     return create((creation){load_or_build, .model_path = model_path, .engine_path = engine_path}, options, out);
+}
+
+bz_status bz_engine_load_or_build_network(bz_network *network, const char *engine_path, const bz_options *options,
+                                          bz_engine **out) {
+    BZ_REQUIRE_OUT(out);
+    BZ_REQUIRE(network && engine_path);
+    return create((creation){load_or_build, network, .engine_path = engine_path}, options, out);
 }
 
 static bz_status check_magic(bz_arena *scratch, void *path) {

@@ -126,7 +126,8 @@ enum {
     TIMES = CLI_BENCH | CLI_PROFILE,
     RUNS = CLI_RUN | TIMES,
     BUILDS = CLI_BUILD | RUNS | CLI_CHECK,
-    ALL = BUILDS | CLI_INSPECT,
+    PARSES = CLI_BUILD | RUNS | CLI_INSPECT | CLI_CONVERT,
+    ALL = BUILDS | CLI_INSPECT | CLI_CONVERT,
     FIRST_CODE = 256, /* getopt_long()'s code for an option is this plus its row */
 };
 
@@ -142,16 +143,20 @@ static const struct cli_option {
     bool shapes_engine;
     char letter;
 } table[] = {
-    {"engine", "FILE", CLI_BUILD, "the engine file to write", FIELD(engine_path), .letter = 'o'},
-    {"device", "cpu|cuda[:N]", ALL, "default: an engine's own kind; for a model, the GPU if there is one",
-     parse_device},
+    {"engine", "FILE", CLI_BUILD | CLI_CONVERT, "the file to write", FIELD(engine_path), .letter = 'o'},
+    {"device", "cpu|cuda[:N]", BUILDS | CLI_INSPECT,
+     "default: an engine's own kind; for a model, the GPU if there is one", parse_device},
     {"arch", "sm_90", CLI_BUILD, "build for this GPU without having one", FIELD(options.arch)},
     {"precision", "fp32|tf32|fp16|bf16", BUILDS, "the lowest precision allowed; default fp32", parse_precision,
      .shapes_engine = true},
-    {"shape", "NAME=SHAPE|NAME=MIN:OPT:MAX", CLI_BUILD | RUNS,
+    {"shape", "NAME=SHAPE|NAME=MIN:OPT:MAX", PARSES,
      "fix or bound an input, as 1x3x224x224; repeat a NAME for more profiles", parse_shape},
-    {"output", "NAME", CLI_BUILD | RUNS, "make this tensor an output, in place of the model's; repeatable",
-     parse_output, .shapes_engine = true},
+    {"output", "NAME", CLI_BUILD | RUNS | CLI_CONVERT,
+     "make this tensor an output, in place of the model's; repeatable", parse_output, .shapes_engine = true},
+    {"weights", "FILE", PARSES, "a Caffe or Paddle model's weights; default the file beside it",
+     FIELD(parsing.weights_path), .shapes_engine = true},
+    {"random-weights", NULL, PARSES, "make up a Caffe or Paddle model's weights, for timing",
+     FIELD(parsing.random_weights), .shapes_engine = true},
     {"effort", "0..3", BUILDS, "how many tactics to time; default 2", parse_effort, .shapes_engine = true},
     {"workspace", "SIZE", BUILDS, "cap a tactic's scratch memory, as 1GiB", parse_workspace, .shapes_engine = true},
     {"threads", "N", BUILDS, "CPU threads; default all", parse_threads},
@@ -203,6 +208,7 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
                            .outputs.at = CLI_NEW(const char *, argc),
                            .plugins.at = CLI_NEW(const char *, argc),
                            .options = BZ_OPTIONS_INIT,
+                           .parsing = BZ_PARSE_OPTIONS_INIT,
                            .shapes = CLI_NEW(bz_shape_range, argc),
                            .image.crop = 1};
     struct option known[CLI_COUNT(table) + 1] = {0};
@@ -217,8 +223,12 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
     }
     if (out->options.arch && out->options.device == BZ_DEVICE_CPU)
         return cli_fail(CLI_MISUSED, "--arch names a GPU, and so does not go with --device cpu");
+    if (out->parsing.weights_path && out->parsing.random_weights)
+        return cli_fail(CLI_MISUSED, "--weights does not go with --random-weights");
     out->operands = (cli_words){(const char **)argv + optind, argc - optind};
     out->options.shapes = out->shapes;
+    out->parsing.shapes = out->shapes;
+    if (out->parsing.random_weights || !(command & BUILDS)) out->parsing.shape_count = out->options.shape_count;
     out->options.outputs = out->outputs.at;
     out->options.output_count = out->outputs.count;
     return CLI_OK;

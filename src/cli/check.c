@@ -159,10 +159,19 @@ static cli_status run_set(test_case *t, int number) {
     return CLI_OK;
 }
 
+static const char *model_path(const char *folder) {
+    static const char *const extensions[] = {"onnx", "prototxt", "pdmodel", "json"};
+    for (int i = 0; i < CLI_COUNT(extensions); i++) {
+        const char *path = cli_format("%s/model.%s", folder, extensions[i]);
+        if (exists(path)) return path;
+    }
+    return cli_format("%s/model.onnx", folder);
+}
+
 static cli_status run_case(test_case *t, bz_options options) {
     cli_session *s = &t->session;
     CLI_TRY(read_rules(t, options.precision));
-    CLI_TRY(cli_open_model(cli_format("%s/model.onnx", t->folder), s));
+    CLI_TRY(cli_open_model(model_path(t->folder), NULL, s));
     CLI_TRY(read_sets(t));
     bz_shape_range *ranges = CLI_NEW(bz_shape_range, s->input_count);
     options.shapes = ranges;

@@ -39,6 +39,7 @@ typedef struct {
 typedef struct {
     cli_words operands, inputs, outputs, plugins;
     bz_options options;
+    bz_parse_options parsing;
     bz_shape_range *shapes;
     const char *build_option; /* one that was given and means nothing to a built engine */
     const char *engine_path, *save;
@@ -49,7 +50,7 @@ typedef struct {
 
 /* A command prints its text with cli_print(), and fills in `result` for --json. */
 typedef cli_status cli_command(const cli_arguments *a, json_t *result);
-cli_command cli_build, cli_run, cli_bench, cli_profile, cli_inspect, cli_plugins, cli_check;
+cli_command cli_build, cli_run, cli_bench, cli_profile, cli_inspect, cli_plugins, cli_check, cli_convert;
 
 /* arguments.c. `command` is one of these bits. */
 enum {
@@ -59,6 +60,7 @@ enum {
     CLI_PROFILE = 8,
     CLI_INSPECT = 16,
     CLI_CHECK = 32,
+    CLI_CONVERT = 64,
     CLI_PLUGINS = 1024
 };
 cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out);
@@ -101,7 +103,8 @@ typedef struct {
 } cli_session;
 
 /* All that these create is owned. */
-cli_status cli_open_model(const char *path, cli_session *s);
+cli_status cli_adopt_model(bz_network *network, cli_session *s);
+cli_status cli_open_model(const char *path, const bz_parse_options *options, cli_session *s);
 cli_status cli_open_engine(const char *path, const bz_options *options, cli_session *s);
 cli_status cli_build_engine(const bz_options *options, cli_session *s);
 /* Makes a context, and room for the outputs. */
@@ -113,6 +116,8 @@ cli_status cli_start_session(const cli_arguments *a, cli_session *s);
 cli_status cli_load_plugins(cli_words libraries);
 
 /* run.c */
+/* Refuses to write the file of -o over the model or its weights. */
+cli_status cli_check_target(const cli_arguments *a, const char *what);
 void cli_add_device(const bz_engine *engine, json_t *result);
 /* Starts a session, runs it until it is warm, and says how many runs to time. */
 cli_status cli_warm_up(const cli_arguments *a, cli_session *s, int *iterations);

@@ -114,13 +114,25 @@ static cli_status take_report(char *json, json_t *result) {
                                                   : CLI_OK;
 }
 
+/* A model's layers can be shown without its weights. */
+static cli_status open_topology(const char *path, bz_parse_options options, cli_session *s) {
+    bz_network *network;
+    const bz_status status = bz_network_parse_file_with(path, &options, &network);
+    if (!status) return cli_adopt_model(network, s);
+    if (status != BZ_IO_ERROR || options.weights_path) return cli_fail(CLI_FAILED, "%s", bz_last_error());
+    options.random_weights = true;
+    CLI_TRY(cli_open_model(path, &options, s));
+    cli_log(BZ_LOG_WARNING, "the model's weights are missing");
+    return CLI_OK;
+}
+
 cli_status cli_inspect(const cli_arguments *a, json_t *result) {
     const char *path = a->operands.at[0];
     const bool built = bz_is_engine_file(path);
     bz_options options = a->options;
     if (options.device == BZ_DEVICE_DEFAULT) options.device = BZ_DEVICE_NONE;
     cli_session s = {0};
-    CLI_TRY(built ? cli_open_engine(path, &options, &s) : cli_open_model(path, &s));
+    CLI_TRY(built ? cli_open_engine(path, &options, &s) : open_topology(path, a->parsing, &s));
     char *json;
     CLI_CALL(built ? bz_engine_inspect(s.engine, &json) : bz_network_inspect(s.network, &json));
     CLI_TRY(take_report(json, result));

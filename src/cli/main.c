@@ -9,12 +9,13 @@ static const struct command {
     int bit;
     cli_command *run;
 } commands[] = {
-    {"build", "MODEL -o ENGINE", "build an engine from an ONNX model", CLI_BUILD, cli_build},
+    {"build", "MODEL -o ENGINE", "build an engine from an ONNX, Caffe or Paddle model", CLI_BUILD, cli_build},
     {"run", "SOURCE", "run an engine or a model once", CLI_RUN, cli_run},
     {"bench", "SOURCE", "time whole runs", CLI_BENCH, cli_bench},
     {"profile", "SOURCE", "time each step", CLI_PROFILE, cli_profile},
     {"inspect", "SOURCE", "show an engine's steps or a model's layers", CLI_INSPECT, cli_inspect},
     {"check", "CASE_DIR...", "compare models' results with the expected ones", CLI_CHECK, cli_check},
+    {"convert", "MODEL -o ONNX", "write a model as ONNX", CLI_CONVERT, cli_convert},
     {"plugins", "[LIBRARY]...", "list the plugins and their fields", CLI_PLUGINS, cli_plugins},
 };
 
@@ -35,7 +36,7 @@ static cli_status run_command(const struct command *c, int argc, char **argv, js
         return CLI_OK;
     }
     const int least = c->operands[0] != '[', most = strstr(c->operands, "...") ? a.operands.count : 1;
-    if (a.operands.count < least || a.operands.count > most || (c->bit == CLI_BUILD && !a.engine_path))
+    if (a.operands.count < least || a.operands.count > most || (c->bit & (CLI_BUILD | CLI_CONVERT) && !a.engine_path))
         return cli_fail(CLI_MISUSED, "usage: braze %s %s [OPTION]...", c->name, c->operands);
     const bz_severity usual = c->bit == CLI_CHECK ? BZ_LOG_WARNING : BZ_LOG_INFO;
     a.options.monitor = cli_start_terminal(a.verbose ? BZ_LOG_VERBOSE : usual, a.json);

@@ -23,14 +23,23 @@ void cli_add_device(const bz_engine *engine, json_t *result) {
                                              bz_precision_name(options->precision)));
 }
 
+static bool same_file(const char *a, const char *b) {
+    struct stat first, second;
+    return a && !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
+}
+
+cli_status cli_check_target(const cli_arguments *a, const char *what) {
+    if (!same_file(a->operands.at[0], a->engine_path) && !same_file(a->parsing.weights_path, a->engine_path))
+        return CLI_OK;
+    return cli_fail(CLI_MISUSED, "the %s '%s' would replace its own model", what, a->engine_path);
+}
+
 cli_status cli_build(const cli_arguments *a, json_t *result) {
     const double start = now_us();
-    struct stat model, engine;
-    if (!stat(a->operands.at[0], &model) && !stat(a->engine_path, &engine) && model.st_dev == engine.st_dev &&
-        model.st_ino == engine.st_ino)
-        return cli_fail(CLI_MISUSED, "the engine '%s' would replace its own model", a->engine_path);
+    struct stat engine;
+    CLI_TRY(cli_check_target(a, "engine"));
     cli_session s = {0};
-    CLI_TRY(cli_open_model(a->operands.at[0], &s));
+    CLI_TRY(cli_open_model(a->operands.at[0], &a->parsing, &s));
     CLI_TRY(cli_build_engine(&a->options, &s));
     CLI_CALL(bz_engine_save(s.engine, a->engine_path));
     const json_int_t bytes = stat(a->engine_path, &engine) ? -1 : engine.st_size;

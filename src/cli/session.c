@@ -17,10 +17,15 @@ static cli_status list_inputs(cli_session *s) {
     return CLI_OK;
 }
 
-cli_status cli_open_model(const char *path, cli_session *s) {
-    CLI_CALL(bz_network_parse_file(path, &s->network));
-    cli_own(s->network, destroy_network);
+cli_status cli_adopt_model(bz_network *network, cli_session *s) {
+    s->network = cli_own(network, destroy_network);
     return list_inputs(s);
+}
+
+cli_status cli_open_model(const char *path, const bz_parse_options *options, cli_session *s) {
+    bz_network *network;
+    CLI_CALL(bz_network_parse_file_with(path, options, &network));
+    return cli_adopt_model(network, s);
 }
 
 cli_status cli_open_engine(const char *path, const bz_options *options, cli_session *s) {
@@ -50,7 +55,8 @@ static bool allows(const bz_shape *declared, const bz_shape *shape) {
     return true;
 }
 
-/* A model is built for exactly the shapes that it will run, where the user gave no others. */
+/* A model is built for exactly the shapes that it will run, where the user gave no others. The sizes that a
+ * prototxt declares are only an example. */
 static cli_status build_for_inputs(const cli_arguments *a, cli_session *s) {
     bz_options options = a->options;
     bz_shape_range *ranges = CLI_NEW(bz_shape_range, options.shape_count + s->input_count);
@@ -59,7 +65,7 @@ static cli_status build_for_inputs(const cli_arguments *a, cli_session *s) {
         const bz_tensor_info *port = &s->ports[i];
         const bz_shape shape = s->inputs[i].shape;
         if (cli_find_range(&a->options, port->name)) continue;
-        if (!allows(&port->shape, &shape))
+        if (!allows(&port->shape, &shape) && bz_network_format(s->network) != BZ_FORMAT_CAFFE)
             return cli_fail(CLI_FAILED, "input '%s' has the shape %s, but the model takes %s; --shape overrides that",
                             port->name, bz_shape_format(&shape).chars, bz_shape_format(&port->shape).chars);
         ranges[options.shape_count++] = (bz_shape_range){port->name, shape, shape, shape};
@@ -72,7 +78,7 @@ cli_status cli_start_session(const cli_arguments *a, cli_session *s) {
     const bool built = bz_is_engine_file(path);
     if (built && a->build_option)
         return cli_fail(CLI_MISUSED, "--%s is for building, and '%s' is an engine already", a->build_option, path);
-    CLI_TRY(built ? cli_open_engine(path, &a->options, s) : cli_open_model(path, s));
+    CLI_TRY(built ? cli_open_engine(path, &a->options, s) : cli_open_model(path, &a->parsing, s));
     CLI_TRY(cli_read_inputs(a, s));
     if (!built) CLI_TRY(build_for_inputs(a, s));
     return cli_create_context(s);

@@ -88,6 +88,7 @@ typedef struct {
 typedef struct bz_network {
     bz_arena arena;      /* holds the network itself, its weights and its mappings */
     _Atomic int sharers; /* holders beyond the first: the engines built from it */
+    bz_model_format format;
     bz_body main;
     bz_opsets opsets;
     BZ_LIST(bz_layer *) layers; /* those of all bodies */
