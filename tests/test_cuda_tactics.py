@@ -124,6 +124,7 @@ LAYERS = {
     "long columns": lambda: long_sum(1, 3000, 12),
     "odd depthwise": lambda: inverted_residual(1, 9, 12, 3, 1),
     "1x1 deep": lambda: convolution(1, 520, 7, 7, 72),
+    "1x1 large": lambda: convolution(3, 1600, 16, 16, 384),
     "1x1 strided": lambda: convolution(3, 64, 15, 13, 136, stride=2),
     "3x3 narrow": lambda: convolution(2, 16, 37, 41, 16, size=3),
     "3x3 strided": lambda: convolution(2, 40, 23, 30, 64, size=3, stride=2),

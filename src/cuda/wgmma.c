@@ -94,7 +94,7 @@ static void define_pixels(bz_cuda_kernel *k, const bz_wgmma_problem *problem, co
     const bz_place *x = &problem->pixels;
     const bz_cuda_window *w = &problem->window;
     bz_cuda_map map = bz_cuda_map_of(dims, x, t->mode == BZ_WGMMA_MATRIX ? 2 : 4, t->row_bytes);
-    map.im2col = t->mode == BZ_WGMMA_IM2COL, map.box[1] = t->rows;
+    map.im2col = t->mode == BZ_WGMMA_IM2COL, map.box[1] = t->paired ? t->rows / 2 : t->rows;
     for (int i = 0; i < 2 && t->mode != BZ_WGMMA_MATRIX; i++) {
         const int axis = 2 - i;
         if (t->mode == BZ_WGMMA_PATCH) {
@@ -149,12 +149,12 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
         {"K_STEPS", t->k_steps}, {"LANES", t->lanes}, {"SPLIT", t->split}, {"STEPS", t->steps},
         {"STEPS_PER_A", t->steps_per_a}, {"STEP_TAPS", t->step_taps}, {"TILE_X", t->tile_x},
         {"TILE_Y", bz_wgmma_tile_y(t)}, {"PATCH_X", bz_wgmma_patch(problem, t, 2)}, {"A_BYTES", t->a_bytes},
-        {"A_PITCH", a_pitch}, {"A_STAGES", t->a_stages}, {"A_WRAPS", t->persistent || t->a_loads > t->a_stages},
-        {"B_STAGES", t->b_stages}, {"RESIDENT", t->resident}, {"PERSISTENT", t->persistent}, {"B_AT", b_at},
-        {"SUMS_AT", sums_at}, {"BARRIERS_AT", sums_at + t->sums_bytes},
-        {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0}, {"PRODUCER_REGISTERS", consumers == 2 ? 40 : 32},
-        {"ROWS", problem->rows}, {"COLUMNS", problem->columns}, {"TILES", tiles},
-        {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
+        {"A_PITCH", a_pitch}, {"A_STAGES", t->a_stages}, {"PAIRED", t->paired},
+        {"A_WRAPS", t->persistent || t->paired || t->a_loads > t->a_stages}, {"B_STAGES", t->b_stages},
+        {"RESIDENT", t->resident}, {"PERSISTENT", t->persistent}, {"B_AT", b_at}, {"SUMS_AT", sums_at},
+        {"BARRIERS_AT", sums_at + t->sums_bytes}, {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0},
+        {"PRODUCER_REGISTERS", consumers == 2 ? 40 : 32}, {"ROWS", problem->rows}, {"COLUMNS", problem->columns},
+        {"TILES", tiles}, {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
         {"GROUPED", problem->group_columns != problem->columns}, {"GROUP_COLUMNS", problem->group_columns},
         {"GROUP_DEPTH", problem->group_depth});
     if (t->mode != BZ_WGMMA_MATRIX) bz_cuda_define_window(&k, "", &problem->window);
@@ -169,19 +169,35 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
                              t->registers - sums - 40 - bz_wgmma_norm_registers(problem, t),
                              !t->persistent || sums <= 32);
     if (problem->norm) bz_wgmma_define_norm(s, &k, problem);
-    bz_step *step = bz_cuda_offer(
-        s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",
-        problem->norm ? "norm+matrix" : (const char *[]){"matrix", "im2col", "patch"}[t->mode],
-        64 * t->warpgroups * t->blocks, t->columns, t->row_bytes / bz_type_size(problem->pixels.type), t->teams,
-        t->warpgroups, t->blocks, t->split, t->a_stages, t->b_stages, t->resident ? " resident" : "", t->per_sm);
+    bz_step *step =
+        bz_cuda_offer(s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",
+                      problem->norm ? "norm+matrix" : (const char *[]){"matrix", "im2col", "patch"}[t->mode],
+                      64 * t->warpgroups * t->blocks, t->columns, t->row_bytes / bz_type_size(problem->pixels.type),
+                      t->teams, t->warpgroups, t->blocks, t->split, t->a_stages, t->b_stages,
+                      t->resident ? " resident"
+                      : t->paired ? " paired"
+                                  : "",
+                      t->per_sm);
     if (problem->norm) step->origin = bz_origin_union(s->p->arena, step->origin, problem->norm->origin);
 }
 
+static bool can_pair(const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+    return t->mode == BZ_WGMMA_MATRIX && t->split == 1 && t->per_sm == 1 && !t->resident && problem->groups == 1 &&
+           bz_ceil_div(problem->columns, t->columns) % 2 == 0 && t->grid % 2 == 0 && t->rows % 16 == 0 &&
+           t->rows >= 128;
+}
+
+/* Large products are also tried in pairs of blocks, which read less from L2. */
 void bz_wgmma_offer(bz_cuda_search *s, const bz_wgmma_problem *problem) {
     enum { USUAL_WAYS = 8 };
     int count;
     const bz_wgmma_tiling *tilings = bz_wgmma_tilings(s, problem, bz_cuda_ways_wanted(s, USUAL_WAYS), &count);
     for (int i = 0; i < count; i++) offer_tiling(s, problem, &tilings[i]);
+    for (int i = 0; i < count && count > 1; i++) {
+        bz_wgmma_tiling twin = tilings[i];
+        twin.paired = can_pair(problem, &twin);
+        if (twin.paired) offer_tiling(s, problem, &twin);
+    }
 }
 
 void bz_cuda_offer_wgmma(bz_cuda_search *s) {

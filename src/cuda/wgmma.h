@@ -31,6 +31,7 @@ typedef struct {
     int columns, row_bytes;        /* of a tile; of a step's depth */
     int tile_x, step_taps;         /* PATCH: the tile's width in pixels, and the taps of a step */
     int split, per_sm;
+    bool paired;
     /* What follows from those. */
     int lanes, steps, steps_per_a;
     int rows;    /* of a tile, unless PATCH: fewer than the warpgroups have, where that evens the tiles out */

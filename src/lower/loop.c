@@ -2,7 +2,7 @@
 #include "lower/formula.h"
 
 /* Unrolling saves the host's work in every iteration, and costs build time. */
-enum { SHORT_TRIPS = 32, SHORT_LAYERS = 1024, MOST_UNROLLED_TRIPS = 1024, USUAL_TRIPS = 16 };
+enum { SHORT_TRIPS = 128, SHORT_LAYERS = 4096, MOST_UNROLLED_TRIPS = 1024, USUAL_TRIPS = 16 };
 
 static bz_iteration take_step(bz_graph *g, const bz_loop *loop, bz_dim index, const bz_item *const *state) {
     bz_iteration it = {index, bz_integer(g, BZ_BOOL, 1),

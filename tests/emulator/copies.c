@@ -1,5 +1,4 @@
-/* Asynchronous copies. A load poisons its target when it is issued and fills it as late as it may; a store reads its
- * source as late as it may. So a missing wait and an early reuse both spoil the result. */
+/* Asynchronous copies. A load poisons its target when it is issued, and fills it as late as it may. */
 #include "emulator.h"
 
 #include <string.h>
@@ -44,10 +43,10 @@ static void finish_bulk_load(const emu_task *task) {
     emu_barrier_update(task->bulk.barrier, 0, -task->bulk.bytes);
 }
 
-void emu_bulk_load(unsigned to, const void *from, int bytes, unsigned barrier, int blocks) {
+void emu_bulk_load(unsigned to, const void *from, int bytes, unsigned barrier) {
     EMU_REQUIRE(bytes > 0 && ((uintptr_t)from | bytes) % CHUNK == 0, "a bulk copy of %d bytes at %p is misaligned",
                 bytes, from);
-    issue_load(&(emu_task){finish_bulk_load, .bulk = {to, barrier, bytes, .from = from}}, blocks);
+    issue_load(&(emu_task){finish_bulk_load, .bulk = {to, barrier, bytes, .from = from}}, 0);
 }
 
 /* A box is rows of box[0] elements: pixels for im2col, else the positions on the outer axes. */
@@ -111,17 +110,11 @@ static void load_rounded_chunk(char *shared, char *global, int inside) {
     memcpy(shared, words, CHUNK);
 }
 
-static void store_chunk(char *shared, char *global, int inside) {
-    if (inside) memcpy(memset(global, EMU_POISON, CHUNK), shared, inside);
-}
-
 static void finish_tma_load(const emu_task *task) {
     if (task->bulk.map.rounds) walk_box(task, load_rounded_chunk);
     else walk_box(task, load_chunk);
     emu_barrier_update(task->bulk.barrier, 0, -task->bulk.bytes);
 }
-
-static void finish_tma_store(const emu_task *task) { walk_box(task, store_chunk); }
 
 static void describe_box(emu_task *task, const emu_map *map, unsigned shared, int rank, const int *at, bool im2col) {
     EMU_REQUIRE((uintptr_t)map % 64 == 0 && map->tag == EMU_MAP_TAG, "%p is no tensor map", (const void *)map);
@@ -149,9 +142,4 @@ void emu_tma_load(unsigned to, const void *map, unsigned barrier, int blocks, in
         load.bulk.offsets[i] = offsets[i];
     }
     issue_load(&load, blocks);
-}
-
-void emu_tma_store(const void *map, unsigned from, int rank, const int *at) {
-    for (int axis = 0; axis < rank; axis++) EMU_REQUIRE(at[axis] >= 0, "a TMA store starts at %d", at[axis]);
-    describe_box(emu_push(&emu_self()->queues[EMU_STORES], finish_tma_store), map, from, rank, at, false);
 }

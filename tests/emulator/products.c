@@ -1,4 +1,4 @@
-/* Tensor-core instructions: ldmatrix, stmatrix, mma.sync and wgmma, with the PTX ISA's register and memory layouts. */
+/* Tensor-core instructions: ldmatrix, mma.sync and wgmma, with the PTX ISA's register and memory layouts. */
 #include "emulator.h"
 
 #include <immintrin.h>
@@ -12,7 +12,7 @@ typedef struct {
     uint16_t *registers;
     unsigned row;
     int count;
-    bool transposed, store;
+    bool transposed;
 } matrix_move;
 
 /* Lane 8 * i + r gives the address of row r of matrix i, of which lane 4 * r + c holds elements 2 * c and 2 * c + 1. */
@@ -26,8 +26,7 @@ static bool move_matrices(emu_warp *warp, uint32_t lanes) {
             for (int c = 0; c < 8; c++) {
                 const int element = moves->transposed ? 8 * c + r : 8 * r + c;
                 uint16_t *held = moves[element / 2].registers + 2 * i + element % 2;
-                if (moves->store) row[c] = *held;
-                else *held = row[c];
+                *held = row[c];
             }
         }
     }
@@ -35,11 +34,7 @@ static bool move_matrices(emu_warp *warp, uint32_t lanes) {
 }
 
 void emu_load_matrices(unsigned *registers, unsigned row, int count, bool transposed) {
-    emu_together("ldmatrix", ~0u, move_matrices, &(matrix_move){(uint16_t *)registers, row, count, transposed, false});
-}
-
-void emu_store_matrices(const unsigned *registers, unsigned row, int count, bool transposed) {
-    emu_together("stmatrix", ~0u, move_matrices, &(matrix_move){(uint16_t *)registers, row, count, transposed, true});
+    emu_together("ldmatrix", ~0u, move_matrices, &(matrix_move){(uint16_t *)registers, row, count, transposed});
 }
 
 static int depth_of(emu_type type) { return type == EMU_tf32 ? 8 : 16; }

@@ -111,7 +111,7 @@ static emu_warp *ready_warp(const emu_warp *last) {
 static void report_deadlock(void) {
     for (int i = 0; i < emu.block_count * emu.warp_count; i++) {
         const emu_thread *shown = NULL;
-        EMU_EACH_BIT(lane, warp_number(i)->live) {
+        EMU_EACH_BIT (lane, warp_number(i)->live) {
             emu_thread *thread = &warp_number(i)->threads[lane];
             if (shown && shown->waits_for == thread->waits_for) continue;
             shown = thread, emu_here = &thread->position;
@@ -139,7 +139,7 @@ static emu_thread *take_thread(emu_warp *last) {
 }
 
 static void end_thread(emu_thread *thread) {
-    static const char *const unfinished[] = {[EMU_STORES] = "a TMA store", [EMU_PRODUCTS] = "a wgmma"};
+    static const char *const unfinished[] = {[EMU_PRODUCTS] = "a wgmma"};
     for (int kind = 0; kind < EMU_QUEUE_COUNT; kind++) {
         emu_queue *queue = &thread->queues[kind];
         EMU_REQUIRE(queue->first == queue->end || !unfinished[kind], "ends without waiting for %s", unfinished[kind]);
@@ -206,7 +206,7 @@ static void start_block(emu_block *block, emu_dim3 index) {
         const unsigned rest = volume(emu_block_size) - w * EMU_LANES;
         warp->live = warp->ready = rest < EMU_LANES ? (1u << rest) - 1 : ~0u;
         warp->arrived = warp->polling = warp->cluster_phase = warp->registers = 0;
-        EMU_EACH_BIT(lane, warp->live) warp->threads[lane].position.block = index, warp->threads[lane].stack = NULL;
+        EMU_EACH_BIT (lane, warp->live) warp->threads[lane].position.block = index, warp->threads[lane].stack = NULL;
     }
 }
 

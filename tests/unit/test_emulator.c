@@ -108,9 +108,8 @@ static void a_fault_names_its_thread(void **state) {
         {"if (t == 5) while (!barrier_passed(barrier, 0));", "thread 5: waits for an mbarrier"},
         {"if (t < 32) sync_named(1, 64);", "deadlock"},
         {"if (t % 2) __syncwarp(); else __shfl_sync(~0u, t, 0);", "the warp diverges"},
-        {"if (t == 0) barrier_arrive_remote(in_block(barrier, 1 - cluster_rank()));", "which has ended"},
+        {"if (t == 0) barrier_arrive_remote(in_block(barrier, 1 - blockIdx.x));", "which has ended"},
         {"if (t == 0) tma_load_2d(tile + 64, &args.map, barrier, 0, 0);", "not aligned to 128"},
-        {"if (t == 0) tma_store_2d(&args.map, tile, 0, 0), tma_store_commit();", "without waiting for a TMA store"},
     };
     for (int i = 0; i < BZ_COUNT(faults); i++) {
         assert_int_equal(bz_with_arena(run_trial, &(trial){faults[i][0]}), BZ_DEVICE_ERROR);

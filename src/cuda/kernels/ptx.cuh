@@ -64,7 +64,6 @@ INLINE void sync_named(int name, int threads) { asm volatile("bar.sync %0, %1;" 
 INLINE void arrive_named(int name, int threads) {
     asm volatile("bar.arrive %0, %1;" ::"r"(name), "r"(threads) : "memory");
 }
-INLINE void prefetch_l2(const void *p) { asm volatile("prefetch.global.L2 [%0];" ::"l"(p)); }
 // Ends the kernel with an error. A `trap` would make the compiler ignore raise_registers().
 INLINE void fail_kernel(void) { asm volatile("st.global.u32 [%0], 0;" ::"l"(0ull)); }
 // Keeps the compiler from moving the work that makes or uses `x` across this point.
@@ -138,11 +137,6 @@ INLINE bool elect_one(void) {
     asm volatile("{ .reg .pred p; elect.sync _|p, 0xffffffff; selp.u32 %0, 1, 0, p; }" : "=r"(elected));
     return elected;
 }
-INLINE int cluster_rank(void) {
-    int rank;
-    asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(rank));
-    return rank;
-}
 INLINE void cluster_arrive(void) { asm volatile("barrier.cluster.arrive.relaxed.aligned;" ::: "memory"); }
 INLINE void cluster_wait(void) { asm volatile("barrier.cluster.wait.aligned;" ::: "memory"); }
 // The same shared address in another block of the cluster.
@@ -169,6 +163,12 @@ INLINE void tma_load_2d(u32 to, const TensorMap *map, u32 barrier, int x, int y)
     asm volatile(TMA_LOAD(2, "") " [%0], [%1, {%3,%4}], [%2];" ::"r"(to), "l"(map), "r"(barrier), "r"(x), "r"(y)
                  : "memory");
 }
+// To this address and barrier in each block of the cluster whose bit is set.
+INLINE void tma_multicast_2d(u32 to, const TensorMap *map, u32 barrier, int x, int y, int blocks) {
+    asm volatile(TMA_LOAD(2, "") ".multicast::cluster [%0], [%1, {%3,%4}], [%2], %5;" ::"r"(to), "l"(map), "r"(barrier),
+                 "r"(x), "r"(y), "h"((u16)blocks)
+                 : "memory");
+}
 INLINE void tma_load_4d(u32 to, const TensorMap *map, u32 barrier, int x, int y, int z, int w) {
     asm volatile(TMA_LOAD(4, "") " [%0], [%1, {%3,%4,%5,%6}], [%2];" ::"r"(to), "l"(map), "r"(barrier), "r"(x), "r"(y),
                  "r"(z), "r"(w)
@@ -185,36 +185,11 @@ INLINE void bulk_load(u32 to, const void *from, int bytes, u32 barrier) {
                  "l"(from), "r"(bytes), "r"(barrier)
                  : "memory");
 }
-// The same, to this address and barrier in each block of the cluster whose bit is set.
-INLINE void bulk_multicast(u32 to, const void *from, int bytes, u32 barrier, int blocks) {
-    asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.multicast::cluster [%0], [%1], %2, "
-                 "[%3], %4;" ::"r"(to),
-                 "l"(from), "r"(bytes), "r"(barrier), "h"((u16)blocks)
-                 : "memory");
-}
 INLINE void bulk_prefetch(const void *from, int bytes) {
     asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(from), "r"(bytes));
 }
-INLINE void tma_store_2d(const TensorMap *map, u32 from, int x, int y) {
-    asm volatile("cp.async.bulk.tensor.2d.global.shared::cta.bulk_group [%0, {%2,%3}], [%1];" ::"l"(map), "r"(from),
-                 "r"(x), "r"(y)
-                 : "memory");
-}
-INLINE void tma_store_4d(const TensorMap *map, u32 from, int x, int y, int z, int w) {
-    asm volatile("cp.async.bulk.tensor.4d.global.shared::cta.bulk_group [%0, {%2,%3,%4,%5}], [%1];" ::"l"(map),
-                 "r"(from), "r"(x), "r"(y), "r"(z), "r"(w)
-                 : "memory");
-}
-INLINE void tma_store_commit(void) { asm volatile("cp.async.bulk.commit_group;" ::: "memory"); }
-// Waits until at most `pending` groups of stores still read shared memory.
-#define tma_store_wait(pending) asm volatile("cp.async.bulk.wait_group.read %0;" ::"n"(pending) : "memory")
 // Makes this thread's stores to shared memory visible to TMA and wgmma.
 INLINE void publish_shared(void) { asm volatile("fence.proxy.async.shared::cta;" ::: "memory"); }
-INLINE void store_matrices(u32 row, const u32 *r) {
-    asm volatile("stmatrix.sync.aligned.m8n8.x4.shared.b16 [%0], {%1,%2,%3,%4};" ::"r"(row), "r"(r[0]), "r"(r[1]),
-                 "r"(r[2]), "r"(r[3])
-                 : "memory");
-}
 
 #define raise_registers(count) asm volatile("setmaxnreg.inc.sync.aligned.u32 %0;" ::"n"(count))
 #define lower_registers(count) asm volatile("setmaxnreg.dec.sync.aligned.u32 %0;" ::"n"(count))

@@ -1,7 +1,9 @@
-// What the kernels that use wgmma share. SPLIT blocks make a cluster.
+// What the kernels that use wgmma share. SPLIT blocks make a cluster, or two if PAIRED.
 #define PART ((int)(blockIdx.x % SPLIT))
 #if SPLIT > 1
 #define CLUSTER __cluster_dims__(SPLIT, 1, 1)
+#elif PAIRED
+#define CLUSTER __cluster_dims__(2, 1, 1)
 #else
 #define CLUSTER
 #endif

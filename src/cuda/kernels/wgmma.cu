@@ -8,6 +8,7 @@
 //   PATCH   a patch with its halo, once for all taps, which are shifted views of it; 64 rows are 8 x 8 pixels
 // A block works through tiles gridDim.x apart. With two TEAMS they take turns, so that one's epilogue hides behind the
 // other's products. With SPLIT > 1, a cluster shares the steps of a single tile and exchanges the sums.
+// If PAIRED, two blocks take adjacent tiles of the same rows, and each loads half of the rows for both.
 // If NORMALISES, the rows are to be normalised first. Their mean drops out, as the weights' columns sum to zero, and
 // their scale is applied to the sums.
 #include "warpgroup.cuh"
@@ -79,10 +80,10 @@ typedef char Norm;
          turn += stride, number += stride * gridDim.x)
 
 // ---- Producers.
-INLINE void init_ring(u32 full, u32 empty, int stages, bool wraps) {
+INLINE void init_ring(u32 full, u32 empty, int stages, int emptiers) {
     UNROLLED (i, stages) {
         barrier_init(full + 8 * i, 1);
-        if (wraps) barrier_init(empty + 8 * i, 4 * WARPGROUPS);
+        if (emptiers) barrier_init(empty + 8 * i, emptiers);
     }
 }
 
@@ -111,6 +112,10 @@ INLINE void load_pixels(const Args &args, const Shared s, int first_step, int en
 #elif MODE == PATCH
             tma_load_4d(to, PIXELS, full, channel, t.x - BEFORE_X, t.y - BEFORE_Y, t.n);
             channel += BK;
+#elif PAIRED
+            const int half = blockIdx.x % 2 * (TILE_ROWS / 2);
+            tma_multicast_2d(to + half * ROW_BYTES, PIXELS, full, channel, t.row + half, 3);
+            channel += BK;
 #else
             tma_load_2d(to, PIXELS, full, channel, t.row);
             channel += BK;
@@ -118,6 +123,8 @@ INLINE void load_pixels(const Args &args, const Shared s, int first_step, int en
             advance(&r, A_STAGES, A_WRAPS);
         }
     }
+    // The block must outlive the other's last arrivals.
+    UNROLLED (i, PAIRED ? A_STAGES : 0) barrier_wait(s.a_empty + 8 * r.stage, r.phase), advance(&r, A_STAGES, true);
 }
 
 INLINE const char *weights_at(const Args &args, int tap, int column) {
@@ -168,6 +175,12 @@ INLINE int tap_row(u32) { return 0; }
 INLINE int step_row(u32) { return 0; }
 #endif
 
+INLINE void release_pixels(const Shared s, u32 stage) {
+    const u32 lane = threadIdx.x % 32;
+    if (PAIRED && lane < 2) barrier_arrive_remote(in_block(s.a_empty + 8 * stage, lane));
+    if (!PAIRED && lane == 0) barrier_arrive(s.a_empty + 8 * stage);
+}
+
 INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Norm *norm, u32 warp, u32 turn, int first_step,
                      int end_step, bool hands_over) {
     const bool signals = threadIdx.x % 32 == 0;
@@ -193,7 +206,7 @@ INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Norm *norm, u32
         add_moments(s.a + a.stage * A_PITCH, warp, &norm->moments);
 #endif
         if (A_WRAPS || !RESIDENT) wgmma_wait(1); // the step before has ended, so its stages are free
-        if (A_WRAPS && new_a && !first && signals) barrier_arrive(s.a_empty + 8 * a_used);
+        if (A_WRAPS && new_a && !first) release_pixels(s, a_used);
         if (!RESIDENT && !first && signals) barrier_arrive(s.b_empty + 8 * b_used);
         a_used = a.stage, b_used = b.stage;
         advance(&b, B_STAGES, !RESIDENT);
@@ -201,7 +214,7 @@ INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Norm *norm, u32
     }
     if (hands_over) arrive_named(1 + (turn + 1) % 2, CONSUMERS);
     wgmma_wait(0);
-    if (PERSISTENT && signals) barrier_arrive(s.a_empty + 8 * a_used);
+    if (PERSISTENT || PAIRED) release_pixels(s, a_used);
     if (PERSISTENT && signals && !RESIDENT) barrier_arrive(s.b_empty + 8 * b_used);
     UNROLLED (i, BLOCKS)
         UNROLLED (j, BN / 2) pin(&sums[i][j]);
@@ -210,7 +223,6 @@ INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Norm *norm, u32
 INLINE void consume(const Args &args, const Shared s, const char *memory, u32 warp, int team, int first_step,
                     int end_step) {
     u32 peak = 0;
-    if (SPLIT > 1) cluster_wait(); // every block's barrier is ready for sums
     wait_for_inputs();
     EACH_TILE (team, TEAMS) {
         const Tile t = tile_at(args, number);
@@ -248,15 +260,16 @@ KERNEL(THREADS, BLOCKS_PER_SM) CLUSTER kernel(const __grid_constant__ Args args)
     release_next_kernel();
     if (warp == CONSUMERS / 32 && elect_one()) {
         prefetch_map(PIXELS);
-        init_ring(s.a_full, s.a_empty, A_STAGES, A_WRAPS);
+        init_ring(s.a_full, s.a_empty, A_STAGES, A_WRAPS ? (PAIRED ? 8 : 4) * WARPGROUPS : 0);
     } else if (warp == CONSUMERS / 32 + 1 && elect_one()) {
-        init_ring(s.b_full, s.b_empty, B_STAGES, !RESIDENT);
+        init_ring(s.b_full, s.b_empty, B_STAGES, RESIDENT ? 0 : 4 * WARPGROUPS);
     } else if (SPLIT > 1 && warp == 0 && elect_one()) {
         expect_shares(s.gathered);
     }
     publish_barriers();
     __syncthreads();
-    if (SPLIT > 1) cluster_arrive();
+    if (SPLIT > 1 || PAIRED) cluster_arrive();
+    if (PAIRED || (SPLIT > 1 && warp < CONSUMERS / 32)) cluster_wait(); // the other blocks' barriers are ready too
 
     if (warp >= CONSUMERS / 32) {
 #if CONSUMER_REGISTERS

@@ -47,18 +47,16 @@ bool emu_barrier_passed(unsigned barrier, int parity);
 void emu_copy_async(unsigned to, const void *from, int bytes);
 void emu_store_remote(unsigned to, const void *from, int bytes, unsigned barrier);
 /* `blocks` is a multicast mask, or 0. `offsets` is null unless the load is im2col. */
-void emu_bulk_load(unsigned to, const void *from, int bytes, unsigned barrier, int blocks);
+void emu_bulk_load(unsigned to, const void *from, int bytes, unsigned barrier);
 void emu_tma_load(unsigned to, const void *map, unsigned barrier, int blocks, int rank, const int *at,
                   const int *offsets);
-void emu_tma_store(const void *map, unsigned from, int rank, const int *at);
 
 /* Each thread has these queues of work that takes effect only when it is waited for. */
-typedef enum { EMU_COPIES, EMU_STORES, EMU_PRODUCTS, EMU_QUEUE_COUNT } emu_queue_kind;
+typedef enum { EMU_COPIES, EMU_PRODUCTS, EMU_QUEUE_COUNT } emu_queue_kind;
 void emu_commit(emu_queue_kind kind);
 void emu_wait(emu_queue_kind kind, int pending);
 
 void emu_load_matrices(unsigned *registers, unsigned row, int count, bool transposed);
-void emu_store_matrices(const unsigned *registers, unsigned row, int count, bool transposed);
 void emu_mma(emu_type type, float *d, const unsigned *a, const unsigned *b);
 /* `a` is null if `a_descriptor` stands for it. */
 void emu_wgmma(emu_type type, int columns, bool transposed, float *d, const unsigned *a,

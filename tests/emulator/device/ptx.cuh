@@ -28,7 +28,6 @@ INLINE void release_next_kernel(void) {}
 INLINE void wait_for_inputs(void) { emu_inputs_awaited = true; }
 INLINE void sync_named(int name, int threads) { emu_named_barrier(name, threads, true); }
 INLINE void arrive_named(int name, int threads) { emu_named_barrier(name, threads, false); }
-INLINE void prefetch_l2(const void *) {}
 INLINE void fail_kernel(void) { __trap(); }
 INLINE void pin(float *) {}
 
@@ -53,7 +52,6 @@ INLINE void barrier_expect(u32 barrier, int bytes) { emu_barrier_update(barrier,
 INLINE bool barrier_passed(u32 barrier, int parity) { return emu_barrier_passed(barrier, parity); }
 
 INLINE bool elect_one(void) { return threadIdx.x % 32 == 0; }
-INLINE int cluster_rank(void) { return emu_here->rank; }
 INLINE void cluster_arrive(void) { emu_cluster_arrive(); }
 INLINE void cluster_wait(void) { emu_cluster_wait(); }
 INLINE u32 in_block(u32 address, int rank) { return emu_in_block(address, rank); }
@@ -66,6 +64,10 @@ INLINE void tma_load_2d(u32 to, const TensorMap *map, u32 barrier, int x, int y)
     const int at[] = {x, y};
     emu_tma_load(to, map, barrier, 0, 2, at, nullptr);
 }
+INLINE void tma_multicast_2d(u32 to, const TensorMap *map, u32 barrier, int x, int y, int blocks) {
+    const int at[] = {x, y};
+    emu_tma_load(to, map, barrier, blocks, 2, at, nullptr);
+}
 INLINE void tma_load_4d(u32 to, const TensorMap *map, u32 barrier, int x, int y, int z, int w) {
     const int at[] = {x, y, z, w};
     emu_tma_load(to, map, barrier, 0, 4, at, nullptr);
@@ -74,25 +76,11 @@ INLINE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, in
     const int at[] = {c, x, y, n}, offsets[] = {dx, dy};
     emu_tma_load(to, map, barrier, 0, 4, at, offsets);
 }
-INLINE void bulk_load(u32 to, const void *from, int bytes, u32 barrier) { emu_bulk_load(to, from, bytes, barrier, 0); }
-INLINE void bulk_multicast(u32 to, const void *from, int bytes, u32 barrier, int blocks) {
-    emu_bulk_load(to, from, bytes, barrier, blocks);
-}
+INLINE void bulk_load(u32 to, const void *from, int bytes, u32 barrier) { emu_bulk_load(to, from, bytes, barrier); }
 INLINE void bulk_prefetch(const void *from, int bytes) {
     if (((u64)from | bytes) % 16) emu_fail("a bulk prefetch is not aligned to 16 bytes");
 }
-INLINE void tma_store_2d(const TensorMap *map, u32 from, int x, int y) {
-    const int at[] = {x, y};
-    emu_tma_store(map, from, 2, at);
-}
-INLINE void tma_store_4d(const TensorMap *map, u32 from, int x, int y, int z, int w) {
-    const int at[] = {x, y, z, w};
-    emu_tma_store(map, from, 4, at);
-}
-INLINE void tma_store_commit(void) { emu_commit(EMU_STORES); }
-#define tma_store_wait(pending) emu_wait(EMU_STORES, pending)
 INLINE void publish_shared(void) {}
-INLINE void store_matrices(u32 row, const u32 *r) { emu_store_matrices(r, row, 4, false); }
 
 #define raise_registers(count) emu_set_registers(count)
 #define lower_registers(count) emu_set_registers(count)
