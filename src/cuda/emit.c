@@ -129,6 +129,13 @@ static bz_status offer_groups(emitter *e) {
     return BZ_OK;
 }
 
+/* What a member adds to a fusion's traffic, in which its result is neither written nor read. */
+static bz_dim bytes_beside_result(bz_planner *p, const bz_group *member) {
+    const bz_dim count = bz_element_count(p->g, member->result);
+    return bz_dim_sub(p->g->dims, member->bytes,
+                      bz_dim_mul(p->g->dims, count, INT64_C(2) * bz_type_size(member->to.type)));
+}
+
 /* The members' first ways are the fusion's yardstick, and its steps answer for their layers and arithmetic. */
 static void adopt_members(emitter *e, fusion *f) {
     bz_planner *p = e->p;
@@ -146,6 +153,7 @@ static void adopt_members(emitter *e, fusion *f) {
             bz_step *fused = choice->ways.at[w].at;
             fused->origin = bz_origin_union(p->arena, fused->origin, step->origin);
             fused->flops = bz_dim_add(p->g->dims, fused->flops, step->flops);
+            fused->bytes = bz_dim_add(p->g->dims, fused->bytes, bytes_beside_result(p, member));
         }
     }
 }

@@ -87,10 +87,22 @@ static void record_dependencies(const variant_job *job, const bz_input_request *
         v->pinned[i] = *input;
         v->pinned[i].data = bz_arena_copy(&v->arena, input->data, (size_t)bz_array_bytes(input));
     }
-    for (int i = 0; i < e->network->layers.count; i++) {
-        const bz_layer *layer = e->network->layers.at[i];
-        BZ_PUSH(&v->arena, v->layers,
-                *layer->name ? bz_format(&v->arena, "%s", layer->name) : bz_format(&v->arena, "%s_%d", layer->type, i));
+}
+
+const char *bz_layer_title(bz_arena *arena, const bz_layer *layer) {
+    return *layer->name ? layer->name : bz_format(arena, "%s_%d", layer->type, layer->index);
+}
+
+static void record_names(const bz_network *network, bz_variant *v) {
+    for (int i = 0; i < network->layers.count; i++) {
+        BZ_PUSH(&v->arena, v->layers, bz_layer_title(&v->arena, network->layers.at[i]));
+        BZ_PUSH(&v->arena, v->layer_types, network->layers.at[i]->type);
+    }
+    for (int i = 0; i < v->plan->steps.count; i++) {
+        bz_step *step = &v->plan->steps.at[i];
+        const int count = step->origin.count;
+        step->name = count ? v->layers.at[step->origin.layers[0]] : bz_format(&v->arena, "reformat %d", i);
+        if (count > 1) step->name = bz_format(&v->arena, "%s +%d", step->name, count - 1);
     }
 }
 
@@ -118,6 +130,7 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     if (e->earlier.count) plan_options.earlier = e->earlier.at[BZ_MIN(e->variants.count, e->earlier.count) - 1]->plan;
     BZ_TRY(bz_plan_build(&v->arena, g, e->device, &plan_options, &v->plan));
     record_dependencies(job, requests);
+    record_names(e->network, v);
     BZ_TRY(bz_variant_check_plugins(scratch, e, v));
     bz_log(&o->monitor, BZ_LOG_VERBOSE, "profile %d: %d layers became %d steps, with %zu bytes of constants",
            job->profile, v->layers.count, v->plan->steps.count, v->plan->constants.size);

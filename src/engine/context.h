@@ -64,6 +64,11 @@ struct bz_context {
     bz_setup *setups; /* most recently used first */
     bz_setup *ran;    /* that of the latest run, or NULL; it stays among them */
 
+    struct {
+        bz_status (*after_step)(void *argument, const bz_setup *setup, int step); /* if set, steps run one by one */
+        void *argument;
+    } watch;
+
     /* For scripts. */
     BZ_LIST(bz_block) variables;
     int64_t reading; /* where a READ lands */
@@ -105,6 +110,9 @@ void bz_calls_release(bz_context *c);
 bz_status bz_execute_place(bz_context *c, const bz_setup *setup, bool inputs);
 /* Evaluates the words of `count` steps from `first`, and returns how many there are. */
 int bz_execute_words(const bz_context *c, const bz_setup *setup, int first, int count, int64_t *words);
+void *bz_buffer_address(const bz_context *c, const bz_setup *setup, int number);
+/* Enqueues `count` steps from `first`, and calls c->watch after each. */
+bz_status bz_execute_watched(bz_context *c, const bz_setup *setup, int first, int count, void *stream);
 bz_status bz_execute(bz_context *c, void *stream);
 /* Turns a set fault word into an error, and clears it. */
 bz_status bz_execute_status(bz_context *c);

@@ -20,7 +20,7 @@ typedef struct {
     bz_plan *plan;
     int profile;
     bz_array *pinned; /* for each input, the elements that the plan depends on; `data` is NULL if there are none */
-    bz_names layers;  /* what the steps' origins stand for */
+    bz_names layers, layer_types; /* what the steps' origins stand for */
     /* Set by bz_variant_load(). */
     const bz_backend *backend;
     bz_program *program;
@@ -110,6 +110,8 @@ bz_status bz_variant_check_plugins(bz_arena *scratch, const bz_engine *e, const 
 /* builder.c */
 /* Plans e->network for each profile, and fills in the engine's inputs and outputs. */
 bz_status bz_engine_plan(bz_engine *e);
+/* The layer's name, or one made from its type and index if it has none. */
+const char *bz_layer_title(bz_arena *arena, const bz_layer *layer);
 /* Fills in e->ranges from the options, which it checks. */
 bz_status bz_engine_index_profiles(bz_engine *e);
 /* Plans for these inputs, whose `data` is on the host or NULL. With `exact`, for no other shapes. *needs_data says

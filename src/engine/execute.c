@@ -45,7 +45,7 @@ static bz_status copy_misplaced(bz_context *c, const bz_setup *setup, bool input
     return BZ_OK;
 }
 
-static void *buffer_address(const bz_context *c, const bz_setup *setup, int number) {
+void *bz_buffer_address(const bz_context *c, const bz_setup *setup, int number) {
     const bz_buffer *buffers = setup->variant->plan->buffers.at;
     while (buffers[number].kind == BZ_BUFFER_PART) number = (int)buffers[number].index;
     const int64_t index = buffers[number].index;
@@ -67,7 +67,7 @@ int bz_execute_words(const bz_context *c, const bz_setup *setup, int first, int 
             for (int w = 0; w < step->launches.at[i].words.count; w++) {
                 const bz_word word = step->launches.at[i].words.at[w];
                 if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE)
-                    setup->buffers[word.buffer] = buffer_address(c, setup, word.buffer);
+                    setup->buffers[word.buffer] = bz_buffer_address(c, setup, word.buffer);
                 words[done++] = bz_word_value(word, s, setup->values, setup->buffers);
             }
     }
@@ -77,16 +77,28 @@ int bz_execute_words(const bz_context *c, const bz_setup *setup, int first, int 
 typedef struct {
     const bz_context *context;
     const bz_setup *setup;
+    int first, count;
     bz_bound *bound;
 } binder;
 
 static bz_status bind_steps(bz_arena *scratch, void *argument) {
     binder *b = argument;
     const bz_variant *v = b->setup->variant;
-    const int count = v->plan->steps.count;
-    int64_t *words = BZ_NEW(scratch, int64_t, bz_word_count(v->plan, 0, count));
-    bz_execute_words(b->context, b->setup, 0, count, words);
-    return b->context->backend->bind(v->program, 0, count, words, &b->bound);
+    int64_t *words = BZ_NEW(scratch, int64_t, bz_word_count(v->plan, b->first, b->count));
+    bz_execute_words(b->context, b->setup, b->first, b->count, words);
+    return b->context->backend->bind(v->program, b->first, b->count, words, &b->bound);
+}
+
+bz_status bz_execute_watched(bz_context *c, const bz_setup *setup, int first, int count, void *stream) {
+    for (int step = first; step < first + count; step++) {
+        binder b = {c, setup, step, 1};
+        BZ_TRY(bz_with_arena(bind_steps, &b));
+        const bz_status status = c->backend->enqueue(b.bound, stream);
+        c->backend->unbind(b.bound);
+        BZ_TRY(status);
+        BZ_TRY(c->watch.after_step(c->watch.argument, setup, step));
+    }
+    return BZ_OK;
 }
 
 /* Puts the binding for c->addresses first in the setup's, in place of the least recently used one if it is new. */
@@ -97,7 +109,7 @@ static bz_status bind(bz_context *c, bz_setup *setup) {
     while (at < BZ_MAX_BINDINGS && !(bindings[at].bound && !memcmp(bindings[at].addresses, c->addresses, key_size)))
         at++;
     if (at == BZ_MAX_BINDINGS) {
-        binder b = {c, setup};
+        binder b = {c, setup, 0, setup->variant->plan->steps.count};
         BZ_TRY(bz_with_arena(bind_steps, &b));
         if (bindings[--at].bound) c->backend->unbind(bindings[at].bound);
         bindings[at].bound = b.bound;
@@ -118,6 +130,7 @@ static bz_status run_steps(bz_context *c, bz_setup *setup, void *stream) {
     BZ_TRY(bz_execute_place(c, setup, false));
     BZ_TRY_IN(bz_block_reserve(c, &c->workspace, setup->arena_bytes), "the engine's working memory");
     c->addresses[c->tensor_count] = c->workspace.memory;
+    if (c->watch.after_step) return bz_execute_watched(c, setup, 0, setup->variant->plan->steps.count, stream);
     BZ_TRY(bind(c, setup));
     return c->backend->enqueue(setup->bindings[0].bound, stream);
 }
@@ -151,8 +164,9 @@ bz_status bz_execute_status(bz_context *c) {
                             ? "a value overflows the reduced precision; build the engine in fp32 or bf16"
                             : "an index is out of range";
     const bz_variant *v = c->ran ? c->ran->variant : NULL;
-    const bz_origin origin =
-        v && number < (uint32_t)v->plan->steps.count ? v->plan->steps.at[number].origin : (bz_origin){0};
+    bz_origin origin = {0}; /* a step without layers prepares an operand of a later one */
+    for (uint32_t i = number; v && !origin.count && i < (uint32_t)v->plan->steps.count; i++)
+        origin = v->plan->steps.at[i].origin;
     if (!origin.count) return bz_error(BZ_RUN_ERROR, "step %" PRIu32 ": %s", number, cause);
     /* A step may hold many layers, any of which can be the one at fault. */
     enum { MOST_NAMES = 16 };

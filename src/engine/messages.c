@@ -177,6 +177,7 @@ static bz_launch unpack_launch(bz_arena *a, const Bz__Engine__Launch *m) {
 
 static Bz__Engine__Step *pack_step(bz_arena *a, const bz_step *step) {
     Bz__Engine__Step *m = NEW_MESSAGE(a, step);
+    m->name = (char *)step->name;
     m->tactic = (char *)step->tactic;
     m->precision = (char *)step->precision;
     m->n_origin = (size_t)step->origin.count;
@@ -190,7 +191,8 @@ static Bz__Engine__Step *pack_step(bz_arena *a, const bz_step *step) {
 }
 
 static bz_step unpack_step(bz_arena *a, const Bz__Engine__Step *m) {
-    bz_step step = {.tactic = m->tactic,
+    bz_step step = {.name = m->name,
+                    .tactic = m->tactic,
                     .precision = m->precision,
                     .origin = {(int)m->n_origin, m->origin},
                     .after = {m->after, (int)m->n_after},
@@ -229,6 +231,28 @@ static bz_call unpack_call(bz_arena *a, const Bz__Engine__Call *m) {
     return call;
 }
 
+static Bz__Engine__Tensor *pack_located(bz_arena *a, const bz_plan_tensor *tensor) {
+    Bz__Engine__Tensor *m = NEW_MESSAGE(a, tensor);
+    m->name = (char *)tensor->name;
+    m->format = (char *)tensor->format;
+    m->layer = tensor->layer;
+    m->step = tensor->step;
+    m->buffer = tensor->place.buffer;
+    m->type = (int32_t)tensor->place.type;
+    m->shape = pack_shape(a, &tensor->place.shape);
+    m->offset = tensor->place.offset;
+    m->n_strides = m->shape->n_dims;
+    m->strides = (int64_t *)tensor->place.strides;
+    return m;
+}
+
+static bz_plan_tensor unpack_located(bz_arena *a, const Bz__Engine__Tensor *m) {
+    (void)a;
+    bz_place place = {m->buffer, (bz_type)m->type, unpack_shape(m->shape), m->offset};
+    for (size_t i = 0; i < BZ_MIN(m->n_strides, BZ_MAX_RANK); i++) place.strides[i] = m->strides[i];
+    return (bz_plan_tensor){m->name, m->format, m->layer, m->step, place};
+}
+
 static Bz__Engine__Variant *pack_variant(bz_arena *a, bz_variant *const *variant) {
     const bz_variant *v = *variant;
     const bz_plan *plan = v->plan;
@@ -236,6 +260,11 @@ static Bz__Engine__Variant *pack_variant(bz_arena *a, bz_variant *const *variant
     m->profile = v->profile;
     m->n_layers = (size_t)v->layers.count;
     m->layers = (char **)v->layers.at;
+    m->n_layer_types = m->n_layers;
+    m->layer_types = (char **)v->layer_types.at;
+    m->n_folded = (size_t)plan->folded.count;
+    m->folded = plan->folded.at;
+    PACK_LIST(a, m, tensors, plan->tensors, pack_located);
     m->program = LIST_BYTES(plan->program);
     PACK_LIST(a, m, inputs, plan->inputs, pack_port);
     PACK_LIST(a, m, outputs, plan->outputs, pack_port);
@@ -259,11 +288,14 @@ static void unpack_variant(bz_engine *e, const Bz__Engine__Variant *m) {
     bz_variant *v = e->variants.at[e->variants.count - 1];
     v->profile = m->profile;
     v->layers = (bz_names){(const char **)m->layers, (int)m->n_layers};
+    v->layer_types = (bz_names){(const char **)m->layer_types, (int)m->n_layer_types};
     v->pinned = BZ_NEW(a, bz_array, m->n_inputs);
     bz_plan *plan = v->plan = BZ_NEW(a, bz_plan, 1);
     *plan = (bz_plan){.target = e->target,
                       .program = BYTES_LIST(bz_dim_instruction, m->program),
-                      .arena_order = {m->arena_order, (int)m->n_arena_order}};
+                      .arena_order = {m->arena_order, (int)m->n_arena_order},
+                      .folded = {m->folded, (int)m->n_folded}};
+    UNPACK_LIST(a, m, tensors, plan->tensors, unpack_located);
     UNPACK_LIST(a, m, inputs, plan->inputs, unpack_port);
     UNPACK_LIST(a, m, outputs, plan->outputs, unpack_port);
     UNPACK_LIST(a, m, guards, plan->guards, unpack_guard);

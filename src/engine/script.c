@@ -101,6 +101,7 @@ static bz_status run_block(runner *r, const bz_statement *s, struct bz_block_bin
     refresh(r);
     const int64_t bytes = bz_block_offsets(r->plan, (int)s->x, (int)s->y, setup->values, setup->offsets);
     BZ_TRY_IN(bz_block_reserve(c, &c->workspace, bytes), "the engine's working memory");
+    if (c->watch.after_step) return bz_execute_watched(c, setup, first, count, r->stream);
     const size_t size = (size_t)bz_execute_words(c, setup, first, count, setup->words) * sizeof *setup->words;
     if (!binding->bound || memcmp(binding->words, setup->words, size) != 0) {
         bz_bound *bound;

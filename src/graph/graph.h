@@ -129,11 +129,20 @@ static inline bool bz_guard_holds(const bz_guard *guard, int64_t value) {
     return (value >= guard->low && value <= guard->high) != guard->outside;
 }
 
+/* A tensor of the Network, and the value that it was lowered to. */
+typedef struct {
+    const char *name; /* NULL inside a function, branch or loop */
+    int layer;        /* that computes it; -1 for an input or weight */
+    bz_type type;     /* as the Network has it */
+    bz_value value;
+} bz_label;
+
 typedef struct {
     bz_arena *arena;
     bz_dims *dims;
     bz_values inputs, outputs; /* in the Network's order */
     BZ_LIST(bz_guard) guards;
+    BZ_LIST(bz_label) labels;
     bz_origin origin;  /* given to the nodes built now */
     const char *place; /* starts the failure texts of the guards made now: "layer 'conv1' (Conv)" */
     bz_status status;  /* the first failure; bz_error_text() has its cause */

@@ -3,6 +3,7 @@
 #include "graph/rewrite.h"
 
 #include "graph/node.h"
+#include "graph/provenance.h"
 
 /* Every sweep leaves a valid graph, so stopping early costs only speed. */
 enum { MOST_SWEEPS = 48, MOST_TURNS = 16, MOST_GROWTH = 12, SPARE_NODES = 50000 };
@@ -47,19 +48,19 @@ static void add_origin(bz_graph *g, bz_value v, bz_origin origin) {
         bz_record_of(v)->node.origin = bz_origin_union(g->arena, v->origin, origin);
 }
 
-/* Views inherit from views and the rest from the rest, or a view that sinks through the graph would gather it all. */
+/* Moves inherit from moves and the rest from the rest, or a view that sinks through the graph would gather it all. */
 static void inherit_origins(bz_graph *g, const state *s, bz_value old, bz_value replacement) {
     bz_origin lost[2] = {0};
     bool heir[2] = {0};
     for (int i = 0; i < s->dead.count; i++) {
-        const bool view = bz_op_is_view(s->dead.at[i]->op);
-        lost[view] = bz_origin_union(g->arena, lost[view], s->dead.at[i]->origin);
+        const bool moves = bz_only_moves(s->dead.at[i]);
+        lost[moves] = bz_origin_union(g->arena, lost[moves], s->dead.at[i]->origin);
     }
-    for (int i = 0; i < s->born.count; i++) heir[bz_op_is_view(s->born.at[i]->op)] = true;
-    if (!heir[true] && !bz_op_is_view(old->op)) lost[false] = bz_origin_union(g->arena, lost[false], lost[true]);
+    for (int i = 0; i < s->born.count; i++) heir[bz_only_moves(s->born.at[i])] = true;
+    if (!heir[true] && !bz_only_moves(old)) lost[false] = bz_origin_union(g->arena, lost[false], lost[true]);
     for (int i = 0; i < s->born.count; i++) {
-        const bz_origin origin = lost[bz_op_is_view(s->born.at[i]->op)];
-        add_origin(g, s->born.at[i], origin.count ? origin : old->origin);
+        const bool moves = bz_only_moves(s->born.at[i]);
+        add_origin(g, s->born.at[i], moves || lost[false].count ? lost[moves] : old->origin);
     }
     if (!heir[false]) add_origin(g, bz_view_source(replacement), lost[false]);
 }
@@ -74,6 +75,8 @@ static void replace(bz_rewriter *r, bz_value old, const bz_value *in, bz_value r
     BZ_PUSH(s->scratch, s->dead, old);
     for (int i = 0; i < old->in_count; i++) add_uses(s, in[i], -1);
     inherit_origins(r->g, s, old, replacement);
+    bz_note_replacement(old, replacement);
+    for (int i = 0; i < s->born.count; i++) bz_record_of(s->born.at[i])->replacement = NULL;
 }
 
 static bz_value apply_rules(bz_rewriter *r, bz_value node) {

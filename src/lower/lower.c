@@ -1,6 +1,8 @@
 /* Lowers a network, again and again while that teaches something about its inputs. */
 #include "lower/inputs.h"
 
+#include <string.h>
+
 enum { EXTRA_LAYERS = 1 << 18, MOST_MERGES = 3 };
 
 static bz_status lower_output(bz_graph *g, const bz_port *port, const bz_item *item) {
@@ -64,4 +66,24 @@ bz_status bz_lower_observed(bz_arena *arena, const bz_network *network, bz_input
 bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
                    bz_graph **out) {
     return bz_lower_observed(arena, network, requests, outputs, (bz_dim_list){0}, out);
+}
+
+bz_graph *bz_lower_survey(bz_arena *arena, const bz_network *network, bz_input_request *requests,
+                          const char **refusals) {
+    const bz_body *main = &network->main;
+    bz_ports all = {0};
+    for (int i = 0; i < main->layers.count; i++) {
+        const bz_names outputs = main->layers.at[i]->outputs;
+        for (int k = 0; k < outputs.count; k++)
+            if (*outputs.at[k]) BZ_PUSH(arena, all, (bz_port){outputs.at[k]});
+    }
+    bz_session s = {bz_catalogue_of(arena, network), requests, .refusals = refusals,
+                    .is_static = BZ_NEW(arena, bool, network->layers.count)};
+    if (bz_schedule_body(arena, &s.catalogue.schedules, main, &all) || bz_shape_inputs(&s)) return NULL;
+    bz_catalogue_check(&s.catalogue, &all); /* schedules the functions; what it objects to is met again below */
+    do {
+        memset(refusals, 0, (size_t)network->layers.count * sizeof *refusals);
+        bz_lower_layers(&(bz_scope){&s}, main, bz_begin_attempt(&s));
+    } while (s.again);
+    return s.g;
 }

@@ -23,6 +23,10 @@ bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request 
  * none). */
 bz_status bz_lower_observed(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
                             bz_dim_list observed, bz_graph **out);
+/* Lowers every layer that can be, for the graph's labels. Sets refusals[layer->index] to the reason for each that
+ * fails; the layers that need its results are passed over. NULL if nothing can be lowered. */
+bz_graph *bz_lower_survey(bz_arena *arena, const bz_network *network, bz_input_request *requests,
+                          const char **refusals);
 /* Sets supported[layer->index] for each of the network's layers: whether its operator is known. Call under
  * bz_protect(). */
 void bz_find_supported(bz_arena *arena, const bz_network *network, bool *supported);

@@ -41,8 +41,12 @@ bz_values bz_captured_values(bz_graph *g, const bz_lowering *n, const bz_body *b
     return values;
 }
 
-static void define(bz_scope *scope, const char *name, const bz_item *item) {
-    bz_table_put(scope->session->g->arena, &scope->items, name, strlen(name), item ? item : &left_out);
+/* `layer` is -1 for an input or weight. */
+static void define(bz_scope *scope, int layer, const char *name, const bz_item *item) {
+    bz_graph *g = scope->session->g;
+    bz_table_put(g->arena, &scope->items, name, strlen(name), item ? item : &left_out);
+    if (*name && item && item->kind == BZ_ITEM_TENSOR && (layer >= 0 || !scope->depth))
+        BZ_PUSH(g->arena, g->labels, (bz_label){scope->depth ? NULL : name, layer, item->type, item->value});
 }
 
 static const bz_item **lower_in(bz_scope *scope, const bz_body *body, const bz_item *const *inputs) {
@@ -168,8 +172,18 @@ static void lower_layer(bz_graph *g, bz_scope *scope, const bz_layer *given) {
     for (int i = 0; i < n.out_count && !g->status; i++) {
         const char *name = layer.outputs.at[i];
         if (*name && !n.out_items[i]) bz_fail(g, BZ_UNSUPPORTED, "output %d ('%s') is not supported", i, name);
-        define(scope, name, n.out_items[i]);
+        define(scope, layer.index, name, n.out_items[i]);
     }
+}
+
+/* Passes over a layer whose inputs are unknown, and notes a failure instead of ending with it. */
+static void survey_layer(bz_graph *g, bz_scope *scope, const bz_layer *layer) {
+    for (int i = 0; i < layer->inputs.count; i++)
+        if (*layer->inputs.at[i] && !bz_scope_find(scope, layer->inputs.at[i])) return;
+    const bz_mark mark = bz_script_mark(g);
+    lower_layer(g, scope, layer);
+    if (g->status && bz_retreat(g, &(bz_lowering){.scope = scope}, mark))
+        scope->session->refusals[layer->index] = bz_format(g->arena, "%s", bz_error_text());
 }
 
 void bz_lower_layers(bz_scope *scope, const bz_body *body, const bz_item *const *inputs) {
@@ -178,16 +192,16 @@ void bz_lower_layers(bz_scope *scope, const bz_body *body, const bz_item *const 
     const bz_schedule *schedule = bz_schedule_of(&session->catalogue.schedules, body);
     if ((session->budget -= 1 + schedule->layers.count + body->weights.count) < 0)
         bz_fail(g, BZ_UNSUPPORTED, "functions and unrolled loops expand to too many layers");
-    for (int i = 0; i < body->inputs.count; i++) define(scope, body->inputs.at[i].name, inputs[i]);
+    for (int i = 0; i < body->inputs.count; i++) define(scope, -1, body->inputs.at[i].name, inputs[i]);
     for (int i = 0; i < body->weights.count; i++)
-        define(scope, body->weights.at[i].name, bz_array_item(g, &body->weights.at[i].array));
+        define(scope, -1, body->weights.at[i].name, bz_array_item(g, &body->weights.at[i].array));
     const bz_origin origin = g->origin;
     const char *place = g->place;
     for (int i = 0; i < schedule->layers.count && !g->status; i++) {
         const bz_layer *layer = schedule->layers.at[i];
         const char *here = g->place = bz_format(g->arena, "layer '%.200s' (%s)", layer->name, layer->type);
-        g->origin = (bz_origin){1, bz_arena_copy(g->arena, &layer->index, sizeof layer->index)};
-        lower_layer(g, scope, layer);
+        g->origin = bz_origin_union(g->arena, origin, (bz_origin){1, &layer->index});
+        (session->refusals && !scope->depth ? survey_layer : lower_layer)(g, scope, layer);
         /* The innermost layer and the outermost few, so that a deep cause stays readable. */
         if (g->status && (scope->depth < 3 || strncmp(bz_error_text(), here, strlen("layer '"))))
             bz_error_wrap(g->status, "%s", here);

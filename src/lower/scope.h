@@ -33,7 +33,8 @@ typedef struct {
     bz_input_request *requests;
     bz_dim_list observed;
     bz_dims *dims;
-    bz_shape *shapes; /* of the inputs */
+    bz_shape *shapes;      /* of the inputs */
+    const char **refusals; /* NULL, except for bz_lower_survey() */
 
     /* What earlier attempts have taught. */
     BZ_LIST(bz_input_symbol) symbols;

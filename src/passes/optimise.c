@@ -1,3 +1,4 @@
+#include "graph/provenance.h"
 #include "passes/passes.h"
 #include "passes/rules.h"
 
@@ -11,6 +12,7 @@ static bz_status apply(bz_graph *g, const bz_table *context, const bz_rule *cons
 #define APPLY(g, context, ...) apply(g, context, (const bz_rule *const[]){__VA_ARGS__, NULL})
 
 bz_status bz_optimise(bz_graph *g) {
+    bz_trim_origins(g);
     /* Patterns are looked for while they are still as the exporter wrote them. */
     BZ_TRY(APPLY(g, NULL, bz_identity_rules, bz_move_rules, bz_formula_rules, bz_attention_rules));
     BZ_TRY(APPLY(g, bz_find_rounded_weights(g), bz_identity_rules, bz_move_rules, bz_sinking_rules, bz_weight_rules,

@@ -1,4 +1,5 @@
 /* Convolutions or products that read one input alike, and are followed by the same maps, become one. Exact. */
+#include "graph/provenance.h"
 #include "passes/rules.h"
 
 enum {
@@ -200,8 +201,8 @@ static bz_status merge(bz_arena *arena, void *graph) {
         branch *b = m.notes[order.at[i]->id].within;
         if (b && b->product == order.at[i]) join_family(&m, b);
     }
-    for (int i = 0; i < order.count; i++)
-        m.notes[order.at[i]->id].now = order.at[i]->constant ? order.at[i] : rebuilt(&m, order.at[i]);
+    for (const bz_value *v = order.at; v < order.at + order.count; v++)
+        bz_note_replacement(*v, m.notes[(*v)->id].now = (*v)->constant ? *v : rebuilt(&m, *v));
     for (int i = 0; i < g->outputs.count; i++) g->outputs.at[i] = m.notes[g->outputs.at[i]->id].now;
     g->origin = (bz_origin){0};
     return g->status;

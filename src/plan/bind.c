@@ -36,6 +36,16 @@ int bz_word_count(const bz_plan *plan, int first, int count) {
     return words;
 }
 
+bz_words bz_step_addresses(bz_arena *arena, const bz_step *step) {
+    bz_words addresses = {0};
+    for (int i = 0; i < step->launches.count; i++)
+        for (int k = 0; k < step->launches.at[i].words.count; k++) {
+            const bz_word word = step->launches.at[i].words.at[k];
+            if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE) BZ_PUSH(arena, addresses, word);
+        }
+    return addresses;
+}
+
 int64_t bz_word_value(bz_word word, int step, const int64_t *values, void *const *addresses) {
     switch ((bz_word_kind)word.kind) {
     case BZ_WORD_DIM: return bz_dim_value(values, word.value);

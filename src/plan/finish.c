@@ -112,6 +112,27 @@ static bz_script script_of(copier *c, const bz_script *from) {
     return script;
 }
 
+/* A value whose group was fused into another's step never reaches its place. */
+static void copy_tensors(copier *c) {
+    const bz_plan_tensors tensors = c->p->private_state->tensors;
+    const int *writers = bz_last_writers(c->p);
+    for (int i = 0; i < tensors.count; i++) {
+        bz_plan_tensor t = tensors.at[i];
+        t.step = writers[t.place.buffer];
+        if (t.step < 0 && c->p->buffers.at[t.place.buffer].kind != BZ_BUFFER_INPUT) continue;
+        t.name = text_of(c, t.name);
+        t.place.buffer = buffer_of(c, t.place.buffer);
+        t.place.offset = dim_of(c, t.place.offset);
+        for (int axis = 0; axis < t.place.shape.rank; axis++) {
+            t.place.shape.dims[axis] = dim_of(c, t.place.shape.dims[axis]);
+            t.place.strides[axis] = dim_of(c, t.place.strides[axis]);
+        }
+        BZ_PUSH(c->arena, c->plan->tensors, t);
+    }
+    for (const bz_label *label = c->p->g->labels.at; label < c->p->g->labels.at + c->p->g->labels.count; label++)
+        if (label->layer >= 0 && label->value->constant) BZ_PUSH(c->arena, c->plan->folded, label->layer);
+}
+
 bz_status bz_plan_finish(bz_planner *p, bz_ints arena_order, bz_arena *arena, bz_plan *out) {
     copier c = {p, arena, out, BZ_NEW(p->arena, int, p->buffers.count), BZ_NEW(p->arena, int, p->kernels.count)};
     out->target = text_of(&c, p->device->target);
@@ -126,5 +147,6 @@ bz_status bz_plan_finish(bz_planner *p, bz_ints arena_order, bz_arena *arena, bz
         BZ_PUSH(arena, out->arena_order, number);
         for (int k = 0; k < below.count; k++) BZ_PUSH(arena, out->buffers.at[number].below, c.buffers[below.at[k]] - 1);
     }
+    copy_tensors(&c);
     return fill_constants(&c);
 }

@@ -147,25 +147,9 @@ static void place_backwards(layout *l, bz_value v) {
     if (note->is_anchor) arrange_operands(l, v);
 }
 
-static bz_origin expression_origin(bz_planner *p, const bz_group *group) {
-    bz_origin origin = group->result->origin;
-    bz_values members = {0};
-    if (!bz_is_stored(p, group, group->result)) BZ_PUSH(p->arena, members, group->result);
-    for (int i = 0; i < members.count; i++) {
-        origin = bz_origin_union(p->arena, origin, members.at[i]->origin);
-        for (int k = 0; k < members.at[i]->in_count; k++) {
-            bz_value operand = members.at[i]->in[k];
-            bool skip = operand->constant || bz_is_stored(p, group, operand);
-            for (int j = 0; j < members.count && !skip; j++) skip = members.at[j] == operand;
-            if (!skip) BZ_PUSH(p->arena, members, operand);
-        }
-    }
-    return origin;
-}
-
 static void add_group(layout *l, bz_group group) {
     if (bz_element_count(l->p->g, group.result) == 0) return;
-    group.origin = expression_origin(l->p, &group);
+    bz_account_for(l->p, &group);
     BZ_PUSH(l->p->arena, l->p->groups, group);
 }
 

@@ -15,22 +15,8 @@ static bool is_concurrent(const bz_planner *p) {
     return p->private_state->backend->concurrent && p->steps.count <= MOST_CONCURRENT_STEPS;
 }
 
-static bz_words addresses_of(bz_arena *arena, const bz_step *step) {
-    bz_words addresses = {0};
-    for (int i = 0; i < step->launches.count; i++)
-        for (int k = 0; k < step->launches.at[i].words.count; k++) {
-            const bz_word word = step->launches.at[i].words.at[k];
-            if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE) BZ_PUSH(arena, addresses, word);
-        }
-    return addresses;
-}
-
 static void add_once(bz_arena *arena, bz_ints *list, int step) {
     if (!list->count || list->at[list->count - 1] != step) BZ_PUSH(arena, *list, step);
-}
-
-static int parent_of(const bz_planner *p, int buffer) {
-    return p->buffers.at[buffer].kind == BZ_BUFFER_PART ? (int)p->buffers.at[buffer].index : -1;
 }
 
 typedef struct {
@@ -52,13 +38,13 @@ void bz_plan_order(bz_planner *p) {
             if (s) BZ_PUSH(p->arena, step->after, s - 1);
             continue;
         }
-        const bz_words addresses = addresses_of(p->arena, step);
+        const bz_words addresses = bz_step_addresses(p->arena, step);
         step_set needed = {0};
         for (int i = 0; i < addresses.count; i++) {
             history *own = &histories[addresses.at[i].buffer];
             const bool writes = addresses.at[i].kind == BZ_WORD_WRITE;
             mark_all(&needed, own->part_writers);
-            for (int b = addresses.at[i].buffer; b >= 0; b = parent_of(p, b)) {
+            for (int b = addresses.at[i].buffer; b >= 0; b = bz_parent_buffer(&p->buffers.at[b])) {
                 mark_all(&needed, histories[b].writers);
                 if (writes) mark_all(&needed, histories[b].readers), add_once(p->arena, &histories[b].part_writers, s);
             }
@@ -89,7 +75,7 @@ static step_set *ancestry(bz_planner *p) {
 
 static int find_tenants(bz_planner *p, tenant *tenants) {
     for (int s = 0; s < p->steps.count; s++) {
-        const bz_words addresses = addresses_of(p->arena, &p->steps.at[s]);
+        const bz_words addresses = bz_step_addresses(p->arena, &p->steps.at[s]);
         for (int i = 0; i < addresses.count; i++)
             add_once(p->arena, &tenants[bz_whole_buffer(p, addresses.at[i].buffer)].users, s);
     }

@@ -30,6 +30,7 @@ struct bz_planner_private {
     int note_count;
     BZ_LIST(bz_filler) fillers; /* by a constant buffer's `index` */
     bz_table constants, kernels;
+    bz_plan_tensors tensors; /* not yet with their steps */
 };
 
 enum { BZ_FAULT_BUFFER = 0 };
@@ -39,6 +40,10 @@ static inline bool bz_is_source(bz_value v) { return v->constant || v->op == BZ_
 /* What `user` asks of an operand; views and assembled concats are answered for the back end. */
 bz_operand_need bz_operand_need_of(const bz_planner *p, bz_value user, int operand);
 int bz_add_buffer(bz_planner *p, bz_buffer_kind kind, int64_t index, bz_dim bytes);
+/* Fills in the group's origin, flops and bytes. */
+void bz_account_for(bz_planner *p, bz_group *group);
+/* For each buffer, the last of p->steps that writes it or a part of it; or -1. */
+int *bz_last_writers(bz_planner *p);
 
 /* A row-major place whose rows start at multiples of `row_bytes`; *bytes is its size. It has no buffer yet. */
 bz_place bz_place_rows(bz_dims *dims, bz_type type, const bz_shape *shape, int row_bytes, bz_dim *bytes);
@@ -49,6 +54,7 @@ bool bz_place_unview(bz_dims *dims, bz_value view, bz_place *place);
 void bz_plan_group(bz_planner *p);   /* which values are stored, and each anchor's epilogue */
 void bz_plan_narrow(bz_planner *p);  /* which of them are stored narrow */
 void bz_plan_lay_out(bz_planner *p); /* their places, and p->groups */
+void bz_plan_locate(bz_planner *p);  /* which of the model's tensors those places hold */
 void bz_plan_order(bz_planner *p);   /* after the back end's emit: each step's `after` */
 /* Each arena buffer's `below`; returns those that steps use, lowest first. */
 bz_ints bz_plan_allocate(bz_planner *p);

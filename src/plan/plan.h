@@ -28,6 +28,29 @@ typedef struct {
     bz_ints below;
 } bz_buffer;
 
+/* The buffer that this is a part of, or -1. */
+static inline int bz_parent_buffer(const bz_buffer *buffer) {
+    return buffer->kind == BZ_BUFFER_PART ? (int)buffer->index : -1;
+}
+
+/* Where a value lies: element (i, j, ...) is at offset + i * strides[0] + j * strides[1] + ... elements. */
+typedef struct {
+    int buffer;
+    bz_type type; /* as stored: the value's own, or the narrow type */
+    bz_shape shape;
+    bz_dim offset, strides[BZ_MAX_RANK];
+} bz_place;
+
+/* A tensor that goes through memory. One of the model's has the model's shape, whatever its layout. */
+typedef struct {
+    const char *name;   /* "" if it is none of the model's */
+    const char *format; /* the order of its axes, for people */
+    int layer;          /* that computes it, or -1 */
+    int step;           /* that completes it; -1 if it lies in an input */
+    bz_place place;
+} bz_plan_tensor;
+typedef BZ_LIST(bz_plan_tensor) bz_plan_tensors;
+
 /* A launch that meets bad data stores BZ_FAULT(step number, kind) in the 32-bit fault word, which stays set. */
 typedef enum { BZ_FAULT_INDEX = 1, BZ_FAULT_OVERFLOW = 2 } bz_fault_kind;
 #define BZ_FAULT(step, kind) ((uint32_t)(step) << 4 | (kind))
@@ -56,6 +79,7 @@ typedef struct {
 
 typedef struct {
     const char *tactic, *precision; /* for people: "conv/wgmma 128x64", "fp16" */
+    const char *name;               /* after its layers; set by the engine */
     bz_origin origin;
     BZ_LIST(bz_launch) launches; /* run in order */
     bz_ints after;               /* the earlier steps that must end first; it may run beside the others */
@@ -79,6 +103,8 @@ typedef struct {
     bz_steps steps;
     bz_script script; /* what the host does; without statements, it just runs all the steps */
     bz_bytes constants;
+    bz_plan_tensors tensors;
+    bz_ints folded; /* layers with a constant result */
 } bz_plan;
 
 /* Gives each arena buffer its byte offset for these values of the program, and returns the arena's size. */
@@ -87,6 +113,8 @@ int64_t bz_plan_offsets(const bz_plan *plan, const int64_t *values, int64_t *off
 int64_t bz_block_offsets(const bz_plan *plan, int first, int count, const int64_t *values, int64_t *offsets);
 /* How many words the launches of `count` steps from `first` have. */
 int bz_word_count(const bz_plan *plan, int first, int count);
+/* The words of the step that are addresses. */
+bz_words bz_step_addresses(bz_arena *arena, const bz_step *step);
 /* A word of step number `step`, given each buffer's address. */
 int64_t bz_word_value(bz_word word, int step, const int64_t *values, void *const *addresses);
 

@@ -108,26 +108,9 @@ int bz_add_kernel(bz_planner *p, const void *bytes, size_t size) {
     return number;
 }
 
-/* The multiply-adds behind each element of the result. */
-static bz_dim depth_of(bz_dims *dims, bz_value anchor) {
-    const bz_shape *second = anchor->in_count > 1 ? &anchor->in[1]->shape : NULL;
-    if (second && anchor->op == BZ_OP_CONV) return bz_dim_product(dims, second->dims + 1, second->rank - 1);
-    if (second && anchor->op == BZ_OP_MATMUL) return second->dims[second->rank - 2];
-    return second && anchor->op == BZ_OP_ATTENTION ? bz_dim_mul(dims, second->dims[2], 2) : 0;
-}
-
 bz_step bz_step_for(bz_planner *p, const bz_group *group, const char *tactic, const char *precision) {
-    bz_dims *dims = p->g->dims;
-    bz_value anchor = group->anchor;
-    const bz_dim count = bz_element_count(p->g, group->result);
-    bz_dim moved = bz_dim_mul(dims, count, anchor ? 1 : 2);
-    for (int k = 0; anchor && k < anchor->in_count; k++)
-        moved = bz_dim_add(dims, moved, bz_element_count(p->g, anchor->in[k]));
-    return (bz_step){.tactic = tactic,
-                     .precision = precision,
-                     .origin = group->origin,
-                     .flops = anchor ? bz_dim_mul(dims, bz_dim_mul(dims, count, depth_of(dims, anchor)), 2) : 0,
-                     .bytes = bz_dim_mul(dims, moved, bz_type_size(group->to.type))};
+    (void)p;
+    return (bz_step){tactic, precision, .origin = group->origin, .flops = group->flops, .bytes = group->bytes};
 }
 
 bz_status bz_plan_steps(bz_planner *p, bz_ints *arena_order) {
@@ -139,6 +122,7 @@ bz_status bz_plan_steps(bz_planner *p, bz_ints *arena_order) {
     bz_plan_group(p);
     bz_plan_narrow(p);
     bz_plan_lay_out(p);
+    bz_plan_locate(p);
     BZ_TRY(g->status);
     BZ_TRY(state->backend->emit(p));
     BZ_TRY(g->status);

@@ -8,14 +8,6 @@
 
 #include "plan/backend.h"
 
-/* Where a value lies: element (i, j, ...) is at offset + i * strides[0] + j * strides[1] + ... elements. */
-typedef struct {
-    int buffer;
-    bz_type type; /* as stored: the value's own, or the narrow type */
-    bz_shape shape;
-    bz_dim offset, strides[BZ_MAX_RANK];
-} bz_place;
-
 typedef struct {
     bz_value result;
     bz_value anchor; /* or NULL */
@@ -26,6 +18,7 @@ typedef struct {
     bz_place *operands;
     int readers; /* how many operand slots and graph outputs read `result` */
     bz_origin origin;
+    bz_dim flops, bytes; /* the least work that it takes */
 } bz_group;
 
 struct bz_planner {

@@ -1,0 +1,120 @@
+/* What a plan can tell about itself: each group's layers and work, and where the model's tensors lie. */
+#include "graph/provenance.h"
+#include "plan/phases.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+static bz_values members_of(bz_planner *p, const bz_group *group) {
+    bz_values members = {0};
+    if (!bz_is_stored(p, group, group->result)) BZ_PUSH(p->arena, members, group->result);
+    for (int i = 0; i < members.count; i++)
+        for (int k = 0; k < members.at[i]->in_count; k++) {
+            bz_value operand = members.at[i]->in[k];
+            bool skip = operand->constant || bz_is_stored(p, group, operand);
+            for (int j = 0; j < members.count && !skip; j++) skip = members.at[j] == operand;
+            if (!skip) BZ_PUSH(p->arena, members, operand);
+        }
+    return members;
+}
+
+static bz_dim lesser(const bz_dims *dims, bz_dim a, bz_dim b) {
+    return bz_dim_hint(dims, a) <= bz_dim_hint(dims, b) ? a : b;
+}
+
+/* The bytes that are read for `v`, of which `most` elements are wanted; 0 if the group computes it. */
+static bz_dim bytes_read(bz_planner *p, const bz_group *group, bz_value v, bz_dim most, bool narrow) {
+    bz_dims *dims = p->g->dims;
+    for (; bz_op_is_view(v->op) && !bz_is_stored(p, group, v); v = v->in[0])
+        most = lesser(dims, most, bz_element_count(p->g, v));
+    if (!bz_is_stored(p, group, v)) return 0;
+    narrow = p->narrow && v->type == BZ_F32 && (narrow || (!v->constant && bz_note_of(p, v)->narrow));
+    return bz_dim_mul(dims, lesser(dims, most, bz_element_count(p->g, v)), bz_type_size(narrow ? p->narrow : v->type));
+}
+
+void bz_account_for(bz_planner *p, bz_group *group) {
+    bz_dims *dims = p->g->dims;
+    const bz_values members = members_of(p, group);
+    const bz_dim count = bz_element_count(p->g, group->result);
+    bz_work work = {0};
+    group->bytes = bz_dim_add(dims, bz_dim_mul(dims, count, bz_type_size(group->to.type)),
+                              bytes_read(p, group, group->result, count, false));
+    for (int i = 0; i < members.count; i++) {
+        bz_value v = members.at[i];
+        group->origin = bz_origin_union(p->arena, group->origin, v->origin);
+        bz_work_add(p->g, &work, v);
+        for (int k = 0; k < v->in_count && !bz_op_is_view(v->op); k++) {
+            const bz_dim most = bz_element_count(p->g, v->op == BZ_OP_GATHER ? v : v->in[k]);
+            const bool narrow = bz_operand_need_of(p, v, k).narrow;
+            group->bytes = bz_dim_add(dims, group->bytes, bytes_read(p, group, v->in[k], most, narrow));
+        }
+    }
+    group->flops = bz_work_flops(work);
+}
+
+/* A tensor is in memory if what replaced it is a stored value, or views of one. */
+static bool locate(bz_planner *p, bz_value v, bz_values *views, bz_place *out) {
+    views->count = 0;
+    while (!v->constant && !bz_is_stored(p, NULL, v)) {
+        if (bz_replacement_of(v)) {
+            v = bz_replacement_of(v);
+            continue;
+        }
+        if (!bz_op_is_view(v->op)) return false;
+        BZ_PUSH(p->arena, *views, v);
+        v = v->in[0];
+    }
+    if (v->constant) return false;
+    *out = bz_note_of(p, v)->home;
+    while (views->count)
+        if (!bz_place_view(p->g->dims, views->at[--views->count], out)) return false;
+    return true;
+}
+
+/* Whether the place has its axes in this order, outermost first, perhaps with gaps. */
+static bool has_order(const bz_dims *dims, const bz_place *place, const int *axes) {
+    int64_t outer = INT64_MAX;
+    for (int i = 0; i < place->shape.rank; i++) {
+        const int64_t stride = llabs(bz_dim_hint(dims, place->strides[axes[i]]));
+        if (place->shape.dims[axes[i]] == 1 || !stride) continue;
+        if (stride > outer) return false;
+        outer = stride;
+    }
+    return true;
+}
+
+static const char *format_of(const bz_dims *dims, const bz_place *place) {
+    const int rank = place->shape.rank;
+    int linear[BZ_MAX_RANK], channels_last[BZ_MAX_RANK];
+    for (int i = 0; i < rank; i++) linear[i] = i, channels_last[i] = !i ? 0 : i + 1 < rank ? i + 1 : 1;
+    if (has_order(dims, place, linear)) return "linear";
+    return has_order(dims, place, channels_last) ? "channels_last" : "permuted";
+}
+
+void bz_plan_locate(bz_planner *p) {
+    struct bz_planner_private *s = p->private_state;
+    bool *named = BZ_NEW(p->arena, bool, p->buffers.count);
+    bz_values views = {0};
+    for (const bz_label *label = p->g->labels.at; label < p->g->labels.at + p->g->labels.count; label++) {
+        bz_place place;
+        if (!label->name || !locate(p, label->value, &views, &place)) continue;
+        named[place.buffer] = true;
+        BZ_PUSH(p->arena, s->tensors,
+                (bz_plan_tensor){label->name, format_of(p->g->dims, &place), label->layer, -1, place});
+    }
+    for (const bz_group *group = p->groups.at; group < p->groups.at + p->groups.count; group++)
+        if (!named[group->to.buffer])
+            BZ_PUSH(p->arena, s->tensors, (bz_plan_tensor){"", format_of(p->g->dims, &group->to), -1, -1, group->to});
+}
+
+int *bz_last_writers(bz_planner *p) {
+    int *writers = BZ_NEW(p->arena, int, p->buffers.count);
+    memset(writers, -1, (size_t)p->buffers.count * sizeof *writers);
+    for (int s = 0; s < p->steps.count; s++) {
+        const bz_words addresses = bz_step_addresses(p->arena, &p->steps.at[s]);
+        for (const bz_word *word = addresses.at; word < addresses.at + addresses.count; word++)
+            for (int b = word->buffer; word->kind == BZ_WORD_WRITE && b >= 0; b = bz_parent_buffer(&p->buffers.at[b]))
+                writers[b] = s;
+    }
+    return writers;
+}
