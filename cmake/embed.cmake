@@ -1,5 +1,5 @@
-# Writes the FILES to OUT as the table that src/cuda/compile.h declares.
-set(text "#include \"cuda/compile.h\"\nconst bz_cuda_file bz_cuda_files[] = {\n")
+# Writes the FILES to OUT as the TABLE of that name: see src/base/file.h.
+set(text "#include \"base/file.h\"\nconst bz_embedded_file ${TABLE}[] = {\n")
 foreach(path ${FILES})
   get_filename_component(name ${path} NAME)
   file(READ ${path} hex HEX)

@@ -1,4 +1,4 @@
-# Sources made at build time: protobuf-c's messages, the CUDA kernel text as C arrays, and the library's identity.
+# Sources made at build time: protobuf-c's messages, kernel text and the report's page as C arrays, and the library's identity.
 set(generated ${CMAKE_BINARY_DIR}/generated)
 file(MAKE_DIRECTORY ${generated})
 
@@ -11,11 +11,15 @@ foreach(proto ${protos})
   list(APPEND generated_sources ${generated}/${name}.pb-c.c)
 endforeach()
 
-file(GLOB kernels CONFIGURE_DEPENDS src/cuda/kernels/*)
-add_custom_command(OUTPUT ${generated}/kernel_files.c
-  COMMAND ${CMAKE_COMMAND} "-DFILES=${kernels}" -DOUT=${generated}/kernel_files.c -P ${CMAKE_CURRENT_LIST_DIR}/embed.cmake
-  DEPENDS ${kernels} ${CMAKE_CURRENT_LIST_DIR}/embed.cmake VERBATIM)
-list(APPEND generated_sources ${generated}/kernel_files.c)
+macro(embed folder table)
+  file(GLOB files CONFIGURE_DEPENDS ${folder}/*)
+  add_custom_command(OUTPUT ${generated}/${table}.c
+    COMMAND ${CMAKE_COMMAND} "-DFILES=${files}" -DTABLE=${table} -DOUT=${generated}/${table}.c -P ${CMAKE_CURRENT_LIST_DIR}/embed.cmake
+    DEPENDS ${files} ${CMAKE_CURRENT_LIST_DIR}/embed.cmake VERBATIM)
+  list(APPEND generated_sources ${generated}/${table}.c)
+endmacro()
+embed(src/cuda/kernels bz_cuda_files)
+embed(src/inspect/web bz_page_files)
 
 file(GLOB_RECURSE library_files CONFIGURE_DEPENDS src/*.c src/*.h src/*.cu src/*.cuh src/*.proto include/braze/*.h)
 list(FILTER library_files EXCLUDE REGEX "/src/cli/[^/]*$")

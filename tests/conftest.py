@@ -131,6 +131,14 @@ def gpu(monkeypatch: pytest.MonkeyPatch) -> list[str]:
     return ["--device", "cuda", "--effort", "0"]
 
 
+@pytest.fixture(params=["cpu", "cuda"])
+def untuned(request: pytest.FixtureRequest) -> list[str]:
+    """Options for each device in turn, emulated if need be, with the cost model's tactics."""
+    if request.param == "cuda":
+        request.getfixturevalue("gpu")
+    return ["--device", request.param, "--effort", "0"]
+
+
 @pytest.fixture
 def shared() -> Path:
     if not SHARED.is_dir():

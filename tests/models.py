@@ -29,3 +29,25 @@ def noise(*shape: int) -> np.ndarray:
 
 def assert_dense(y: np.ndarray, x: np.ndarray, weights: np.ndarray = WEIGHTS) -> None:
     np.testing.assert_allclose(y, np.maximum(x @ weights, 0), rtol=1e-5, atol=1e-5)
+
+
+BLOCK_WEIGHTS = {
+    "stem": noise(16, 3, 3, 3) / 4,
+    "left": noise(8, 16, 1, 1) / 4,
+    "right": noise(24, 16, 1, 1) / 4,
+    "deep": noise(24, 24, 3, 3) / 16,
+    "bias": noise(24),
+    "head": noise(32, 10) / 4,
+}
+
+
+def blocks(**changed: np.ndarray) -> onnx.ModelProto:
+    """What the optimiser rearranges most: a stem, epilogues, siblings, a residual, a concat and views."""
+    graph = """(float[1, 3, 16, 16] x) => (float[1, 16, 10] y) {
+        c = Conv<strides = [2, 2], pads = [1, 1, 1, 1]>(x, stem) s = Sigmoid(c) a = Mul(c, s)
+        l = Conv(a, left) lr = Relu(l) r = Conv(a, right) rr = Relu(r)
+        d = Conv<pads = [1, 1, 1, 1]>(rr, deep, bias) e = Add(d, rr) same = Identity(e)
+        joined = Concat<axis = 1>(lr, same) pooled = MaxPool<kernel_shape = [2, 2], strides = [2, 2]>(joined)
+        shape = Constant<value = int64[3] {1, 32, 16}>() flat = Reshape(pooled, shape)
+        rows = Transpose<perm = [0, 2, 1]>(flat) y = MatMul(rows, head) }"""
+    return parse(graph, **(BLOCK_WEIGHTS | changed))

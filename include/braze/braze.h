@@ -112,8 +112,8 @@ BZ_API void bz_network_destroy(bz_network *network);
 BZ_API bz_model_format bz_network_format(const bz_network *network);
 BZ_API int bz_network_input_count(const bz_network *network);
 BZ_API bz_status bz_network_input(const bz_network *network, int index, bz_tensor_info *out);
-/* Its inputs, outputs and layers, as the JSON of `braze inspect`. */
-BZ_API bz_status bz_network_inspect(const bz_network *network, char **json);
+/* Its inputs, outputs and layers, as the JSON of `braze inspect`. Of the options, only the shapes count. */
+BZ_API bz_status bz_network_inspect(const bz_network *network, const bz_options *options, char **json);
 
 /* ---- Engines ---- */
 
@@ -192,7 +192,8 @@ BZ_API bz_status bz_context_wait(bz_context *context, void *stream);
 
 /* Runs `count` times back to back on the bound inputs, and gives each run's device time in microseconds. */
 BZ_API bz_status bz_context_time(bz_context *context, int count, double *us);
-/* Each step's median time over `count` runs on the bound inputs, as the JSON of `braze profile`. */
+/* Each step's median time over `count` runs on the bound inputs, as the JSON of `braze profile`. A `count` of 0 stands
+ * for about a second's worth. Other runs carry no instrumentation. */
 BZ_API bz_status bz_context_profile(bz_context *context, int count, char **json);
 
 /* ---- Arrays and tensor files ---- */

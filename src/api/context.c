@@ -1,6 +1,6 @@
 /* Running engines. */
+#include "engine/context.h"
 #include "api/api.h"
-#include "inspect/report.h"
 
 #include <inttypes.h>
 
@@ -145,10 +145,4 @@ bz_status bz_context_time(bz_context *context, int count, double *us) {
     BZ_REQUIRE(context && us && count > 0);
     BZ_TRY(context->backend->time(context->device, context->stream, run_once, context, count, us));
     return bz_context_wait(context, context->stream);
-}
-
-bz_status bz_context_profile(bz_context *context, int count, char **json) {
-    BZ_REQUIRE_OUT(json);
-    BZ_REQUIRE(context && count > 0);
-    return bz_report_profile(context, count, json);
 }

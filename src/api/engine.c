@@ -198,8 +198,17 @@ int bz_engine_find_output(const bz_engine *engine, const char *name) {
     return engine && name ? bz_find_tensor(&engine->outputs, name) : -1;
 }
 
-bz_status bz_engine_inspect(const bz_engine *engine, char **json) {
+static bz_status index_shapes(bz_engine *e, const creation *how) {
+    e->inputs = bz_describe_ports(&e->arena, how->network->main.inputs.at, how->network->main.inputs.count);
+    return bz_engine_index_profiles(e);
+}
+
+bz_status bz_network_inspect(const bz_network *network, const bz_options *options, char **json) {
     BZ_REQUIRE_OUT(json);
-    BZ_REQUIRE(engine != NULL);
-    return bz_report_engine(engine, json);
+    BZ_REQUIRE(network != NULL);
+    bz_engine *shapes;
+    BZ_TRY(create((creation){index_shapes, .network = (bz_network *)network}, options, &shapes));
+    const bz_status status = bz_report_network(network, shapes, json);
+    bz_engine_release(shapes);
+    return status;
 }

@@ -1,7 +1,6 @@
 #include "api/api.h"
 #include "engine/file.h"
 #include "formats/read.h"
-#include "inspect/report.h"
 
 static bz_status refuse_engine(void) { return bz_error(BZ_INVALID_MODEL, "this is a braze engine, not a model"); }
 
@@ -48,10 +47,4 @@ bz_status bz_network_input(const bz_network *network, int index, bz_tensor_info 
     const bz_port *port = &network->main.inputs.at[index];
     *out = (bz_tensor_info){port->name, port->type, port->shape};
     return BZ_OK;
-}
-
-bz_status bz_network_inspect(const bz_network *network, char **json) {
-    BZ_REQUIRE_OUT(json);
-    BZ_REQUIRE(network != NULL);
-    return bz_report_network(network, json);
 }

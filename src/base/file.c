@@ -1,5 +1,6 @@
 #include "base/file.h"
 
+#include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -130,4 +131,10 @@ bool bz_folder_create(const char *path) {
 bool bz_same_file(const char *a, const char *b) {
     struct stat x, y;
     return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+const char *bz_embedded_text(const bz_embedded_file *table, const char *name) {
+    while (table->name && strcmp(table->name, name) != 0) table++;
+    assert(table->name);
+    return table->text;
 }

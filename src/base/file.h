@@ -13,6 +13,13 @@ bool bz_file_replace(const char *path, const bz_bytes *parts, int count, bool du
 bool bz_folder_create(const char *path); /* with its parents */
 bool bz_same_file(const char *a, const char *b);
 
+/* A file that the build has put into the library. Tables of them end with zeros. */
+typedef struct {
+    const char *name, *text;
+} bz_embedded_file;
+/* The text of the file of that name, which must exist. */
+const char *bz_embedded_text(const bz_embedded_file *table, const char *name);
+
 /* The cache lies in $BRAZE_CACHE_DIR, else $XDG_CACHE_HOME/braze, else ~/.cache/braze. It is optional: a missing or
  * damaged entry is a miss, and a failed write is ignored. Safe between threads and processes. Past
  * $BRAZE_CACHE_MIB (4096; 0 turns it off) the least recently used entries go. */

@@ -32,6 +32,12 @@ static bool parse_int(const char *text, int low, int high, int *out) {
     return true;
 }
 
+static bool parse_amount(const char *text, double *out) {
+    char *end;
+    *out = strtod(text, &end);
+    return end != text && !*end && *out >= 0 && isfinite(*out);
+}
+
 static bool take_shape(const char **text, bz_shape *shape) {
     *shape = (bz_shape){0};
     if (take(text, "scalar")) return true;
@@ -55,13 +61,14 @@ static bool parse_shape(cli_arguments *a, const char *text) {
            take_shape(&sizes, &range->max) && !*sizes;
 }
 
-static bool parse_device(cli_arguments *a, const char *text) {
+bool cli_parse_device(cli_arguments *a, const char *text) {
+    if ((a->dla = take(&text, "dla"))) return true;
     a->options.device = take(&text, "cuda") ? BZ_DEVICE_CUDA : BZ_DEVICE_CPU;
     if (a->options.device == BZ_DEVICE_CPU) return !strcmp(text, "cpu");
     return !*text || (take(&text, ":") && parse_int(text, 0, INT_MAX, &a->options.device_index));
 }
 
-static bool parse_precision(cli_arguments *a, const char *text) {
+bool cli_parse_precision(cli_arguments *a, const char *text) {
     for (bz_precision p = 0; bz_precision_name(p); p++) {
         a->options.precision = p;
         if (!strcmp(text, bz_precision_name(p))) return true;
@@ -116,15 +123,19 @@ static bool parse_std(cli_arguments *a, const char *text) {
 static bool parse_effort(cli_arguments *a, const char *text) { return parse_int(text, 0, 3, &a->options.effort); }
 static bool parse_threads(cli_arguments *a, const char *text) { return parse_int(text, 1, 4096, &a->options.threads); }
 static bool parse_iterations(cli_arguments *a, const char *text) {
-    return parse_int(text, 1, 100000000, &a->iterations);
+    return parse_int(text, 1, 100000000, &a->timing.iterations);
 }
+static bool parse_contexts(cli_arguments *a, const char *text) { return parse_int(text, 1, 1024, &a->timing.contexts); }
+static bool parse_duration(cli_arguments *a, const char *text) { return parse_amount(text, &a->timing.seconds); }
+static bool parse_warm_up(cli_arguments *a, const char *text) { return parse_amount(text, &a->timing.warm_up_seconds); }
+static bool parse_tolerance(cli_arguments *a, const char *text) { return parse_amount(text, &a->tolerance); }
 static bool parse_input(cli_arguments *a, const char *text) { return (a->inputs.at[a->inputs.count++] = text); }
 static bool parse_output(cli_arguments *a, const char *text) { return (a->outputs.at[a->outputs.count++] = text); }
 static bool parse_plugin(cli_arguments *a, const char *text) { return (a->plugins.at[a->plugins.count++] = text); }
 
 enum {
     TIMES = CLI_BENCH | CLI_PROFILE,
-    RUNS = CLI_RUN | TIMES,
+    RUNS = CLI_RUN | TIMES | CLI_COMPARE,
     BUILDS = CLI_BUILD | RUNS | CLI_CHECK,
     PARSES = CLI_BUILD | RUNS | CLI_INSPECT | CLI_CONVERT,
     ALL = BUILDS | CLI_INSPECT | CLI_CONVERT,
@@ -145,9 +156,9 @@ static const struct cli_option {
 } table[] = {
     {"engine", "FILE", CLI_BUILD | CLI_CONVERT, "the file to write", FIELD(engine_path), .letter = 'o'},
     {"device", "cpu|cuda[:N]", BUILDS | CLI_INSPECT,
-     "default: an engine's own kind; for a model, the GPU if there is one", parse_device},
+     "default: an engine's own kind; for a model, the GPU if there is one", cli_parse_device},
     {"arch", "sm_90", CLI_BUILD, "build for this GPU without having one", FIELD(options.arch)},
-    {"precision", "fp32|tf32|fp16|bf16", BUILDS, "the lowest precision allowed; default fp32", parse_precision,
+    {"precision", "fp32|tf32|fp16|bf16", BUILDS, "the lowest precision allowed; default fp32", cli_parse_precision,
      .shapes_engine = true},
     {"shape", "NAME=SHAPE|NAME=MIN:OPT:MAX", PARSES,
      "fix or bound an input, as 1x3x224x224; repeat a NAME for more profiles", parse_shape},
@@ -165,6 +176,15 @@ static const struct cli_option {
      parse_input},
     {"save", "DIR", CLI_RUN, "write the outputs as DIR/output_K.npy", FIELD(save)},
     {"iterations", "N", TIMES, "runs to time; default about a second's worth", parse_iterations},
+    {"duration", "SECONDS", CLI_BENCH, "time runs for at least this long", parse_duration},
+    {"warm-up", "SECONDS", CLI_BENCH, "run for this long before timing; default 0.2", parse_warm_up},
+    {"contexts", "N", CLI_BENCH, "run this many contexts at once; default 1", parse_contexts},
+    {"copies", NULL, CLI_BENCH, "include copying the inputs in and the outputs back", FIELD(timing.copies)},
+    {"html", "FILE", CLI_INSPECT | CLI_PROFILE, "write the report as one page for a browser", FIELD(html)},
+    {"trace", "FILE", CLI_PROFILE, "write a trace that Perfetto opens", FIELD(trace)},
+    {"against", "plain|DEVICE[,PRECISION]|PRECISION|DIR", CLI_COMPARE,
+     "the reference; default plain, the model without optimisation", FIELD(against)},
+    {"tolerance", "ERROR", CLI_COMPARE, "the relative L2 error allowed; default by precision", parse_tolerance},
     {"resize", "crop[:SHARE]|stretch", RUNS, "fit an image by keeping its centre (the default) or all of it",
      parse_resize},
     {"normalise", "imagenet|unit|raw", RUNS, "pixels as ImageNet's (the default for colour), 0 to 1, or 0 to 255",
@@ -210,6 +230,8 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
                            .options = BZ_OPTIONS_INIT,
                            .parsing = BZ_PARSE_OPTIONS_INIT,
                            .shapes = CLI_NEW(bz_shape_range, argc),
+                           .tolerance = -1,
+                           .timing = BZ_TIMING_INIT,
                            .image.crop = 1};
     struct option known[CLI_COUNT(table) + 1] = {0};
     for (int i = 0; i < CLI_COUNT(table); i++)
@@ -221,6 +243,9 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
         if (!(o->commands & command)) return cli_fail(CLI_MISUSED, "%s does not take --%s", argv[0], o->name);
         CLI_TRY(apply(o, optarg, out));
     }
+    if (out->dla)
+        return cli_fail(CLI_FAILED,
+                        "braze runs nothing on a DLA; `braze inspect MODEL` says which layers one could run");
     if (out->options.arch && out->options.device == BZ_DEVICE_CPU)
         return cli_fail(CLI_MISUSED, "--arch names a GPU, and so does not go with --device cpu");
     if (out->parsing.weights_path && out->parsing.random_weights)

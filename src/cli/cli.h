@@ -2,7 +2,7 @@
 #ifndef BZ_CLI_CLI_H
 #define BZ_CLI_CLI_H
 
-#include <braze/braze.h>
+#include <braze/inspect.h>
 #include <jansson.h>
 
 #define CLI_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
@@ -43,14 +43,17 @@ typedef struct {
     bz_shape_range *shapes;
     const char *build_option; /* one that was given and means nothing to a built engine */
     const char *engine_path, *save;
-    int iterations; /* 0 if not given */
+    const char *html, *trace, *against;
+    double tolerance; /* negative if not given */
+    bz_timing timing;
+    bool dla;
     cli_image_options image;
     bool json, verbose, help;
 } cli_arguments;
 
 /* A command prints its text with cli_print(), and fills in `result` for --json. */
 typedef cli_status cli_command(const cli_arguments *a, json_t *result);
-cli_command cli_build, cli_run, cli_bench, cli_profile, cli_inspect, cli_plugins, cli_check, cli_convert;
+cli_command cli_build, cli_run, cli_bench, cli_profile, cli_inspect, cli_compare, cli_plugins, cli_check, cli_convert;
 
 /* arguments.c. `command` is one of these bits. */
 enum {
@@ -61,10 +64,13 @@ enum {
     CLI_INSPECT = 16,
     CLI_CHECK = 32,
     CLI_CONVERT = 64,
+    CLI_COMPARE = 512,
     CLI_PLUGINS = 1024
 };
 cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out);
 void cli_print_options(int command);
+bool cli_parse_device(cli_arguments *a, const char *text);
+bool cli_parse_precision(cli_arguments *a, const char *text);
 
 /* support.c */
 cli_status cli_fail(cli_status status, const char *format, ...) CLI_PRINTF(2);
@@ -109,7 +115,8 @@ cli_status cli_open_engine(const char *path, const bz_options *options, cli_sess
 cli_status cli_build_engine(const bz_options *options, cli_session *s);
 /* Makes a context, and room for the outputs. */
 cli_status cli_create_context(cli_session *s);
-/* All of it, for the source and the inputs that the arguments name. */
+/* All of it, for the source and the inputs that the arguments name: without a context, and with one. */
+cli_status cli_prepare_session(const cli_arguments *a, cli_session *s);
 cli_status cli_start_session(const cli_arguments *a, cli_session *s);
 
 /* plugins.c */
@@ -119,9 +126,6 @@ cli_status cli_load_plugins(cli_words libraries);
 /* Refuses to write the file of -o over the model or its weights. */
 cli_status cli_check_target(const cli_arguments *a, const char *what);
 void cli_add_device(const bz_engine *engine, json_t *result);
-/* Starts a session, runs it until it is warm, and says how many runs to time. */
-cli_status cli_warm_up(const cli_arguments *a, cli_session *s, int *iterations);
-cli_status cli_time(const cli_session *s, int count, json_t *result);
 
 /* inputs.c */
 cli_status cli_load_tensor(const char *path, const bz_tensor **out);

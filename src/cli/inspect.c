@@ -1,117 +1,125 @@
-/* braze inspect and profile: the library's reports as tables. */
-#include "cli/cli.h"
+/* braze inspect. */
+#include "cli/report.h"
 
-#include <math.h>
 #include <string.h>
 
-enum { LAYERS_WIDTH = 100 };
-
-static const char *text_at(const json_t *object, const char *key) {
-    const char *text = json_string_value(json_object_get(object, key));
-    return text ? text : "?";
-}
-
-static double number_at(const json_t *object, const char *key) {
-    return json_number_value(json_object_get(object, key));
-}
 static const char *bytes_at(const json_t *object, const char *key) {
-    return cli_bytes_text((int64_t)number_at(object, key));
+    return cli_bytes_text((int64_t)cli_number_at(object, key));
 }
 
-static bz_shape_string shape_at(const json_t *object, const char *key) {
-    const json_t *sizes = json_object_get(object, key);
-    bz_shape shape = {json_is_array(sizes) ? (int)json_array_size(sizes) : -1};
-    for (int axis = 0; axis < shape.rank; axis++)
-        shape.dims[axis] = json_integer_value(json_array_get(sizes, (size_t)axis));
-    return bz_shape_format(&shape);
+static const char *count_cell(const json_t *count, const json_t *row) {
+    (void)row;
+    return cli_count_text(json_number_value(count));
 }
 
-static int column_width(const json_t *rows, const char *key) {
-    double width = (double)strlen(key);
-    for (size_t i = 0; i < json_array_size(rows); i++)
-        width = fmax(width, (double)strlen(text_at(json_array_get(rows, i), key)));
-    return (int)fmin(width, LAYERS_WIDTH);
+static const char *layout_text(const json_t *tensors) {
+    const json_t *first = json_array_get(tensors, 0);
+    return first ? cli_format("%s %s", cli_text_at(first, "dtype"), cli_text_at(first, "format")) : "-";
 }
 
-static const char *layers_text(const json_t *step) {
-    const json_t *layers = json_object_get(step, "layers");
+static const char *layouts_cell(const json_t *inputs, const json_t *step) {
+    const char *from = layout_text(inputs), *to = layout_text(json_object_get(step, "outputs"));
+    return strcmp(from, to) ? cli_format("%s -> %s", from, to) : to;
+}
+
+static const char *shapes_cell(const json_t *tensors, const json_t *row) {
+    (void)row;
     const char *text = "";
-    for (size_t i = 0; i < json_array_size(layers); i++) {
-        if (strlen(text) > LAYERS_WIDTH) return cli_format("%s and %zu more", text, json_array_size(layers) - i);
-        text = cli_format("%s%s%s", text, i ? ", " : "", json_string_value(json_array_get(layers, i)));
-    }
+    for (size_t i = 0; i < json_array_size(tensors); i++)
+        text = cli_format("%s%s%s", text, i ? ", " : "", cli_shape_at(json_array_get(tensors, i), "shape"));
     return text;
 }
 
-/* With a `total_us`, the steps have times. */
-static void print_steps(const json_t *steps, const json_t *total_us) {
-    const int width = column_width(steps, "tactic");
-    cli_print("step  %s%-*s  precision  layers", total_us ? "       us   share   GFLOP/s     GB/s  " : "", width,
-              "tactic");
-    for (size_t i = 0; i < json_array_size(steps); i++) {
-        const json_t *step = json_array_get(steps, i);
-        const double us = number_at(step, "us");
-        const char *times = !total_us ? ""
-                                      : cli_format("%9.1f  %5.1f%%  %8.1f  %7.1f  ", us,
-                                                   us ? 100 * us / json_number_value(total_us) : 0,
-                                                   number_at(step, "gflop_per_s"), number_at(step, "gb_per_s"));
-        cli_print("%4zu  %s%-*s  %-9s  %s", i, times, width, text_at(step, "tactic"), text_at(step, "precision"),
-                  layers_text(step));
+static const char *verdict_cell(const json_t *verdict, const json_t *row) {
+    (void)row;
+    return json_is_true(verdict) ? "yes" : "no";
+}
+
+static const char *reasons_cell(const json_t *rule, const json_t *layer) {
+    const char *dla = rule ? cli_format("no: %s", cli_text(rule)) : "yes";
+    return json_object_get(layer, "refusal") ? cli_format("%s (braze: %s)", dla, cli_text_at(layer, "refusal")) : dla;
+}
+
+static void print_ports(const json_t *report) {
+    for (int output = 0; output < 2; output++) {
+        cli_print("%s", "");
+        cli_print_table(json_object_get(report, output ? "outputs" : "inputs"),
+                        (cli_column[]){{output ? "output" : " input"},
+                                       {"name", "name"},
+                                       {"type", "dtype"},
+                                       {"shape", "shape", .text = cli_shape_cell},
+                                       {"format", "format"},
+                                       {0}});
     }
 }
 
-static void print_tensors(const json_t *report, const char *key) {
-    const json_t *tensors = json_object_get(report, key);
-    const int width = column_width(tensors, "name");
-    cli_print("%s:", key);
-    for (size_t i = 0; i < json_array_size(tensors); i++) {
-        const json_t *t = json_array_get(tensors, i);
-        cli_print("  %-*s  %s %s", width, text_at(t, "name"), text_at(t, "dtype"), shape_at(t, "shape").chars);
+static void print_fate(const json_t *layers, const char *fate, const char *description) {
+    json_t *names = cli_own_json(json_array()), *layer;
+    size_t i;
+    json_array_foreach(layers, i, layer) {
+        if (!strcmp(cli_text_at(layer, "fate"), fate)) json_array_append(names, json_object_get(layer, "name"));
     }
+    const bool listed = json_array_size(names) && strcmp(fate, "step") != 0;
+    cli_print("%zu of %zu layers %s%s%s", json_array_size(names), json_array_size(layers), description,
+              listed ? ": " : "", listed ? cli_names_text(names) : "");
 }
 
 static void print_engine(const json_t *report) {
-    cli_print("%s engine for %s (%s); weights %s, working memory %s", text_at(report, "precision"),
-              text_at(report, "device"), text_at(report, "target"), bytes_at(report, "weight_bytes"),
-              bytes_at(report, "device_memory_bytes"));
-    print_tensors(report, "inputs");
-    print_tensors(report, "outputs");
-    const json_t *profiles = json_object_get(report, "profiles"), *variants = json_object_get(report, "variants");
-    for (size_t p = 0; p < json_array_size(profiles); p++) {
-        const json_t *ranges = json_array_get(profiles, p);
-        cli_print("profile %zu:", p);
-        for (size_t i = 0; i < json_array_size(ranges); i++) {
-            const json_t *r = json_array_get(ranges, i);
-            cli_print("  %s=%s:%s:%s", text_at(r, "name"), shape_at(r, "min").chars, shape_at(r, "opt").chars,
-                      shape_at(r, "max").chars);
+    const double batch = cli_number_at(report, "max_batch");
+    cli_print("%s engine for %s (%s), built with effort %.0f; workspace %s", cli_text_at(report, "precision"),
+              cli_text_at(report, "device"), cli_text_at(report, "target"), cli_number_at(report, "effort"),
+              bytes_at(report, "workspace_bytes"));
+    cli_print("device memory %s for each context; weights %s; maximum batch %s",
+              bytes_at(report, "device_memory_bytes"), bytes_at(report, "weight_bytes"),
+              batch < 0 ? "not bounded" : cli_format("%.0f", batch));
+    print_ports(report);
+    json_t *ranges, *r, *variant;
+    size_t p, i;
+    json_array_foreach(json_object_get(report, "profiles"), p, ranges) {
+        cli_print("\nprofile %zu:", p);
+        json_array_foreach(ranges, i, r) {
+            cli_print("  %s=%s:%s:%s", cli_text_at(r, "name"), cli_shape_at(r, "min"), cli_shape_at(r, "opt"),
+                      cli_shape_at(r, "max"));
         }
     }
-    if (!json_array_size(variants)) cli_print("\nno steps yet: they depend on the inputs");
-    for (size_t i = 0; i < json_array_size(variants); i++) {
-        const json_t *variant = json_array_get(variants, i);
-        cli_print("\nvariant %zu, of profile %.0f:", i, number_at(variant, "profile"));
-        print_steps(json_object_get(variant, "steps"), NULL);
+    json_array_foreach(json_object_get(report, "variants"), i, variant) {
+        cli_print("\nvariant %zu, of profile %.0f:", i, cli_number_at(variant, "profile"));
+        cli_print_table(json_object_get(variant, "steps"), (cli_column[]){{"step"},
+                                                                          {"tactic", "tactic"},
+                                                                          {"precision", "precision"},
+                                                                          {"layouts", "inputs", .text = layouts_cell},
+                                                                          {"layers", "layers", .text = cli_names_cell},
+                                                                          {0}});
+        if (i) continue;
+        print_fate(json_object_get(report, "layers"), "step", "are in steps");
+        print_fate(json_object_get(report, "layers"), "constant", "are folded into constants");
+        print_fate(json_object_get(report, "layers"), "removed", "need no work");
     }
+    if (!i) cli_print("\nno steps yet: they depend on the inputs");
 }
 
 static void print_model(const json_t *report) {
-    print_tensors(report, "inputs");
-    print_tensors(report, "outputs");
-    const json_t *layers = json_object_get(report, "layers");
-    const int width = column_width(layers, "type");
-    cli_print("\nindex  %-*s  name", width, "type");
-    for (size_t i = 0; i < json_array_size(layers); i++) {
-        const json_t *layer = json_array_get(layers, i);
-        cli_print("%5zu  %-*s  %s%s", i, width, text_at(layer, "type"), text_at(layer, "name"),
-                  json_is_true(json_object_get(layer, "supported")) ? "" : "  (not supported)");
+    static const cli_column columns[] = {{"index"},
+                                         {"type", "type"},
+                                         {"name", "name"},
+                                         {"input shapes", "inputs", .text = shapes_cell},
+                                         {"output shapes", "outputs", .text = shapes_cell},
+                                         {"bytes", "output_bytes", 1, .text = count_cell},
+                                         {"FLOPs", "flops", 1, .text = count_cell},
+                                         {"supported", "supported", .text = verdict_cell},
+                                         {"DLA", "dla_rule", .text = reasons_cell},
+                                         {0}};
+    const json_t *totals = json_object_get(report, "totals"), *run;
+    cli_print_table(json_object_get(report, "layers"), columns);
+    print_ports(report);
+    cli_print("\n%.0f layers, of which braze supports %.0f and a DLA could run %.0f", cli_number_at(totals, "layers"),
+              cli_number_at(totals, "supported"), cli_number_at(totals, "dla_compatible"));
+    cli_print("FLOPs %s; layers' outputs %s; weights %s", cli_count_text(cli_number_at(totals, "flops")),
+              bytes_at(totals, "output_bytes"), bytes_at(totals, "weight_bytes"));
+    size_t i;
+    json_array_foreach(json_object_get(report, "dla_runs"), i, run) {
+        cli_print("DLA run %zu: layers %.0f to %.0f", i, cli_number_at(run, "first"), cli_number_at(run, "last"));
     }
-}
-
-static cli_status take_report(char *json, json_t *result) {
-    json_error_t error;
-    json_t *report = json_loads(cli_own(json, bz_free), 0, &error);
-    return json_object_update_new(result, report) ? cli_fail(CLI_FAILED, "cannot read the report: %s", error.text)
-                                                  : CLI_OK;
 }
 
 /* A model's layers can be shown without its weights. */
@@ -129,25 +137,15 @@ static cli_status open_topology(const char *path, bz_parse_options options, cli_
 cli_status cli_inspect(const cli_arguments *a, json_t *result) {
     const char *path = a->operands.at[0];
     const bool built = bz_is_engine_file(path);
+    if (built && a->options.shape_count)
+        return cli_fail(CLI_MISUSED, "--shape is for inspecting a model, and '%s' is an engine", path);
     bz_options options = a->options;
     if (options.device == BZ_DEVICE_DEFAULT) options.device = BZ_DEVICE_NONE;
     cli_session s = {0};
     CLI_TRY(built ? cli_open_engine(path, &options, &s) : open_topology(path, a->parsing, &s));
-    char *json;
-    CLI_CALL(built ? bz_engine_inspect(s.engine, &json) : bz_network_inspect(s.network, &json));
-    CLI_TRY(take_report(json, result));
-    (built ? print_engine : print_model)(result);
+    char *report;
+    CLI_CALL(built ? bz_engine_inspect(s.engine, &report) : bz_network_inspect(s.network, &options, &report));
+    CLI_TRY(cli_take_report(a, report, result));
+    if (!a->json) (built ? print_engine : print_model)(result);
     return CLI_OK;
-}
-
-cli_status cli_profile(const cli_arguments *a, json_t *result) {
-    cli_session s = {0};
-    int iterations;
-    CLI_TRY(cli_warm_up(a, &s, &iterations));
-    char *json;
-    CLI_CALL(bz_context_profile(s.context, iterations, &json));
-    CLI_TRY(take_report(json, result));
-    print_steps(json_object_get(result, "steps"), json_object_get(result, "total_us"));
-    cli_print("the steps add up to %.1f us", number_at(result, "total_us"));
-    return cli_time(&s, iterations, result);
 }

@@ -14,6 +14,7 @@ static const struct command {
     {"bench", "SOURCE", "time whole runs", CLI_BENCH, cli_bench},
     {"profile", "SOURCE", "time each step", CLI_PROFILE, cli_profile},
     {"inspect", "SOURCE", "show an engine's steps or a model's layers", CLI_INSPECT, cli_inspect},
+    {"compare", "SOURCE", "find the first layer that departs from a reference", CLI_COMPARE, cli_compare},
     {"check", "CASE_DIR...", "compare models' results with the expected ones", CLI_CHECK, cli_check},
     {"convert", "MODEL -o ONNX", "write a model as ONNX", CLI_CONVERT, cli_convert},
     {"plugins", "[LIBRARY]...", "list the plugins and their fields", CLI_PLUGINS, cli_plugins},

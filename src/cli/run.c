@@ -1,14 +1,12 @@
-/* braze build, run and bench. */
+/* braze build and run. */
 #include "cli/cli.h"
 
 #include <errno.h>
-#include <math.h>
-#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <time.h>
 
-enum { SHOWN_ELEMENTS = 6, WARM_RUNS = 3, WARM_US = 200000, TIMED_US = 1000000, LEAST_RUNS = 10, MOST_RUNS = 1000 };
+enum { SHOWN_ELEMENTS = 6 };
 
 static double now_us(void) {
     struct timespec t;
@@ -92,41 +90,4 @@ cli_status cli_run(const cli_arguments *a, json_t *result) {
     cli_add_device(s.engine, result);
     json_object_set(result, "outputs", outputs);
     return CLI_OK;
-}
-
-cli_status cli_warm_up(const cli_arguments *a, cli_session *s, int *iterations) {
-    CLI_TRY(cli_start_session(a, s));
-    CLI_CALL(bz_context_run(s->context, s->inputs, s->outputs));
-    const double start = now_us();
-    double us[WARM_RUNS];
-    do CLI_CALL(bz_context_time(s->context, WARM_RUNS, us));
-    while (!a->iterations && now_us() - start < WARM_US);
-    *iterations = a->iterations ? a->iterations : (int)fmax(LEAST_RUNS, fmin(MOST_RUNS, TIMED_US / us[WARM_RUNS - 1]));
-    return CLI_OK;
-}
-
-static int ascending(const void *a, const void *b) {
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
-cli_status cli_time(const cli_session *s, int count, json_t *result) {
-    double *us = CLI_NEW(double, count), sum = 0;
-    CLI_CALL(bz_context_time(s->context, count, us));
-    qsort(us, (size_t)count, sizeof *us, ascending);
-    for (int i = 0; i < count; i++) sum += us[i];
-    const double median = (us[count / 2] + us[(count - 1) / 2]) / 2, p99 = us[(int)ceil(0.99 * count) - 1];
-    cli_print("%d runs: median %.1f us, least %.1f, mean %.1f, 99th percentile %.1f", count, median, us[0], sum / count,
-              p99);
-    cli_add_device(s->engine, result);
-    json_object_update_new(result, json_pack("{si sf sf sf sf}", "iterations", count, "median_us", median, "min_us",
-                                             us[0], "mean_us", sum / count, "p99_us", p99));
-    return CLI_OK;
-}
-
-cli_status cli_bench(const cli_arguments *a, json_t *result) {
-    cli_session s = {0};
-    int iterations;
-    CLI_TRY(cli_warm_up(a, &s, &iterations));
-    return cli_time(&s, iterations, result);
 }

@@ -73,13 +73,17 @@ static cli_status build_for_inputs(const cli_arguments *a, cli_session *s) {
     return cli_build_engine(&options, s);
 }
 
-cli_status cli_start_session(const cli_arguments *a, cli_session *s) {
+cli_status cli_prepare_session(const cli_arguments *a, cli_session *s) {
     const char *path = a->operands.at[0];
     const bool built = bz_is_engine_file(path);
     if (built && a->build_option)
         return cli_fail(CLI_MISUSED, "--%s is for building, and '%s' is an engine already", a->build_option, path);
     CLI_TRY(built ? cli_open_engine(path, &a->options, s) : cli_open_model(path, &a->parsing, s));
     CLI_TRY(cli_read_inputs(a, s));
-    if (!built) CLI_TRY(build_for_inputs(a, s));
+    return built ? CLI_OK : build_for_inputs(a, s);
+}
+
+cli_status cli_start_session(const cli_arguments *a, cli_session *s) {
+    CLI_TRY(cli_prepare_session(a, s));
     return cli_create_context(s);
 }

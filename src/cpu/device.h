@@ -14,5 +14,6 @@ typedef struct {
 
 /* The target is the request's, else the one that BRAZE_CPU_ISA names, else the best that the processor has. */
 bz_status bz_cpu_open(const bz_device_request *request, bz_device **out);
+bz_limits bz_cpu_limits(bz_device *device);
 
 #endif

@@ -225,4 +225,5 @@ const bz_backend bz_cpu_backend = {
     .enqueue = enqueue,
     .time = time_runs,
     .profile = profile,
+    .limits = bz_cpu_limits,
 };

@@ -2,6 +2,7 @@
 #include "cuda/backend.h"
 
 #include "cuda/order.h"
+#include "cuda/profile.h"
 #include "cuda/tactics.h"
 
 #include <stdatomic.h>
@@ -88,6 +89,7 @@ static bz_status bind_steps(void *argument) {
             words += launch->words.count;
         }
         b->ends[i] = b->calls.count;
+        for (int k = i ? b->ends[i - 1] : 0; k < b->ends[i]; k++) b->calls.at[k].name = step->name;
     }
     request->out = BZ_NEW(&b->arena, bz_bound, 1);
     *request->out = *b;
@@ -131,47 +133,9 @@ static bz_status enqueue(bz_bound *b, void *stream) {
     return bz_cuda_run_replay(&b->replay);
 }
 
-typedef struct {
-    const bz_bound *bound;
-    void *stream;
-    int calls, runs;
-    double us;
-} prefix;
-
-static bz_status time_prefix(bz_arena *arena, void *argument) {
-    prefix *p = argument;
-    bz_cuda_replay replay = {p->bound->program->device, p->stream};
-    p->us = 0;
-    if (!p->calls) return BZ_OK;
-    BZ_TRY(bz_cuda_instantiate(arena, p->bound->calls.at, p->calls, true, &replay));
-    BZ_TRY(bz_cuda_run_replay(&replay));
-    return bz_cuda_median(replay.device, p->stream, bz_cuda_run_replay, &replay, p->runs, &p->us);
-}
-
-/* An event between two kernels would keep them from overlapping, so a step's share is what it adds to the time of the
- * chain before it. In a very long plan, neighbouring steps are measured together and share equally. */
 static bz_status profile(bz_bound *b, void *stream, int runs, double *us) {
-    enum { MAX_PREFIXES = 512, MIN_RUNS = 5, BUDGET_US = 1500000 };
-    if (!b->count) return BZ_OK;
-    const int stride = (int)bz_ceil_div(b->count, MAX_PREFIXES);
-    prefix p = {b, stream, b->calls.count, BZ_MIN(runs, MIN_RUNS)};
-    BZ_TRY(bz_with_arena(time_prefix, &p));
-    const double affordable = BUDGET_US / (1 + p.us * b->count / stride / 2);
-    p.runs = (int)BZ_MIN(runs, BZ_MAX(affordable, MIN_RUNS));
-    p.calls = 0;
-    double before = 0;
-    for (int from = 0; from < b->count; from += stride) {
-        const int to = BZ_MIN(from + stride, b->count);
-        double share = 0;
-        if (b->ends[to - 1] > p.calls) {
-            p.calls = b->ends[to - 1];
-            BZ_TRY(bz_with_arena(time_prefix, &p));
-            share = BZ_MAX(p.us - before, 0);
-        }
-        for (int i = from; i < to; i++) us[i] = share / (to - from);
-        before += share;
-    }
-    return BZ_OK;
+    if (b->calls.count && !b->replay.executable) BZ_TRY(bz_protect(make_graph, b));
+    return bz_cuda_profile(b->program->device, stream, b->calls.at, b->ends, b->count, runs, us);
 }
 
 static bz_status inside(bz_device *device, bz_status (*work)(void *), void *argument) {
@@ -206,4 +170,5 @@ const bz_backend bz_cuda_backend = {
     .enqueue = enqueue,
     .time = bz_cuda_time,
     .profile = profile,
+    .limits = bz_cuda_limits,
 };

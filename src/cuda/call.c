@@ -1,6 +1,7 @@
 #include "cuda/call.h"
 
 #include "cuda/launch.h"
+#include "cuda/profile.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -87,8 +88,11 @@ static bz_status launch_in_order(const bz_cuda_device *device, void *stream, con
     overlap.value.flag = 1;
     for (int i = 0; i < count; i++) {
         const bz_cu_launch_config config = {calls[i].extent, stream, &overlap, device->programmatic && i > 0};
-        BZ_TRY_IN(BZ_CU(cuLaunchKernelEx, &config, calls[i].function, (void *[]){calls[i].arguments}, NULL), "%s",
-                  calls[i].tactic);
+        bz_cuda_range_begin(calls[i].name);
+        const bz_status status =
+            BZ_CU(cuLaunchKernelEx, &config, calls[i].function, (void *[]){calls[i].arguments}, NULL);
+        bz_cuda_range_end(calls[i].name);
+        BZ_TRY_IN(status, "%s", calls[i].tactic);
     }
     return BZ_OK;
 }
@@ -103,7 +107,10 @@ static bz_status fill_graph(const bz_cuda_device *device, const bz_cuda_call *ca
                                             .type = BZ_CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
     for (int i = 0; i < count; i++) {
         const bz_cu_kernel_node node = {calls[i].function, calls[i].extent, (void *[]){calls[i].arguments}};
-        BZ_TRY_IN(BZ_CU(cuGraphAddKernelNode, &nodes[i], graph, NULL, 0, &node), "%s", calls[i].tactic);
+        bz_cuda_range_begin(calls[i].name);
+        const bz_status status = BZ_CU(cuGraphAddKernelNode, &nodes[i], graph, NULL, 0, &node);
+        bz_cuda_range_end(calls[i].name);
+        BZ_TRY_IN(status, "%s", calls[i].tactic);
         const bz_ints after = chained ? (bz_ints){&(int){i - 1}, i > 0} : calls[i].after;
         for (int k = 0; k < after.count; k++)
             BZ_TRY(BZ_CU(cuGraphAddDependencies, graph, &nodes[after.at[k]], &nodes[i],

@@ -10,6 +10,7 @@ typedef struct {
     bz_cu_extent extent;
     void *arguments;
     const char *tactic; /* for messages */
+    const char *name;   /* for NVTX, or NULL */
     bz_ints after;      /* the earlier calls that it depends on */
 } bz_cuda_call;
 typedef BZ_LIST(bz_cuda_call) bz_cuda_calls;

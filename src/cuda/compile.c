@@ -3,7 +3,6 @@
 #include "base/parallel.h"
 #include "cuda/driver.h"
 
-#include <assert.h>
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -23,16 +22,11 @@ typedef struct {
     const char *keep; /* the folder that gets sources and cubins, or NULL */
 } batch;
 
-const char *bz_cuda_file_text(const char *name) {
-    const bz_cuda_file *file = bz_cuda_files;
-    while (file->name && strcmp(file->name, name) != 0) file++;
-    assert(file->name);
-    return file->text;
-}
+const char *bz_cuda_file_text(const char *name) { return bz_embedded_text(bz_cuda_files, name); }
 
 bz_hash bz_cuda_source_hash(bz_hash so_far, const char *source) {
     bz_hash hash = bz_hash_text(so_far, source);
-    for (const bz_cuda_file *file = bz_cuda_files; file->name; file++)
+    for (const bz_embedded_file *file = bz_cuda_files; file->name; file++)
         if (strstr(file->name, ".cuh") || strstr(source, file->name)) hash = bz_hash_text(hash, file->text);
     return hash;
 }
@@ -49,7 +43,7 @@ static bz_hash configure(bz_arena *arena, const char *target, batch *b) {
     BZ_PUSH(arena, b->options, "-minimal");
     /* From 12.9 it would start the driver, and write each result to a locked cache of its own. */
     if (version[0] * 100 + version[1] >= 1209) BZ_PUSH(arena, b->options, "-no-cache");
-    for (const bz_cuda_file *file = bz_cuda_files; file->name; file++) {
+    for (const bz_embedded_file *file = bz_cuda_files; file->name; file++) {
         BZ_PUSH(arena, b->headers, file->text);
         BZ_PUSH(arena, b->header_names, file->name);
     }

@@ -4,11 +4,8 @@
 
 #include "base/file.h"
 
-/* The files of cuda/kernels/, which kernel text may #include by name. The table ends with zeros. */
-typedef struct {
-    const char *name, *text;
-} bz_cuda_file;
-extern const bz_cuda_file bz_cuda_files[];
+/* The files of cuda/kernels/, which kernel text may #include by name. */
+extern const bz_embedded_file bz_cuda_files[];
 
 /* The text of the file of that name, which must exist. */
 const char *bz_cuda_file_text(const char *name);

@@ -54,6 +54,12 @@ typedef enum {
     BZ_RESULT_STRIDED, /* through fused maps, to memory with any strides */
 } bz_result_form;
 
+/* The most that a device can do in a second; 0 where that is unknown. */
+typedef struct {
+    double bytes;
+    double single_flops, half_flops; /* the latter on tensor cores */
+} bz_limits;
+
 typedef enum { BZ_TO_DEVICE, BZ_TO_HOST, BZ_ON_DEVICE } bz_copy_kind;
 
 struct bz_backend {
@@ -101,6 +107,7 @@ struct bz_backend {
                       double *us);
     /* Runs the steps `runs` times and gives each one's median share of the run in microseconds. */
     bz_status (*profile)(bz_bound *bound, void *stream, int runs, double *us);
+    bz_limits (*limits)(bz_device *device);
 };
 
 /* Plans an optimised graph, which it may rewrite further. The plan lives in `arena` and borrows nothing from the graph.

@@ -79,11 +79,11 @@ typedef struct {
 
 typedef struct {
     const char *tactic, *precision; /* for people: "conv/wgmma 128x64", "fp16" */
-    const char *name;               /* after its layers; set by the engine */
     bz_origin origin;
     BZ_LIST(bz_launch) launches; /* run in order */
     bz_ints after;               /* the earlier steps that must end first; it may run beside the others */
     bz_dim flops, bytes;         /* the least work that it does */
+    const char *name;            /* after its layers; set by the engine */
 } bz_step;
 typedef BZ_LIST(bz_step) bz_steps;
 

@@ -75,6 +75,9 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
     case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR: return *value = emu_sm() / 10, 0;
     case BZ_CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR: return *value = emu_sm() % 10, 0;
     case BZ_CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN: return *value = emu_shared_limit(), 0;
+    case BZ_CU_DEVICE_ATTRIBUTE_CLOCK_RATE: return *value = 1980000, 0;
+    case BZ_CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE: return *value = 2619000, 0;
+    case BZ_CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH: return *value = 5120, 0;
     default: return emu_error(EMU_INVALID_VALUE, "device attribute %d is not emulated", attribute);
     }
 }
