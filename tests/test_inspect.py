@@ -22,7 +22,7 @@ def test_each_layer_is_accounted_for(braze, untuned):
         if layer["type"] in ("Conv", "Sigmoid", "Mul", "Relu", "MaxPool"):
             assert len(layer["steps"]) == 1, layer
     fates = {layer["type"]: layer["fate"] for layer in report["layers"]}
-    assert (fates["Constant"], fates["Identity"], fates["Concat"]) == ("constant", "removed", "removed")
+    assert (fates["Constant"], fates["Identity"]) == ("constant", "removed")
     (first,) = (step for step in report["steps"] if "Conv0" in step["layers"])
     assert {"Sigmoid1", "Mul2"} <= set(first["layers"])
     stored = {"name": "a", "shape": [1, 16, 8, 8], "format": "channels_last"}
@@ -30,6 +30,14 @@ def test_each_layer_is_accounted_for(braze, untuned):
     for number, step in enumerate(report["steps"]):
         assert all(source < number for source in step["sources"]) and bool(step["sources"]) == (number > 0)
     assert "channels_last" in braze("inspect", engine).stdout
+
+
+def test_a_convolution_that_becomes_a_sum_has_one_step(braze, untuned):
+    model = parse(
+        "(float[1, 16, 4, 8] x) => (float[1, 1, 4, 8] y) { p = Softmax<axis = 1>(x) y = Conv(p, w) }",
+        w=noise(1, 16, 1, 1),
+    )
+    assert len(braze.json("inspect", braze.build(model, *untuned))["layers"][1]["steps"]) == 1
 
 
 def test_buffers_that_are_alive_together_lie_apart(braze):

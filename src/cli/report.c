@@ -5,7 +5,7 @@
 #include <stdio.h>
 #include <string.h>
 
-enum { NAMES_WIDTH = 100, WIDEST_COLUMN = 60 };
+enum { NAMES_WIDTH = 100, WIDEST_COLUMN = 90 };
 
 static cli_status write_text(const char *path, char *text) {
     cli_own(text, bz_free);

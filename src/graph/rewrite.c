@@ -59,8 +59,11 @@ static void inherit_origins(bz_graph *g, const state *s, bz_value old, bz_value 
     for (int i = 0; i < s->born.count; i++) heir[bz_only_moves(s->born.at[i])] = true;
     if (!heir[true] && !bz_only_moves(old)) lost[false] = bz_origin_union(g->arena, lost[false], lost[true]);
     for (int i = 0; i < s->born.count; i++) {
-        const bool moves = bz_only_moves(s->born.at[i]);
-        add_origin(g, s->born.at[i], moves || lost[false].count ? lost[moves] : old->origin);
+        bz_value v = s->born.at[i];
+        const bool moves = bz_only_moves(v);
+        /* A convolution stays in one step, although a map that prepares its operand may join the step before. */
+        if (old->op == BZ_OP_CONV && v->op == BZ_OP_MAP && v != replacement) continue;
+        add_origin(g, v, moves || lost[false].count ? lost[moves] : old->origin);
     }
     if (!heir[false]) add_origin(g, bz_view_source(replacement), lost[false]);
 }

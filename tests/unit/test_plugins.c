@@ -116,7 +116,7 @@ static void a_plugin_runs_between_layers_at_any_size(void **state) {
     assert_int_equal(made_instances, 1);
     char *json;
     OK(bz_context_profile(c, 3, &json));
-    assert_non_null(strstr(json, "\"layers\":[\"mine\"],\"tactic\":\"plugin/Tile\""));
+    assert_non_null(strstr(json, "\"name\":\"mine\",\"tactic\":\"plugin/Tile\""));
     bz_free(json);
     OK(bz_context_run(c, &(bz_array){BZ_F32, SHAPE(0, 2)}, &y));
     assert_int_equal(y.shape.dims[0], 0);
