@@ -101,7 +101,6 @@ void bz_compose_suppression(bz_composer *c, const bz_suppression *s) {
                    "kept = kept * ScatterElements(Reshape(none, [images, -1]), at, Expand(1.0, Shape(at)), axis=1)",
                    s->per_image);
     bz_compose(c, "places = Transpose(NonZero(Reshape(kept, [-1])))");
-    bz_compose_detections(c);
 }
 
 void bz_compose_detections(bz_composer *c) {

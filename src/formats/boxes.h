@@ -33,10 +33,9 @@ typedef struct {
 /* From `boxes` [images, classes or 1, count, 4] and `scores` [images, classes, count], binds each class's best:
  * `scores` and `order` [images, classes, k], and `boxes` [images, classes, k, 4]. The background's scores are -inf. */
 void bz_compose_candidates(bz_composer *c, const bz_suppression *s);
-/* From those, binds a row for each detection, by image, class and score: `image` and `index` [n, 1], and `rows` [n, 6]
- * of class, score and box. `kept` [images, classes * k] marks them with ones. */
+/* From those, binds `kept` [images, classes * k], with a one for each that survives, and its flat `places` [n, 1]. */
 void bz_compose_suppression(bz_composer *c, const bz_suppression *s);
-/* The last part of that: the detections that the flat `places` pick from [images, classes, k]. */
+/* Binds a row for each of the `places`: `image` and `index` [n, 1], and `rows` [n, 6] of class, score and box. */
 void bz_compose_detections(bz_composer *c);
 
 #endif

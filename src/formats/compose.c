@@ -72,6 +72,14 @@ static bz_terms list_of(bz_composer *c, bz_term *first, bz_term *second) {
                       2};
 }
 
+static bz_term *identity(bz_composer *c, bz_term *t) {
+    bz_term *y = bz_term_layer(c, "", "Identity", list_of(c, t, NULL));
+    y->type = t->type;
+    y->shape = t->shape;
+    y->sequence = t->sequence;
+    return y;
+}
+
 bz_term *bz_term_reshape(bz_composer *c, bz_term *t, bz_shape shape) {
     if (!t->data) {
         bz_term *y = bz_term_layer(c, "", "Reshape", list_of(c, t, bz_term_ints(c, shape.dims, shape.rank)));
@@ -191,9 +199,7 @@ void bz_compose_ports(bz_composer *c, bz_body *body, bz_terms inputs, bz_terms o
         bz_term *t = outputs.at[i];
         if (body != &c->network->main || !t->producer) {
             const bz_term *from = t;
-            t = bz_term_layer(c, "", "Identity", list_of(c, t, NULL));
-            t->type = from->type;
-            t->shape = from->shape;
+            t = identity(c, t);
             if (body == &c->network->main && from->data) bz_variable_set(c, from->name, t);
         }
         BZ_PUSH(c->scratch, own, t);
@@ -219,12 +225,7 @@ void bz_variable_restore(bz_composer *c, const char *name, bz_term *value) {
 
 bz_term *bz_variable_set(bz_composer *c, const char *name, bz_term *value) {
     bz_term *t = value->adapts ? bz_term_cast(c, value, c->type) : value;
-    if (t->is_variable) {
-        t = value->data ? bz_term_reshape(c, value, value->shape)
-                        : bz_term_layer(c, "", "Identity", list_of(c, value, NULL));
-        t->type = value->type;
-        t->shape = value->shape;
-    }
+    if (t->is_variable) t = t->data ? bz_term_reshape(c, t, t->shape) : identity(c, t);
     if (t->producer) {
         t->producer->layer->name = c->source;
         t->producer->is_result = true;
@@ -277,7 +278,7 @@ static void list_terms(bz_arena *arena, bz_terms terms, bz_names *names, bz_port
     for (int i = 0; i < terms.count; i++) {
         const bz_term *t = terms.at[i];
         if (names) BZ_PUSH(arena, *names, t ? t->name : "");
-        else BZ_PUSH(arena, *ports, (bz_port){t->name, t->type, t->shape});
+        else BZ_PUSH(arena, *ports, (bz_port){t->name, t->type, t->shape, .sequence = t->sequence});
     }
 }
 

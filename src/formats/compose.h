@@ -22,10 +22,12 @@
 typedef struct {
     bz_type type; /* type and shape hold what the reader knows: BZ_NO_TYPE and -1 otherwise */
     bz_shape shape;
-    const void *data; /* of a constant, in the network's arena */
-    const char *text; /* of a string */
-    bz_body *body;    /* of a subgraph */
-    bool adapts;      /* a constant that takes the working type */
+    const void *data;      /* of a constant, in the network's arena */
+    const char *text;      /* of a string */
+    bz_body *body;         /* of a subgraph */
+    bool sequence;         /* of such tensors */
+    const void *length_of; /* the sequence whose length this is */
+    bool adapts;           /* a constant that takes the working type */
 
     const char *name;
     bool is_variable, is_input, keeps_name, is_used;

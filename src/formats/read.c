@@ -157,8 +157,18 @@ static bz_status translate_in_plain_locale(reading *r) {
     return status && r->source.path ? bz_error_wrap(status, "%s", r->source.path) : status;
 }
 
+static bz_status refuse_weights(const char *path) {
+    static const char *const kinds[][2] = {{".caffemodel", ".prototxt"}, {".pdiparams", ".pdmodel or .json"}};
+    const char *extension = path ? strrchr(path, '.') : NULL;
+    for (int i = 0; extension && i < BZ_COUNT(kinds); i++)
+        if (!strcmp(extension, kinds[i][0]))
+            return bz_error(BZ_INVALID_MODEL, "%s holds only weights; the model is its %s", path, kinds[i][1]);
+    return BZ_OK;
+}
+
 static bz_status read_onnx(reading *r) {
     const bz_source *s = &r->source;
+    BZ_TRY(refuse_weights(s->path));
     BZ_TRY(s->path ? bz_onnx_read_file(s->path, &r->network) : bz_onnx_read(s->model, (bz_bytes){0}, &r->network));
     if (s->options->weights || s->options->weights_path || s->options->random_weights)
         return bz_error(BZ_INVALID_ARGUMENT, "an ONNX model holds its own weights, and takes no others");

@@ -62,6 +62,7 @@ static void detection_output(bz_composer *c, bz_caffe_layer *l) {
     bz_compose(c, "scores = Transpose(Reshape(x1, [0, -1, %d]), perm=[0, 2, 1])", classes);
     bz_compose_candidates(c, &s);
     bz_compose_suppression(c, &s);
+    bz_compose_detections(c);
     /* With no detection at all, each image gets a row of -1. */
     bz_compose(c, "blanks = Pad(Unsqueeze(Range(0.0, real(images), 1.0), [1]), [0, 0, 0, 6], -1.0);"
                   "blanks = Slice(blanks, [0], images * (1 - Min(size(rows, 0), [1])));"

@@ -112,6 +112,23 @@ static void matmul(bz_composer *c, BZ_ANY_OP) {
     if (bz_paddle_has(c, "bias")) bz_compose(c, "y + bias");
 }
 
+/* PaddleSlim's operators simulate integers in floats. Their `scale` is the largest magnitude; it is found from `x`
+ * where it is left out. */
+static void quantise(bz_composer *c, const bz_paddle_op *op) {
+    const int axis = bz_paddle_int(c, "quant_axis"), rank = bz_paddle_rank(c, "x");
+    bz_bind(c, "x", bz_term_cast(c, bz_paddle_term(c, "x"), c->type));
+    bz_bind(c, "leading", bz_paddle_count(c, 0, axis < rank ? axis : 0));
+    bz_bind(c, "trailing", bz_paddle_count(c, axis < rank ? BZ_MAX(axis + 1, 0) : 0, rank));
+    if (!bz_paddle_has(c, "scale")) bz_compose(c, "scale = ReduceMax(Abs(x), [leading, trailing])");
+    else if (axis >= 0) bz_compose(c, "scale = Reshape(scale, [-1, Expand(1, Shape(trailing))])");
+    bz_compose(c, "most = %a; step = Max(scale, 1e-30) / most; %s",
+               ldexp(1, BZ_MIN(bz_paddle_int(c, "bit_length"), 32)) / 2 - 1,
+               bz_paddle_int(c, "only_observer") ? "x" : op->row->recipe);
+}
+
+#define QUANTISER(names, operands, recipe, slots) \
+    { names, operands " bit_length=8 only_observer=0", recipe, quantise, slots, .makes = true }
+#define THERE_AND_BACK "y = Clip(x / step, Neg(most), most); Sign(y) * Floor(Abs(y) + 0.5) * step"
 #define BINARY(names, recipe) \
     { names, "x y", recipe, binary }
 #define REDUCTION(names, operator) \
@@ -128,7 +145,8 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"abs", "x", "Abs(x)"},
     {"ceil", "x", "Ceil(x)"},
     {"floor", "x", "Floor(x)"},
-    {"round", "x", "Round(x)"},
+    {"round", "x / decimals=0", "unit = Pow(10.0, real(decimals)); Round(x * unit) / unit"},
+    {"-round", "x", "Sign(x) * Floor(Abs(x) + 0.5)"},
     {"sign", "x", "Sign(x)"},
     {"exp", "x", "Exp(x)"},
     {"log", "x", "Log(x)"},
@@ -148,6 +166,7 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"erf", "x", "Erf(x)"},
     {"isnan isnan_v2", "x", "IsNaN(x)"},
     {"isinf isinf_v2", "x", "IsInf(x)"},
+    {"isfinite isfinite_v2", "x", "Less(Abs(x), inf)"},
     {"pow", "x factor|FactorTensor|y", "Pow(x, real(factor))"},
     {"increment", "x / value|step", "x + real(value)"},
     {"scale", "x scale|ScaleTensor=1.0 bias=0.0 / bias_after_scale=1", .translate = scale},
@@ -213,6 +232,14 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"norm", "x", "x / Sqrt(ReduceSum(x * x, [axis]) + epsilon)"},
     {"cumsum", "x axis / flatten=0 exclusive=0 reverse=0", "CumSum(x, int(axis), exclusive=exclusive, reverse=reverse)",
      along_axis_or_flat},
+
+    QUANTISER("quantize_linear", "x scale /", "Clip(Round(x / step), Neg(most) - 1.0, most)", "Y"),
+    QUANTISER("dequantize_linear", "x scale /", "x * step", "Y"),
+    QUANTISER("fake_quantize_dequantize_moving_average_abs_max", "x scale|InScale / quant_axis=-1", THERE_AND_BACK,
+              "Out"),
+    QUANTISER("fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max", "x / quant_axis=-1",
+              THERE_AND_BACK, "Out"),
+    {"moving_average_abs_max_scale", "x", "x"},
 
     {"matmul matmul_v2 bmm", "x y / transpose_x|trans_x|transpose_X=0 transpose_y|trans_y|transpose_Y=0 alpha=1.0",
      .translate = matmul, .reduces = true},

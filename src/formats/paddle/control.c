@@ -1,4 +1,4 @@
-/* Branches and loops. A subgraph passes out the variables that its block writes. */
+/* Branches, loops and the arrays that loops fill. A subgraph passes out the variables that its block writes. */
 #include "formats/paddle/paddle.h"
 
 #include <string.h>
@@ -75,11 +75,7 @@ static bz_term *leave(bz_composer *c, bz_body *outer, const effects *e, bz_terms
 
 static void write_lasting(bz_composer *c, const effects *e, const bz_term *layer) {
     const bz_terms values = bz_term_outputs(c, layer, e->lasting.count);
-    for (int i = 0; i < e->lasting.count && !c->status; i++) {
-        bz_term *t = bz_variable_set(c, e->lasting.at[i]->name, values.at[i]);
-        t->type = e->lasting.at[i]->type;
-        t->shape = e->lasting.at[i]->shape;
-    }
+    for (int i = 0; i < e->lasting.count && !c->status; i++) bz_paddle_write(c, e->lasting.at[i], values.at[i]);
     bz_bind_list(c, "y", (bz_terms){0});
 }
 
@@ -124,10 +120,8 @@ static void loop(bz_composer *c, const bz_paddle_op *op) {
     bz_body *outer = enter(c);
     BZ_PUSH(c->scratch, inputs, bz_term_create(c, BZ_I64, (bz_shape){0}));
     BZ_PUSH(c->scratch, inputs, bz_term_create(c, BZ_BOOL, (bz_shape){0}));
-    for (int i = 0; i < e.lasting.count; i++) {
-        const bz_paddle_variable *v = e.lasting.at[i];
-        BZ_PUSH(c->scratch, inputs, bz_variable_set(c, v->name, bz_term_create(c, v->type, v->shape)));
-    }
+    for (int i = 0; i < e.lasting.count; i++)
+        BZ_PUSH(c->scratch, inputs, bz_paddle_write(c, e.lasting.at[i], bz_term_create(c, BZ_NO_TYPE, (bz_shape){-1})));
     bz_paddle_translate_block(c, op->blocks[0]);
     if (c->status) return;
     bz_compose_layer(c, op->name, BZ_BOOL);
@@ -141,9 +135,31 @@ static void loop(bz_composer *c, const bz_paddle_op *op) {
     write_lasting(c, &e, layer);
 }
 
+static void create_array(bz_composer *c, BZ_ANY_OP) { bz_compose(c, "SequenceEmpty(dtype=%d)", c->type); }
+
+static void array_length(bz_composer *c, BZ_ANY_OP) {
+    bz_compose(c, "[SequenceLength(array)]")->length_of = bz_paddle_term(c, "array");
+}
+
+/* In a .pdmodel the array is only an output. */
+static void array_write(bz_composer *c, const bz_paddle_op *op) {
+    const bz_term *array = op->from_json ? bz_paddle_term(c, "array") : bz_variable_get(c, op->results.at[0]->name);
+    if (!bz_compose_check(c, array && bz_paddle_term(c, "i")->length_of == array, BZ_UNSUPPORTED,
+                          "an array can only be written at its end"))
+        return;
+    bz_bind(c, "array", (bz_term *)array);
+    bz_compose(c, "SequenceInsert(array, x)");
+}
+
 const bz_paddle_type bz_paddle_control[] = {
-    {"if conditional_block", "condition|Cond", .translate = branch},
+    {"if conditional_block", "condition|Cond", .translate = branch, .has_blocks = true},
     {"select_input", "x mask", .translate = select_input},
-    {"while", "condition", .translate = loop},
+    {"while", "condition", .translate = loop, .has_blocks = true},
+    {"create_array", "", .translate = create_array},
+    {"array_length lod_array_length", "array|X", .translate = array_length},
+    {"array_write write_to_array", "array x i", .translate = array_write},
+    {"array_read read_from_array", "array|X i", "SequenceAt(array, int(i))"},
+    {"array_to_tensor tensor_array_to_tensor", "x / use_stack=0",
+     "ConcatFromSequence(x, axis=axis, new_axis=use_stack)"},
     {0},
 };

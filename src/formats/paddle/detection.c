@@ -85,7 +85,7 @@ static bz_suppression read_suppression(bz_composer *c) {
 
 #define COUNTS "Cast(ReduceSum(kept, [1], keepdims=0), to=6)"
 
-/* After a second stage, scores are [boxes, classes] and each class has its own boxes. */
+/* After a second stage, scores are [boxes, classes] and each class has its own boxes, which stay in their order. */
 static void multiclass_nms(bz_composer *c, BZ_ANY_OP) {
     const bz_suppression s = read_suppression(c);
     const bool listed = bz_paddle_rank(c, "scores") == 2;
@@ -95,6 +95,10 @@ static void multiclass_nms(bz_composer *c, BZ_ANY_OP) {
                          : "boxes = Unsqueeze(boxes, [1])");
     bz_compose_candidates(c, &s);
     bz_compose_suppression(c, &s);
+    if (listed)
+        bz_compose(c, "key = places / k * count + Gather(Reshape(order, [-1]), places);"
+                      "key, at = TopK(key, size(key, 0), axis=0, largest=0); places = GatherND(places, at)");
+    bz_compose_detections(c);
     if (listed) bz_compose(c, "index = Mod(index, count) * classes + Mod(places / k, classes)");
     bz_compose(c, "rows, Cast(index, to=6), " COUNTS);
 }
@@ -137,7 +141,7 @@ static void roi_align(bz_composer *c, BZ_ANY_OP) {
                bz_paddle_int(c, "aligned") ? "half_pixel" : "output_half_pixel");
 }
 
-static void generate_proposals(bz_composer *c, BZ_ANY_OP) {
+static void generate_proposals(bz_composer *c, const bz_paddle_op *op) {
     bz_suppression s = read_suppression(c);
     s.pixels = bz_paddle_int(c, "pixel_offset");
     if (!s.per_class) s.per_class = -1;
@@ -156,7 +160,12 @@ static void generate_proposals(bz_composer *c, BZ_ANY_OP) {
         "scores = Where(Less(ReduceMin(high - low + edge, [3], keepdims=0), Max(min_size, 1.0)), -inf, scores)",
         (double)s.pixels);
     bz_compose_suppression(c, &s);
-    bz_compose(c, "Slice(rows, [2], [6], [1]), Slice(rows, [1], [2], [1]), " COUNTS);
+    bz_compose_detections(c);
+    /* A .json declares the counts as floats, and what reads them relies on that. */
+    const bz_paddle_variable *counts = op->results.count > 2 ? op->results.at[2] : NULL;
+    bz_compose(c,
+               "Slice(rows, [2], [6], [1]), Slice(rows, [1], [2], [1]), Cast(ReduceSum(kept, [1], keepdims=0), to=%d)",
+               counts && counts->type ? counts->type : BZ_I32);
 }
 
 /* The results are the boxes of each level, the counts of each level, and where each box went. */
@@ -193,6 +202,10 @@ const bz_paddle_type bz_paddle_detection[] = {
     {"multiclass_nms multiclass_nms2 multiclass_nms3", "boxes|BBoxes scores counts|RoisNum / " THRESHOLDS,
      .translate = multiclass_nms, .outputs = "Out Index NmsRoisNum"},
     {"matrix_nms", "boxes|BBoxes scores / " THRESHOLDS, .translate = matrix_nms, .outputs = "Out Index RoisNum"},
+    {"nms", "boxes / threshold|iou_threshold",
+     "n = size(boxes, 0); order = Reshape(Range(0.0, Neg(real(n)), -1.0), [1, 1, -1]);"
+     "Gather(NonMaxSuppression(Unsqueeze(boxes, [0]), order, n, floats(threshold)), 2, axis=1)",
+     .outputs = "KeepBoxesIdxs"},
     {"roi_align", "x boxes|ROIs counts|RoisNum / aligned=0", .translate = roi_align},
     {"generate_proposals_v2 generate_proposals",
      "scores deltas|BboxDeltas image|ImShape priors|Anchors variances / overlap|nms_thresh eta=1.0 normalized=0 "

@@ -193,10 +193,10 @@ static void recurrent(bz_composer *c, BZ_ANY_OP) {
     }
 
 const bz_paddle_type bz_paddle_layers[] = {
-    {"conv2d depthwise_conv2d conv3d", "x|Input filter / groups=1",
-     "Conv(x, filter, " WINDOW ", dilations=dilations?, group=groups)", windowed, "Output", .spatial = true},
-    {"conv2d_transpose depthwise_conv2d_transpose conv3d_transpose", "x|Input filter output_size / groups=1",
-     "ConvTranspose(x, filter, " WINDOW ", dilations=dilations?, group=groups, output_padding=output_padding)",
+    {"conv2d depthwise_conv2d conv3d", "x|Input filter / bias groups=1",
+     "Conv(x, filter, bias?, " WINDOW ", dilations=dilations?, group=groups)", windowed, "Output", .spatial = true},
+    {"conv2d_transpose depthwise_conv2d_transpose conv3d_transpose", "x|Input filter output_size / bias groups=1",
+     "ConvTranspose(x, filter, bias?, " WINDOW ", dilations=dilations?, group=groups, output_padding=output_padding)",
      transposed_convolution, "Output", .spatial = true},
     {"deformable_conv deformable_conv_v1", "x|Input offset filter mask",
      "DeformConv(x, filter, offset, _, mask?, " WINDOW

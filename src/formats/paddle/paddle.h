@@ -10,6 +10,7 @@ typedef struct {
     const char *name;
     bz_type type;
     bz_shape shape;
+    bool is_array; /* a list of tensors, of any rank */
 } bz_paddle_variable;
 typedef BZ_LIST(const bz_paddle_variable *) bz_paddle_variables;
 
@@ -43,6 +44,7 @@ void bz_paddle_translate(bz_composer *c, const bz_source *source, bz_paddle_vari
                          bz_terms *outputs);
 void bz_paddle_read_parameters(bz_composer *c, const bz_source *source, bz_paddle_variables parameters);
 void bz_paddle_translate_block(bz_composer *c, bz_paddle_block block);
+bz_term *bz_paddle_write(bz_composer *c, const bz_paddle_variable *v, bz_term *value);
 /* Leaves out those that are only bookkeeping. */
 void bz_paddle_add_attribute(bz_composer *c, bz_paddle_op *op, const char *name, bz_terms value);
 /* By VarType's number, or by the name in a .json; BZ_NO_TYPE if there is none. */
@@ -59,9 +61,10 @@ typedef struct bz_paddle_type {
     const char *recipe;
     void (*translate)(bz_composer *c, const bz_paddle_op *op); /* may use `recipe` in its own way */
     const char *outputs;                                       /* a .pdmodel's slots; NULL for "Out" */
-    bool makes;   /* the working type is the result's, not the first operand's */
-    bool spatial; /* the recipe wants `x` with channels first, whatever `data_format` says */
-    bool reduces; /* it may give a scalar, for which old programs declare a vector of one */
+    bool makes;      /* the working type is the result's, not the first operand's */
+    bool spatial;    /* the recipe wants `x` with channels first, whatever `data_format` says */
+    bool has_blocks; /* it needs no result, as its blocks write variables */
+    bool reduces;    /* it may give a scalar, for which old programs declare a vector of one */
 } bz_paddle_type;
 
 /* The second parameter of a translation that needs only the bound names. */

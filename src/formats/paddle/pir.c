@@ -30,8 +30,9 @@ static void add_variable(reader *r, const json_t *type, const char *name, bz_pad
     bz_paddle_variable *v = BZ_NEW(r->c->scratch, bz_paddle_variable, 1);
     *v = (bz_paddle_variable){name, .shape.rank = -1};
     BZ_PUSH(r->c->scratch, *out, v);
-    if (strcmp(kind_of(type), "t_dtensor") != 0) return;
     v->type = bz_paddle_element_type(-1, kind_of(json_array_get(parts, 0)));
+    v->is_array = !strcmp(kind_of(type), "t_dense_tensor_array");
+    if (strcmp(kind_of(type), "t_dtensor") != 0) return;
     if (json_array_size(dims) <= BZ_MAX_RANK) v->shape.rank = (int)json_array_size(dims);
     for (int i = 0; i < v->shape.rank; i++)
         v->shape.dims[i] = BZ_MAX(json_integer_value(json_array_get(dims, (size_t)i)), -1);
@@ -51,9 +52,8 @@ static bz_paddle_slot declare(reader *r, const json_t *value, const char *name) 
     const json_t *type = at(value, "TT");
     bz_paddle_slot slot = {0};
     if (strcmp(kind_of(type), "t_vec") != 0) add_variable(r, type, name, &slot.variables);
-    else
-        EACH(element, at(type, "D"))
-        add_variable(r, element, bz_format(r->c->scratch, "%s.%zu", name, i), &slot.variables);
+    else EACH(element, at(type, "D"))
+    add_variable(r, element, bz_format(r->c->scratch, "%s.%zu", name, i), &slot.variables);
     define(r, value, slot.variables);
     return slot;
 }

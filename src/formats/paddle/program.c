@@ -22,6 +22,10 @@ static void read_variable(reader *r, const BzPaddle__Variable *from) {
     bz_paddle_variable *v = BZ_NEW(c->scratch, bz_paddle_variable, 1);
     *v = (bz_paddle_variable){from->name, .shape.rank = -1};
     bz_table_put(c->scratch, &r->variables, v->name, strlen(v->name), v);
+    if (from->type && from->type->array && from->type->array->tensor) {
+        v->type = bz_paddle_element_type(from->type->array->tensor->element, "");
+        v->is_array = true;
+    }
     const BzPaddle__Tensor *tensor = from->type && from->type->dense ? from->type->dense->tensor : NULL;
     if (!tensor || from->type->kind != DENSE_TENSOR) return;
     v->type = bz_paddle_element_type(tensor->element, "");
@@ -108,6 +112,16 @@ static bz_paddle_op *read_op(reader *r, const BzPaddle__Op *from) {
     return op;
 }
 
+/* An array starts empty in the block that declares it. */
+static void create_array(reader *r, const BzPaddle__Variable *declared, bz_paddle_block *out) {
+    const bz_paddle_slot slot = read_slot(r, "Out", &declared->name, 1);
+    if (!slot.variables.at[0]->is_array) return;
+    bz_paddle_op *op = BZ_NEW(r->c->scratch, bz_paddle_op, 1);
+    *op = (bz_paddle_op){declared->name, "create_array"};
+    BZ_PUSH(r->c->scratch, op->outputs, slot);
+    BZ_PUSH(r->c->scratch, *out, op);
+}
+
 static bz_paddle_block read_block(reader *r, int index) {
     bz_paddle_block block = {0};
     bz_compose_check(r->c, r->depth <= BZ_MAX_NESTING, BZ_UNSUPPORTED, "blocks are nested more than %d deep",
@@ -118,6 +132,7 @@ static bz_paddle_block read_block(reader *r, int index) {
     r->entered[index] = true;
     r->depth++;
     const BzPaddle__Block *from = r->program->blocks[index];
+    for (size_t i = 0; i < from->n_variables; i++) create_array(r, from->variables[i], &block);
     for (size_t i = 0; i < from->n_ops; i++) BZ_PUSH(r->c->scratch, block, read_op(r, from->ops[i]));
     r->depth--;
     return block;

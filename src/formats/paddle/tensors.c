@@ -156,6 +156,13 @@ static void scatter(bz_composer *c, BZ_ANY_OP) {
     else bz_compose(c, "ScatterND(ScatterND(x, index, Expand(0.0, Shape(updates))), index, updates, reduction='add')");
 }
 
+static void put_along_axis(bz_composer *c, BZ_ANY_OP) {
+    const bool adds = bz_paddle_is(c, "reduce", "add") && bz_paddle_int(c, "include_self");
+    bz_compose_check(c, adds || bz_paddle_is(c, "reduce", "assign"), BZ_UNSUPPORTED, "it can only assign or add");
+    bz_compose(c, "ScatterElements(x, index, Expand(values, Shape(index)), axis=axis, reduction='%s')",
+               adds ? "add" : "none");
+}
+
 static void embedding(bz_composer *c, const bz_paddle_op *op) {
     bz_compose(c, "%s; Gather(w, ids)", op->row->recipe);
     if (bz_paddle_int(c, "padding_idx") >= 0)
@@ -216,6 +223,7 @@ const bz_paddle_type bz_paddle_tensors[] = {
     {"eye", "num_rows num_columns", "EyeLike(Expand(0.0, [num_rows, num_columns]))", .makes = true},
     {"one_hot one_hot_v2", "x depth|depth_tensor", "OneHot(Cast(x, to=7), int(depth), floats(0, 1))"},
     {"shape shape64", "x|Input", "Shape(x)", converted, .makes = true},
+    {"is_empty", "x", "Equal(Size(x), 0)", .reduces = true},
     {"numel size", "x|Input", "Size(x)", .reduces = true},
 
     {"reshape reshape2", "x shape|ShapeTensor", "Reshape(x, [shape])"},
@@ -256,6 +264,8 @@ const bz_paddle_type bz_paddle_tensors[] = {
     {"gather_nd", "x index", "GatherND(x, Cast(index, to=7))", .reduces = true},
     {"take_along_axis", "x|Input index / axis|Axis", "GatherElements(x, index, axis=axis)", .outputs = "Result"},
     {"index_sample", "x index", "GatherElements(x, index, axis=1)"},
+    {"put_along_axis", "x|Input index values|Value / axis|Axis reduce|Reduce include_self|Include_self=1",
+     .translate = put_along_axis, .outputs = "Result"},
     {"scatter", "x index|Ids updates / overwrite=1", .translate = scatter},
     {"scatter_nd_add", "x index updates", "ScatterND(x, Cast(index, to=7), updates, reduction='add')"},
     {"embedding lookup_table_v2", "ids w / padding_idx=-1", "ids", embedding, .makes = true},

@@ -136,6 +136,15 @@ static void list_results(bz_composer *c, bz_paddle_op *op) {
     }
 }
 
+bz_term *bz_paddle_write(bz_composer *c, const bz_paddle_variable *v, bz_term *value) {
+    bz_term *t = bz_variable_set(c, v->name, value);
+    if (t->data) return t;
+    t->type = v->type;
+    t->shape = v->shape;
+    t->sequence = v->is_array;
+    return t;
+}
+
 static void write_results(bz_composer *c, const bz_paddle_op *op) {
     const bz_terms values = bz_named(c, "y");
     for (int i = 0; i < BZ_MIN(values.count, op->results.count) && !c->status; i++) {
@@ -144,10 +153,7 @@ static void write_results(bz_composer *c, const bz_paddle_op *op) {
         if (!v || !t || !bz_compose_check(c, !t->text, BZ_INVALID_MODEL, "its result is a text")) continue;
         if (op->row && op->row->reduces && v->shape.rank == 1 && v->shape.dims[0] == 1)
             t = bz_term_reshape(c, t, (bz_shape){1, {-1}});
-        t = bz_variable_set(c, v->name, t);
-        if (t->data) continue;
-        t->type = v->type;
-        t->shape = v->shape;
+        bz_paddle_write(c, v, t);
     }
 }
 
@@ -212,7 +218,7 @@ void bz_paddle_translate_block(bz_composer *c, bz_paddle_block block) {
         const bz_paddle_variable *first = op->results.count ? op->results.at[0] : NULL;
         bz_compose_layer(c, op->name, first ? first->type : BZ_F32);
         if (!op->row) translate_unknown(c, op);
-        else if (bz_compose_check(c, first || op->blocks[0].count, BZ_INVALID_MODEL, "it has no result"))
+        else if (bz_compose_check(c, first || op->row->has_blocks, BZ_INVALID_MODEL, "it has no result"))
             translate_known(c, op);
         write_results(c, op);
         if (c->status) bz_error_wrap(c->status, "operator '%s' (%s)", op->name, op->type);
