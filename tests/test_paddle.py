@@ -1,0 +1,199 @@
+"""Paddle models of both generations. bench/paddle_peer.py checks many more operators against Paddle itself."""
+
+import numpy as np
+import onnx
+import pytest
+from foreign import Pir, pdiparams, pdmodel
+from models import noise
+from test_caffe import assert_near, convolve, detections, in_runtime, per_channel, softmax
+
+X, W = noise(2, 4, 7, 6), noise(6, 4, 3, 2)
+MEAN, SCALE, BIAS = noise(3, 6)
+VARIANCE = noise(6) ** 2
+# In the order of their names, w10 comes before w2.
+PARAMETERS = {"w2": W, "w10": MEAN, "w3": VARIANCE, "w1": SCALE, "w4": BIAS}
+CONVOLVED = convolve(np.pad(X, [(0, 0), (0, 0), (1, 0), (2, 1)]), W)
+NORMED = (CONVOLVED - per_channel(MEAN)) / np.sqrt(per_channel(VARIANCE) + 0.5) * per_channel(SCALE) + per_channel(BIAS)
+WINDOW = {"strides": [1, 1], "paddings": [1, 0, 2, 1], "dilations": [1, 1], "groups": 1}
+
+
+def save(folder, blocks, inputs, parameters, others, outputs):
+    (folder / "net.pdmodel").write_bytes(pdmodel(blocks, inputs, parameters, others, outputs))
+    (folder / "net.pdiparams").write_bytes(pdiparams(parameters))
+    return folder / "net.pdmodel"
+
+
+def save_block(folder):
+    operands = {"X": "c", "Mean": "w10", "Variance": "w3", "Scale": "w1", "Bias": "w4"}
+    ops = [
+        ("conv2d", {"Input": "x", "Filter": "w2"}, {"Output": "c"}, WINDOW),
+        ("batch_norm", operands, {"MeanOut": "w10", "Y": "y"}, {"epsilon": 0.5}),
+        ("relu", {"X": "y"}, {"Out": "y"}, {}),
+    ]
+    return save(folder, [ops], {"x": X}, PARAMETERS, {"c": NORMED, "y": NORMED}, ["y"])
+
+
+def assert_results(braze, path, inputs, expected, *options):
+    results = braze.run(path, inputs, "--effort", 0, *(options or ("--device", "cpu")))
+    converted = in_runtime(braze, path, inputs)
+    assert list(converted) == list(expected)
+    for got, (name, wanted) in zip(results, expected.items(), strict=True):
+        assert_near(got, wanted, name)
+        assert_near(converted[name], wanted, name)
+
+
+def test_program(braze, device):
+    assert_results(braze, save_block(braze.folder), {"x": X}, {"y": np.maximum(NORMED, 0)}, "--device", device)
+
+
+def adaptive(x, axis, count):
+    size = x.shape[axis]
+    windows = [range(i * size // count, -(-(i + 1) * size // count)) for i in range(count)]
+    return np.stack([x.take(window, axis).mean(axis) for window in windows], axis)
+
+
+V, FLAT = noise(4), X.reshape(2, -1)
+OPERATORS = [
+    ("elementwise_add", {"Y": "v"}, {"axis": 1}, X + per_channel(V)),
+    ("scale", {}, {"scale": 2.0, "bias": 1.0, "bias_after_scale": False}, 2 * (X + 1)),
+    ("dropout", {}, {"dropout_prob": 0.25, "dropout_implementation": "downgrade_in_infer"}, X * 0.75),
+    ("dropout", {}, {"dropout_prob": 0.25, "dropout_implementation": "upscale_in_train"}, X),
+    ("hard_swish", {}, {"threshold": 5.0, "scale": 4.0, "offset": 2.0}, X * (X + 2).clip(0, 5) / 4),
+    ("hard_sigmoid", {}, {"slope": 0.5, "offset": 0.25}, (X / 2 + 0.25).clip(0, 1)),
+    ("softmax", {}, {"axis": 1}, softmax(X, 1)),
+    ("matmul", {"Y": "x"}, {"transpose_Y": True, "alpha": 0.5}, X @ X.swapaxes(2, 3) / 2),
+    ("mul", {"Y": "m"}, {"x_num_col_dims": 2}, X.reshape(2, 4, 42) @ noise(42, 3)),
+    ("reduce_mean", {}, {"dim": [0], "reduce_all": True}, X.mean().reshape(1)),
+    ("sum", {"X": "x x"}, {}, 2 * X),
+    ("pool2d", {}, {"pooling_type": "avg", "ksize": [3, 4], "adaptive": True}, adaptive(adaptive(X, 2, 3), 3, 4)),
+    (
+        "pool2d",
+        {},
+        {"pooling_type": "max", "ksize": [1, 1], "global_pooling": True, "data_format": "NHWC"},
+        X.max((1, 2), keepdims=True),
+    ),
+    ("nearest_interp", {}, {"scale": 2.0, "align_corners": False}, X.repeat(2, 2).repeat(2, 3)),
+    ("bilinear_interp_v2", {"OutSize": "two"}, {"out_h": 9, "out_w": 9, "align_corners": True}, X[:, :, ::6, ::5]),
+    ("reshape2", {}, {"shape": [0, -1]}, FLAT),
+    ("flatten_contiguous_range", {}, {"start_axis": 1, "stop_axis": -2}, X.reshape(2, 28, 6)),
+    ("unsqueeze2", {}, {"axes": [1, 0]}, X[None, :, None]),
+    ("transpose2", {}, {"axis": [0, 2, 3, 1]}, X.transpose(0, 2, 3, 1)),
+    ("expand", {}, {"expand_times": [1, 2, 1, 1]}, np.tile(X, (2, 1, 1))),
+    (
+        "slice",
+        {"Input": "x"},
+        {"axes": [1, 2], "starts": [-1, 2], "ends": [99, 5], "decrease_axis": [1]},
+        X[:, -1, 2:5],
+    ),
+    (
+        "pad2d",
+        {},
+        {"paddings": [1, 0, 2, 3], "mode": "edge", "pad_value": 0.0},
+        np.pad(X, [(0, 0), (0, 0), (1, 0), (2, 3)], "edge"),
+    ),
+]
+
+
+def test_operators(braze):
+    ops = [(kind, {"X": "x"} | reads, {"Out": f"y{i}"}, given) for i, (kind, reads, given, _) in enumerate(OPERATORS)]
+    expected = {f"y{i}": row[3].astype(np.float32) for i, row in enumerate(OPERATORS)}
+    parameters = {"v": V, "m": noise(42, 3), "two": np.int32([2, 2])}
+    assert_results(braze, save(braze.folder, [ops], {"x": X}, parameters, expected, expected), {"x": X}, expected)
+
+
+def test_suppression(braze, device):
+    low = noise(2, 30, 2) / 4
+    inputs = {"boxes": np.concatenate([low, low + 0.2 + abs(low[::-1])], -1), "scores": noise(2, 4, 30)}
+    found = [detections(boxes, scores.T, 0.5) for boxes, scores in zip(*inputs.values(), strict=True)]
+    expected = {"rows": np.concatenate(found, dtype=np.float32), "counts": np.int32([*map(len, found)])}
+    settings = {"score_threshold": 0.5, "nms_top_k": 8, "keep_top_k": 9, "nms_threshold": 0.3, "background_label": 0}
+    op = ("multiclass_nms3", {"BBoxes": "boxes", "Scores": "scores"}, {"Out": "rows", "NmsRoisNum": "counts"}, settings)
+    assert_results(
+        braze, save(braze.folder, [[op]], inputs, {}, expected, expected), inputs, expected, "--device", device
+    )
+
+
+@pytest.mark.parametrize("count", [0, 3])
+def test_loop_and_branch(braze, count):
+    def scale(source, target, factor, bias=0.0):
+        return ("scale", {"X": source}, {"Out": target}, {"scale": factor, "bias": bias})
+
+    test = ("less_than", {"X": "i", "Y": "n"}, {"Out": "more"}, {})
+    main = [
+        ("fill_constant", {}, {"Out": "i"}, {"shape": [1], "value": 0.0}),
+        scale("x", "y", 1.0),
+        test,
+        ("conditional_block", {"Cond": "more"}, {"Out": "negated"}, {"sub_block": 1}),
+        ("select_input", {"X": "x negated", "Mask": "more"}, {"Out": "z"}, {}),
+        ("while", {"Condition": "more"}, {"Out": "y i more"}, {"sub_block": 2}),
+    ]
+    blocks = [main, [scale("x", "negated", -1.0)], [scale("y", "y", 2.0), scale("i", "i", 1.0, 1.0), test]]
+    inputs = {"x": X, "n": np.int64([count])}
+    others = {"i": np.int64([0]), "more": np.bool_([0]), "y": X, "z": X, "negated": X}
+    path = save(braze.folder, blocks, inputs, {}, others, ["y", "z"])
+    assert_results(braze, path, inputs, {"y": X * 2**count, "z": -X if count else X})
+
+
+def test_pir(braze, device):
+    p = Pir()
+    w, mean, variance, scale, bias = (p.parameter(*pair) for pair in PARAMETERS.items())
+    y = p.op("1.conv2d", [p.op("1.data", [], X, name="image"), w], NORMED, **WINDOW)
+    y = p.op("1.batch_norm_", [y, mean, variance, scale, bias], NORMED, epsilon=0.5)
+    p.op("1.relu_", [y], NORMED)
+    both = np.concatenate([np.maximum(NORMED, 0)] * 2, 1)
+    axis = p.op("1.full", [], np.int32([1]), shape=[1], value=1.0)
+    y = p.op("1.concat", [p.op("0.combine", [y, y], NORMED), axis], both)
+    y = p.op("1.nearest_interp", [y, 0, 0, 0], both, scale=[1.0, 2.0], align_corners=False)
+    expected = both.repeat(2, 3).reshape(2, -1).astype(np.float32)
+    p.op("1.fetch", [p.op("1.reshape", [y, p.ints(0, -1)], expected)], expected, name="result", col=0)
+    assert_results(braze, p.save(braze.folder), {"image": X}, {"result": expected}, "--device", device)
+
+
+def test_damaged_json_gets_its_line_and_column(braze):
+    (braze.folder / "net.json").write_text('{"base_code": {},\n "program": ]}')
+    assert "line 2, column 13" in braze.json("inspect", braze.folder / "net.json", status=1)["error"]
+
+
+@pytest.mark.parametrize(
+    ("weights", "cause"),
+    [
+        (pdiparams(PARAMETERS | {"w2": W[:5]}), "'w2' has the shape 5x4x3x2 instead of 6x4x3x2"),
+        (pdiparams(PARAMETERS)[:-1], "end inside 'w4'"),
+        (pdiparams(PARAMETERS | {"w5": W}), "left after the last parameter"),
+        (b"PK\3\4", "zip archive"),
+    ],
+    ids=["shape", "short", "long", "other"],
+)
+def test_wrong_weights_are_refused(braze, weights, cause):
+    (braze.folder / "other").write_bytes(weights)
+    assert (
+        cause in braze.json("inspect", save_block(braze.folder), "--weights", braze.folder / "other", status=1)["error"]
+    )
+
+
+def test_a_file_for_each_parameter(braze):
+    path = save_block(braze.folder).rename(braze.folder / "__model__")
+    for name, array in PARAMETERS.items():
+        (braze.folder / name).write_bytes(pdiparams({name: array}))
+    assert_near(braze.run(path, {"x": X}, "--device", "cpu")[0], np.maximum(NORMED, 0))
+
+
+def test_random_weights(braze):
+    path = save_block(braze.folder)
+    path.with_suffix(".pdiparams").unlink()
+    (y,) = braze.run(path, {"x": X}, "--device", "cpu", "--random-weights")
+    assert 0.1 < y.std() < 10
+    assert_near(y, in_runtime(braze, path, {"x": X}, "--random-weights")["y"])
+
+
+def test_unknown_operator_keeps_its_attributes_and_is_reported(braze):
+    op = ("odd", {"X": "x"}, {"Out": "y"}, {"size": [1, 2], "gain": 0.5, "mode": "fast", "op_role": 0})
+    path = save(braze.folder, [[op]], {"x": X}, {}, {"y": X}, ["y"])
+    assert "paddle.odd (1 layer, 'y')" in braze.json("run", path, "--device", "cpu", status=1)["error"]
+    braze("convert", path, "-o", braze.folder / "odd.onnx")
+    (node,) = onnx.load(braze.folder / "odd.onnx").graph.node
+    assert {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute} == {
+        "size": [1, 2],
+        "gain": 0.5,
+        "mode": b"fast",
+    }
