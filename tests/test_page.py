@@ -63,9 +63,10 @@ def test_a_profile_can_be_explored(braze, page, graphviz):
         const boxes = all("#graph rect"), frames = boxes.map(box => box.getBBox());
         const layers = boxes.map(box => (click(box), texts("#details div div:first-of-type p")));
         click(all("th").find(heading => heading.textContent === "Time"));
+        const parts = ["#graph path", "#timeline rect", "#roofline circle", ".roof", "#memory rect"];
         return {layers, sorted: texts("tbody td:first-child"), tops: frames.map(frame => frame.y),
                 crowded: frames.some((a, i) => frames.slice(0, i).some(b => overlaps(a, b))),
-                counts: ["#graph path", "#timeline rect", "#roofline circle", ".roof", "#memory rect"].map(s => all(s).length),
+                counts: parts.map(s => all(s).length),
                 fetched: performance.getEntriesByType("resource").length};""")  # fmt: skip
     assert [[line.split()[1] for line in lines] for lines in seen["layers"]] == [step["layers"] for step in steps]
     assert [steps[int(number)]["us"] for number in seen["sorted"]] == sorted((s["us"] for s in steps), reverse=True)

@@ -100,7 +100,7 @@ class Network(_c.Owner):
 
     def inspect(self) -> dict[str, Any]:
         """The JSON of `braze inspect`."""
-        return _c.report(self._call, lib.network_inspect)
+        return _c.report(self._call, lib.network_inspect, None)
 
     def save(self, path: Path) -> None:
         """Writes an ONNX model."""
