@@ -41,14 +41,14 @@ def boxes(*shape: int, scale: float = 1) -> np.ndarray:
 
 
 class Parallel(nn.Layer):
-    """Gives the first result of each layer for one input."""
+    """Gives each layer a copy of one input."""
 
     def __init__(self, *layers: Any) -> None:
         super().__init__()
         self.parts = nn.LayerList(layers)
 
     def forward(self, x: Any) -> Any:
-        return paddle.utils.flatten([part(x) for part in self.parts])
+        return paddle.utils.flatten([part(x * 1) for part in self.parts])
 
 
 def activations(x: Any) -> Any:
@@ -276,7 +276,8 @@ def cases() -> Iterator[tuple[str, Callable[[], Any], list[np.ndarray]]]:
         lambda: Parallel(nn.LSTM(5, 3, 2, "bidirect"), nn.GRU(5, 3), nn.SimpleRNN(5, 3, activation="relu")),
         [x],
     )
-    yield "quantisers", quantisers, [x]
+    if paddle.__version__ < "3":  # which cannot export them
+        yield "quantisers", quantisers, [x]
     for function, inputs in [
         (activations, [x]),
         (arithmetic, [x, normal(5)]),

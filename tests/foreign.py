@@ -34,6 +34,8 @@ def caffemodel(blobs, old=False):
         shape = (
             enumerate([1] * (4 - array.ndim) + list(array.shape), 1) if old else [(7, message((1, list(array.shape))))]
         )
+        if array.dtype == np.float16:
+            return message(*shape, (10, 2), (12, array.tobytes()))
         return message(*shape, (5, array.astype("<f4").tobytes()))
 
     layers, name, listed = (2, 4, 6) if old else (100, 1, 7)
@@ -67,7 +69,7 @@ def open_batch(array):
 
 
 def pdmodel(blocks, inputs, parameters, others, outputs):
-    """An operator is its type, input slots, output slots and attributes. `others` has a sample of each other variable."""
+    """An operator is its type, input slots, output slots and attributes. `others` has samples of the rest."""
 
     def attribute(name, value):
         first = value[0] if isinstance(value, list) else value

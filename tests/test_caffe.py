@@ -126,6 +126,10 @@ LAYERS = [
     ("AbsVal", "", [], abs(X)),
     ("BNLL", "", [], np.log1p(np.exp(X))),
     ("Dropout", "dropout_param { dropout_ratio: 0.5 }", [], X),
+    ("Dropout", "dropout_param { dropout_ratio: 0.25 scale_train: false }", [], X * 0.75),
+    ("Bias", "", [C4.astype(np.float16)], X + per_channel(C4.astype(np.float16))),
+    ("ReLU6", "", [], X.clip(0, 6)),
+    ("Axpy:sums x x", "", [], X * (1 + X.sum((2, 3), keepdims=True))),
     ("Threshold", "threshold_param { threshold: 0.5 }", [], X > 0.5),
     ("Power", "power_param { power: 2 scale: 3 shift: 1 }", [], (3 * X + 1) ** 2),
     ("Exp", "exp_param { base: 2 scale: 3 shift: 1 }", [], 2 ** (3 * X + 1)),
@@ -398,6 +402,22 @@ def test_unknown_layer_keeps_its_parameters_and_is_reported(braze):
     attributes = {a.name: onnx.helper.get_attribute_value(a) for a in node.attribute}
     assert attributes == {"size": [1, 2], "gain": 0.5, "on": 1, "mode": b"FAST", "inner.text": b"a"}
     assert (node.domain, node.op_type, len(node.input)) == ("caffe", "Odd", 2)
+
+
+def test_unknown_layer_resolves_to_a_plugin(braze):
+    text = INPUT + layer("GroupNormalizationPlugin", "group_param { num_groups: 4 eps: 0.5 }", name="norm")
+    (y,) = braze.run(save_caffe(braze.folder, text, {"norm": [C4, -C4]}), {"x": X}, "--device", "cpu")
+    assert_near(y, (centred((2, 3)) / np.sqrt(X.var((2, 3), keepdims=True) + 0.5) - 1) * per_channel(C4))
+
+
+def test_embedding_and_regions(braze):
+    text = INPUT + 'input: "rois" input_shape { dim: [1, 5] }'
+    text += layer("ROIPooling", "roi_pooling_param { pooled_h: 2 pooled_w: 1 spatial_scale: 0.5 }", "x rois")
+    text += layer("Embed", "embed_param { input_dim: 11 num_output: 6 }", "rois", "z")
+    rois, table = np.float32([[1, 2, 4, 8, 10]]), noise(11, 6)
+    y, z = braze.run(save_caffe(braze.folder, text, {"Embed": [table, B]}), {"x": X, "rois": rois}, "--device", "cpu")
+    assert_near(y, X[1:, :, 2:6, 1:5].reshape(1, 4, 2, 1, 8).max(-1))
+    assert_near(z, table[rois.astype(int)] + B)
 
 
 def test_long_chain(braze):

@@ -85,6 +85,7 @@ OPERATORS = [
         {"axes": [1, 2], "starts": [-1, 2], "ends": [99, 5], "decrease_axis": [1]},
         X[:, -1, 2:5],
     ),
+    ("strided_slice", {"Input": "x"}, {"axes": [3], "starts": [4], "ends": [-1], "strides": [-2]}, X[..., 4::-2]),
     (
         "pad2d",
         {},

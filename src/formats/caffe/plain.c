@@ -27,6 +27,13 @@ static void threshold(bz_composer *c, bz_caffe_layer *l) {
     bz_compose(c, "Cast(Greater(x, %a), to=1)", bz_entry_real(l->param, "threshold", 0));
 }
 
+/* Faster R-CNN's fork can leave the scaling to inference. */
+static void dropout(bz_composer *c, bz_caffe_layer *l) {
+    const double ratio = bz_entry_real(l->param, "dropout_ratio", 0.5);
+    if (bz_entry_bool(l->param, "scale_train", true)) bz_compose(c, "x");
+    else bz_compose(c, "x * %a", 1 - ratio);
+}
+
 /* Leaves shift + scale * x in `y`. */
 static void affine(bz_composer *c, const bz_caffe_layer *l) {
     const double scale = bz_entry_real(l->param, "scale", 1), shift = bz_entry_real(l->param, "shift", 0);
@@ -308,7 +315,7 @@ const bz_caffe_type bz_caffe_plain_layers[] = {
     {"MVN", {1, 1}, "mvn", mean_variance_norm},
     {"Reduction", {1, 1}, "reduction", reduction},
     {"ArgMax", {1, 1}, "argmax", arg_max},
-    {"Dropout", {1, 1}, "dropout", .recipe = "x"},
+    {"Dropout", {1, 1}, "dropout", dropout},
     {"Split", {1, 1}, NULL, split},
     {"Concat", {1, -1}, "concat", concat},
     {"Slice", {1, 1}, "slice", slice},

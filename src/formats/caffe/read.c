@@ -16,7 +16,7 @@ typedef struct {
 static const char net_extras[] = " name force_backward debug_info ";
 static const char layer_extras[] = " param blobs_lr weight_decay loss_weight propagate_down phase blob_share_mode ";
 static const char param_extras[] = " weight_filler bias_filler filler scale_filler engine force_nd_im2col "
-                                   "stable_prod_grad moving_average_fraction dropout_ratio save_output_param "
+                                   "stable_prod_grad moving_average_fraction save_output_param "
                                    "visualize visualize_threshold save_file ";
 static const char data_types[] = " data imagedata memorydata hdf5data windowdata annotateddata videodata dummydata ";
 static const char sink_types[] = " silence accuracy hdf5output detectionevaluate ";

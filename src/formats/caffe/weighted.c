@@ -100,16 +100,25 @@ static void image_to_columns(bz_composer *c, bz_caffe_layer *l) {
     slide(&l->shape, &w, ROUND_DOWN);
 }
 
+static void global_pooling(bz_composer *c, bz_caffe_layer *l, bool average) {
+    window w = {0};
+    if (!bz_caffe_expect_rank(l, 3, 2 + MOST_SPATIAL)) return;
+    read_sizes(l, "pad", "pad", 0, 0, w.pad);
+    read_sizes(l, "stride", "stride", 1, 1, w.stride);
+    for (int i = 0; i < l->shape.rank - 2; i++) {
+        bz_entry_check(l->param, !w.pad[i] && w.stride[i] == 1, "global pooling takes no padding or stride");
+        l->shape.dims[2 + i] = 1;
+    }
+    bz_compose(c, average ? "GlobalAveragePool(x)" : "GlobalMaxPool(x)");
+}
+
 static void pooling(bz_composer *c, bz_caffe_layer *l) {
     const bool average = bz_entry_choice(l->param, "pool", "MAX AVE", 0);
     const bool rounds_up =
         bz_entry_bool(l->param, "ceil_mode", !bz_entry_choice(l->param, "round_mode", "CEIL FLOOR", 0));
     window w;
     if (bz_entry_bool(l->param, "global_pooling", false)) {
-        bz_entry_check(l->param, !bz_entry_int(l->param, "pad", 0) && bz_entry_int(l->param, "stride", 1) == 1,
-                       "global pooling takes no padding or stride");
-        bz_compose(c, average ? "GlobalAveragePool(x)" : "GlobalMaxPool(x)");
-        for (int i = 2; i < l->shape.rank; i++) l->shape.dims[i] = 1;
+        global_pooling(c, l, average);
     } else if (read_window(c, l, &w)) {
         bz_compose(c, "%s kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=%d)",
                    average ? "AveragePool(x, count_include_pad=1," : "MaxPool(x,", rounds_up);

@@ -46,13 +46,18 @@ static bz_term *read_blob(bz_composer *c, const BzCaffe__Blob *blob) {
         shape.rank = (int)BZ_MIN(blob->shape->n_dims, BZ_MAX_RANK);
         for (int i = 0; i < shape.rank; i++) shape.dims[i] = blob->shape->dims[i];
     } else if (!blob->has_num) shape.rank = 0;
-    const size_t count = blob->n_doubles ? blob->n_doubles : blob->n_floats;
+    static const bz_type raw_types[] = {BZ_F64, BZ_F32, BZ_F16};
+    const bool is_raw = blob->raw.len && (unsigned)blob->raw_type < BZ_COUNT(raw_types);
+    const bz_type type = is_raw ? raw_types[blob->raw_type] : blob->n_doubles ? BZ_F64 : BZ_F32;
+    const size_t count = is_raw            ? blob->raw.len / (size_t)bz_type_size(type)
+                         : blob->n_doubles ? blob->n_doubles
+                                           : blob->n_floats;
     if (!bz_compose_check(c, count && bz_shape_count(&shape) == (int64_t)count, BZ_INVALID_MODEL,
                           "a blob in the weights has %zu elements for the shape %s", count,
                           bz_shape_format(&shape).chars))
         return bz_term_zeros(c, BZ_F32, (bz_shape){0});
-    bz_term *t = bz_term_create(c, blob->n_doubles ? BZ_F64 : BZ_F32, shape);
-    t->data = blob->n_doubles ? (const void *)blob->doubles : blob->floats;
+    bz_term *t = bz_term_create(c, type, shape);
+    t->data = is_raw ? blob->raw.data : blob->n_doubles ? (const void *)blob->doubles : blob->floats;
     return bz_term_cast(c, t, BZ_F32);
 }
 

@@ -125,21 +125,24 @@ static void split(bz_composer *c, const bz_paddle_op *op) {
     bz_bind_list(c, "y", bz_term_outputs(c, bz_compose(c, "Split(x, y, axis=%d)", axis), count));
 }
 
-static void compose_slice(bz_composer *c, const char *of) {
+/* In a .pdmodel, a slice that goes backwards and ends at -1 runs through the first element. */
+static void compose_slice(bz_composer *c, const bz_paddle_op *op, const char *of) {
+    if (!op->from_json && bz_paddle_has(c, "steps"))
+        bz_compose(c, "ends = [ends]; ends = Where(And(Equal(ends, -1), Less([steps], 0)), %d, ends)", INT32_MIN);
     bz_compose(c, "Slice(%s, [starts], [ends], axes%s)", of, bz_paddle_has(c, "steps") ? ", [steps]" : "");
     if (bz_paddle_has(c, "dropped")) bz_compose(c, "Squeeze(y, dropped)");
 }
 
-static void slice(bz_composer *c, BZ_ANY_OP) {
-    if (bz_paddle_has(c, "axes")) compose_slice(c, "x");
+static void slice(bz_composer *c, const bz_paddle_op *op) {
+    if (bz_paddle_has(c, "axes")) compose_slice(c, op, "x");
     else bz_compose(c, "x");
 }
 
 /* Slices the elements' positions, and scatters to those. */
-static void set_value(bz_composer *c, BZ_ANY_OP) {
+static void set_value(bz_composer *c, const bz_paddle_op *op) {
     if (!bz_paddle_has(c, "tensor")) bz_bind(c, "tensor", listed_values(c));
     bz_compose(c, "Reshape(Range(0, Size(x), 1), Shape(x))");
-    if (bz_paddle_has(c, "axes")) compose_slice(c, "y");
+    if (bz_paddle_has(c, "axes")) compose_slice(c, op, "y");
     if (bz_paddle_has(c, "none_axes")) bz_compose(c, "Unsqueeze(y, none_axes)");
     bz_compose(c, "flat = ScatterElements(Reshape(x, [-1]), Reshape(y, [-1]), Reshape(Expand(tensor, Shape(y)), [-1]));"
                   "Reshape(flat, Shape(x))");
