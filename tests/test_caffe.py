@@ -10,6 +10,8 @@ import pytest
 from foreign import caffemodel, save_caffe
 from models import noise
 
+import braze as package
+
 X = noise(2, 4, 7, 6)
 W, B, C4 = noise(6, 2, 3, 2), noise(6), noise(4)
 INPUT = 'input: "x" input_shape { dim: [2, 4, 7, 6] }\n'
@@ -372,6 +374,13 @@ def test_weights_are_read_anew_and_may_be_named(braze):
     (braze.folder / "other").write_bytes(caffemodel({"conv": [2 * W, B]}))
     (z,) = braze.run(path, {"x": X}, "--device", "cpu", "--weights", braze.folder / "other")
     assert_near(z, np.tanh(net_result(w=2 * W)))
+
+
+def test_from_python(tmp_path):
+    (tmp_path / "weights").write_bytes(weights := caffemodel({"conv": [W, B]}))
+    for given in (weights, tmp_path / "weights"):
+        engine = package.build(package.parse(NET.encode(), given), device="cpu")
+        assert_near(engine.run({"x": X})[0], np.tanh(net_result()))
 
 
 def test_weights_are_not_taken_for_the_model(braze):

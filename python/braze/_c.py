@@ -68,6 +68,16 @@ Options = struct(
     output_count=Int,
     max_batch=Long,
 )
+ParseOptions = struct(
+    "bz_parse_options",
+    size=Size,
+    weights_path=Text,
+    weights=Pointer,
+    weights_size=Size,
+    random_weights=Bool,
+    shapes=c.POINTER(ShapeRange),
+    shape_count=Int,
+)
 Field = struct("bz_field", name=Text, kind=Int, values=Pointer, count=Int)
 LayerInfo = struct(
     "bz_layer_info",
@@ -88,8 +98,8 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "array_bytes engine_memory_size": (Long, Pointer),
     "is_engine_file": (Bool, Text),
     "network_create": (Status, Int, Pointer),
-    "network_parse_file": (Status, Text, Pointer),
-    "network_parse": (Status, Pointer, Size, Pointer),
+    "network_parse_file_with": (Status, Text, Pointer, Pointer),
+    "network_parse_with": (Status, Pointer, Size, Pointer, Pointer),
     "network_opset network_input_count network_output_count network_layer_count": (Int, Pointer),
     "network_input network_layer engine_input engine_output": (Status, Pointer, Int, Pointer),
     "network_output_name": (Text, Pointer, Int),

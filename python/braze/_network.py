@@ -175,11 +175,20 @@ class Network(_c.Owner):
         self._call(lib.network_set_layer_input, index, position, encode(operand))
 
 
-def parse(model: Any) -> Network:
-    """Reads a model: a path, its bytes, or an onnx.ModelProto. A Network is returned as it is."""
+def parse(model: Any, weights: Path | Bytes | None = None, *, random_weights: bool = False) -> Network:
+    """Reads a model: a path, its bytes, or an onnx.ModelProto. A Network is returned as it is.
+
+    A Caffe or Paddle model's weights are a path or bytes, if they are not in the file beside it.
+    """
     if isinstance(model, Network):
         return model
+    options = _c.ParseOptions(c.sizeof(_c.ParseOptions), random_weights=random_weights)
+    if isinstance(weights, str | os.PathLike):
+        options.weights_path = _c.path(weights)
+    elif weights is not None:
+        stored = byte_array(weights)
+        options.weights, options.weights_size = stored.ctypes.data, stored.size
     if isinstance(model, str | os.PathLike):
-        return Network(_handle=_c.result(_c.Pointer, lib.network_parse_file, _c.path(model)))
+        return Network(_handle=_c.result(_c.Pointer, lib.network_parse_file_with, _c.path(model), c.byref(options)))
     data = byte_array(model.SerializeToString() if hasattr(model, "SerializeToString") else model)
-    return Network(_handle=_c.result(_c.Pointer, lib.network_parse, data.ctypes.data, data.size))
+    return Network(_handle=_c.result(_c.Pointer, lib.network_parse_with, data.ctypes.data, data.size, c.byref(options)))
