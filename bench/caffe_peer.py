@@ -7,6 +7,7 @@ It needs opencv-python-headless 4 beside the test packages.
 
 import argparse
 import importlib
+import re
 import sys
 import tempfile
 from pathlib import Path
@@ -35,8 +36,10 @@ def blobs_of(model: onnx.ModelProto) -> dict[str, list[np.ndarray]]:
     return blobs
 
 
-def relative_error(prototxt: Path, folder: Path, device: str) -> float:
+def relative_error(source: Path, folder: Path, device: str) -> float:
     braze, weights = Braze(folder), folder / "net.caffemodel"
+    prototxt = folder / "net.prototxt"  # in which random weights give detections
+    prototxt.write_text(re.sub(r"confidence_threshold: *\S+", "confidence_threshold: 0.01", source.read_text()))
     braze("convert", prototxt, "--random-weights", "-o", folder / "net.onnx")
     weights.write_bytes(caffemodel(blobs_of(onnx.load(folder / "net.onnx"))))
     (port,) = braze.json("inspect", prototxt, "--weights", weights)["inputs"]

@@ -295,7 +295,7 @@ def cases() -> Iterator[tuple[str, Callable[[], Any], list[np.ndarray]]]:
             [
                 uniform(2, 2, 4, 4),
                 normal(2, 8, 4, 4) / 4,
-                np.float32([[60, 70], [80, 50]]),
+                np.array([[60, 70], [80, 50]], np.float32),
                 boxes(4, 4, 2, scale=90),
                 normal(2, 3, 9, 9),
             ],

@@ -121,10 +121,32 @@ static void running_out_of_memory_is_an_error(void **state) {
     }
 }
 
+static void damaged_files_are_refused_or_read(void **state) {
+    (void)state;
+    EACH_SAMPLE(s) {
+        const size_t size = strlen(s->model);
+        int refused = 0;
+        for (size_t trial = 0; trial < 4 * size; trial++) {
+            char room[64], *model = strdup(s->model);
+            const bz_parse_options options = with_weights(s, 1, room);
+            if (trial % 2) room[trial / 2 % s->head_size] = (char)(trial * 37);
+            else model[trial / 4] = model[trial * 7 % size];
+            bz_network *network;
+            const bz_status status = bz_network_parse_with(model, size, &options, &network);
+            assert_true(!status || status == BZ_INVALID_MODEL || status == BZ_UNSUPPORTED);
+            refused += status != BZ_OK;
+            bz_network_destroy(network);
+            free(model);
+        }
+        assert_true(refused > (int)size);
+    }
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(models_are_read_from_memory),
         cmocka_unit_test(changed_weights_make_an_engine_stale),
+        cmocka_unit_test(damaged_files_are_refused_or_read),
         cmocka_unit_test(running_out_of_memory_is_an_error),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
