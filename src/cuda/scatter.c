@@ -91,6 +91,7 @@ static bz_cuda_kernel write_search(bz_cuda_search *s, const scatter *c, bz_dim l
     bz_cuda_define(&k, "THREADS", THREADS);
     bz_cuda_define(&k, "COUNT", count);
     bz_cuda_define(&k, "LENGTH", length);
+    bz_cuda_define(&k, "REPLACES", anchor->is.fn == BZ_FN_CAST);
     bz_cuda_define_text(&k, "VALUE", bz_cuda_compute_type(anchor->type));
     if (anchor->is.fn == BZ_FN_CAST) bz_cuda_define_text(&k, "combine(a, b)", "b");
     else bz_cuda_define_function(&k, "combine", (bz_fn)anchor->is.fn, anchor->type);

@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-static bz_values members_of(bz_planner *p, const bz_group *group) {
+bz_values bz_members_of(bz_planner *p, const bz_group *group) {
     bz_values members = {0};
     if (!bz_is_stored(p, group, group->result)) BZ_PUSH(p->arena, members, group->result);
     for (int i = 0; i < members.count; i++)
@@ -34,7 +34,7 @@ static bz_dim bytes_read(bz_planner *p, const bz_group *group, bz_value v, bz_di
 
 void bz_account_for(bz_planner *p, bz_group *group) {
     bz_dims *dims = p->g->dims;
-    const bz_values members = members_of(p, group);
+    const bz_values members = bz_members_of(p, group);
     const bz_dim count = bz_element_count(p->g, group->result);
     bz_work work = {0};
     group->bytes = bz_dim_add(dims, bz_dim_mul(dims, count, bz_type_size(group->to.type)),

@@ -147,9 +147,31 @@ static void place_backwards(layout *l, bz_value v) {
     if (note->is_anchor) arrange_operands(l, v);
 }
 
+/* Small steps take as long as their launches. If the last thing that a small expression waits for is another one, it
+ * computes that too, and the two run side by side. Nothing else that it reads follows from that value, so no result
+ * mixes the two roundings of it. */
+static bz_value worth_recomputing(layout *l, const bz_group *group) {
+    enum { SMALL = 1 << 18, MOST_MEMBERS = 32, MOST_PARTS = 4 };
+    bz_planner *p = l->p;
+    const int64_t count = bz_dim_hint(l->dims, bz_element_count(p->g, group->result));
+    if (group->anchor || !l->backend->concurrent || !l->backend->views_inline || count > SMALL) return NULL;
+    const bz_values members = bz_members_of(p, group);
+    bz_value latest = members.count ? NULL : group->result;
+    for (int i = 0; i < members.count; i++)
+        for (int k = 0; k < members.at[i]->in_count; k++) {
+            bz_value v = members.at[i]->in[k];
+            if (!v->constant && bz_is_stored(p, group, v) && (!latest || v->id > latest->id)) latest = v;
+        }
+    if (!latest || bz_is_source(latest) || members.count > MOST_MEMBERS || latest->in_count > MOST_PARTS) return NULL;
+    const bz_note *note = bz_note_of(p, latest);
+    const bool shared = note->assembled || note->users.count + note->outputs > 1;
+    return !note->anchor && shared && count <= bz_dim_hint(l->dims, bz_element_count(p->g, latest)) ? latest : NULL;
+}
+
 static void add_group(layout *l, bz_group group) {
     if (bz_element_count(l->p->g, group.result) == 0) return;
     bz_account_for(l->p, &group);
+    group.recomputed = worth_recomputing(l, &group);
     BZ_PUSH(l->p->arena, l->p->groups, group);
 }
 

@@ -11,7 +11,7 @@ static bool holds_broadcast(bz_value v) {
 
 bool bz_is_stored(const bz_planner *p, const bz_group *group, bz_value v) {
     if (v->constant) return !holds_broadcast(v);
-    if (group && v == group->result && !group->copies) return false;
+    if (group && ((v == group->result && !group->copies) || v == group->recomputed)) return false;
     return v->id < p->private_state->note_count && bz_note_of(p, v)->stored;
 }
 

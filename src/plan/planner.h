@@ -10,8 +10,9 @@
 
 typedef struct {
     bz_value result;
-    bz_value anchor; /* or NULL */
-    bool copies;     /* `result` is in memory elsewhere, and the group only moves it */
+    bz_value anchor;     /* or NULL */
+    bool copies;         /* `result` is in memory elsewhere, and the group only moves it */
+    bz_value recomputed; /* a stored value that the group computes again, so as not to wait for it; or NULL */
     bz_place to;
     /* For each operand of the anchor that is not INLINE and not constant, a place in the form asked for. A tactic lays
      * constants out as it likes, by building views of them and asking for their place. */

@@ -16,7 +16,10 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     if (locate(args, element, &line, &index_line, &target)) {
 #ifdef SORTED
         const Entry *entries = (const Entry *)SORTED + index_line * LENGTH, first = {0, (KEY)target};
-        for (idx i = count_preceding(entries, LENGTH, first); i < LENGTH && entries[i].key == first.key; i++) {
+        // Of updates that replace, only the last matters.
+        const idx start = REPLACES ? max(count_preceding(entries, LENGTH, Entry{0, first.key + 1}) - 1, (idx)0)
+                                   : count_preceding(entries, LENGTH, first);
+        for (idx i = start; i < LENGTH && entries[i].key == first.key; i++) {
             const idx at = (idx)entries[i].position;
 #else
         for (idx at = 0; at < LENGTH; at++) {
