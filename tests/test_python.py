@@ -6,6 +6,7 @@ import gc
 import itertools
 import logging
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -147,6 +148,7 @@ def test_a_network_by_hand_runs_saves_and_refits(device, tmp_path):
     network.set_attribute(1, "alpha", 0.0)
     assert network.tensor("fc") == ("fc", "float32", (-1, 32)) and network.layer(0).inputs == ("x", "fc.1")
     network.save(tmp_path / "model.onnx")
+    assert [layer["type"] for layer in network.inspect()["layers"]] == ["Gemm", "LeakyRelu"]
     x = noise(3, 16)
     assert_dense(onnxruntime.InferenceSession(tmp_path / "model.onnx").run(None, {"x": x})[0], x)
     engine = braze.build(network, device=device, effort=0)
@@ -246,6 +248,13 @@ def test_the_structures_are_laid_out_as_in_the_headers():
                 source += f'_Static_assert({same}, "{kind}.{name}");\n'
     assert "bz_plugin_creator.run_cuda" in source
     subprocess.run(["cc", "-fsyntax-only", f"-I{ROOT}/include", "-xc", "-"], input=source, text=True, check=True)
+
+
+def test_the_prototypes_have_the_headers_parameters():
+    headers = "".join(path.read_text() for path in (ROOT / "include/braze").glob("*.h"))
+    declared = dict(re.findall(r"^BZ_API .*?bz_(\w+)\(([^)]*)\)", headers, re.MULTILINE))
+    for name, function in vars(braze._c.lib).items():
+        assert len(function.argtypes) == declared[name].count(",") + (declared[name] != "void"), name
 
 
 @pytest.mark.skipif(not os.environ.get("BRAZE_TEST_WHEEL"), reason="it compiles braze again; set BRAZE_TEST_WHEEL=1")

@@ -50,6 +50,7 @@ TensorInfo = struct("bz_tensor_info", name=Text, type=Int, shape=Shape)
 ShapeRange = struct("bz_shape_range", input=Text, min=Shape, opt=Shape, max=Shape)
 Log = c.CFUNCTYPE(None, Pointer, Int, Text)
 Progress = c.CFUNCTYPE(Bool, Pointer, Text, Long, Long)
+Profiler = c.CFUNCTYPE(None, Pointer, Text, c.c_double)
 Monitor = struct("bz_monitor", log=Log, progress=Progress, user=Pointer)
 Options = struct(
     "bz_options",
@@ -95,15 +96,12 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "version last_error": (Text,),
     "free network_destroy engine_destroy context_destroy": (None, Pointer),
     "precision_name type_name": (Text, Int),
-    "array_bytes engine_memory_size": (Long, Pointer),
-    "is_engine_file": (Bool, Text),
+    "array_bytes": (Long, Pointer),
     "network_create": (Status, Int, Pointer),
-    "network_parse_file_with": (Status, Text, Pointer, Pointer),
-    "network_parse_with": (Status, Pointer, Size, Pointer, Pointer),
     "network_opset network_input_count network_output_count network_layer_count": (Int, Pointer),
     "network_input network_layer engine_input engine_output": (Status, Pointer, Int, Pointer),
     "network_output_name": (Text, Pointer, Int),
-    "engine_inspect engine_refit_from context_create": (Status, Pointer, Pointer),
+    "tensorrt_inspect engine_inspect engine_refit_from context_create": (Status, Pointer, Pointer),
     "network_write network_add_capture network_mark_output network_unmark_output engine_save": (Status, Pointer, Text),
     "network_add_input network_set_input": (Status, Pointer, Text, Int, Pointer),
     "network_add_weight network_tensor": (Status, Pointer, Text, Pointer),
@@ -115,8 +113,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "network_set_layer_input": (Status, Pointer, Int, Int, Text),
     "network_set_attribute context_bind_input context_output": (Status, Pointer, Int, Pointer),
     "network_inspect engine_build engine_serialise engine_weights": (Status, Pointer, Pointer, Pointer),
-    "engine_load_file": (Status, Text, Pointer, Pointer),
-    "engine_load": (Status, Pointer, Size, Pointer, Pointer),
+    "network_parse_file_with engine_load_file": (Status, Text, Pointer, Pointer),
+    "network_parse_with engine_load": (Status, Pointer, Size, Pointer, Pointer),
+    "engine_load_or_build_network": (Status, Pointer, Text, Pointer, Pointer),
     "engine_load_or_build": (Status, Text, Text, Pointer, Pointer),
     "engine_options": (c.POINTER(Options), Pointer),
     "engine_device_name": (Text, Pointer),
@@ -131,7 +130,9 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "context_knows_shapes context_set_stream context_enqueue context_wait": (Status, Pointer, Pointer),
     "context_time context_profile": (Status, Pointer, Int, Pointer),
     "plugin_load": (Status, Text),
-    "plugin_register plugin_unregister": (Status, Pointer),
+    "plugin_register tensorrt_choose_device": (Status, Pointer),
+    "tensorrt_configure": (Status, c.c_uint32, Int, Pointer),
+    "context_profile_steps": (Status, Pointer, Int, Profiler, Pointer),
     "plugin_at": (Pointer, Int),
 }
 

@@ -1,6 +1,7 @@
 """Building, loading and asking about engines."""
 
 import ctypes as c
+import functools
 import os
 import re
 import threading
@@ -167,6 +168,9 @@ def load(engine: Path | Bytes, **options: "Unpack[LoadOptions]") -> Engine:
     return Engine(lambda *rest: lib.engine_load(data.ctypes.data, data.size, *rest), options, LoadOptions)
 
 
-def load_or_build(model: Path, engine: Path, **options: "Unpack[BuildOptions]") -> Engine:
+def load_or_build(model: Path | Network, engine: Path, **options: "Unpack[BuildOptions]") -> Engine:
     """Loads `engine` if it was built from this model with these options. Otherwise builds it and saves it there."""
+    if isinstance(model, Network):
+        create = functools.partial(model._call, lib.engine_load_or_build_network, _c.path(engine))
+        return Engine(create, options, BuildOptions)
     return Engine(lambda *rest: lib.engine_load_or_build(_c.path(model), _c.path(engine), *rest), options, BuildOptions)

@@ -27,7 +27,8 @@
     X(sequence) \
     X(shape) \
     X(signal) \
-    X(slice)
+    X(slice) \
+    X(tensorrt)
 /* clang-format on */
 
 #define DECLARE(family) extern const bz_layer_type bz_##family##_layers[];

@@ -1,0 +1,27 @@
+"""python -m braze.tensorrt SCRIPT [ARGUMENT]...
+python -m braze.tensorrt -m MODULE [ARGUMENT]...
+
+Runs a program whose `import tensorrt` then gets braze's."""
+
+import os
+import runpy
+import sys
+
+from .. import tensorrt
+
+
+def main() -> None:
+    as_module = sys.argv[1:2] == ["-m"]
+    del sys.argv[: 1 + as_module]
+    if not sys.argv or sys.argv[0].startswith("-"):
+        sys.exit(__doc__)
+    sys.modules["tensorrt"] = tensorrt
+    if as_module:
+        runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+    else:
+        sys.path.insert(0, os.path.dirname(os.path.realpath(sys.argv[0])))
+        runpy.run_path(sys.argv[0], run_name="__main__")
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,232 @@
+"""The builder and its configuration."""
+
+import ctypes as c
+from typing import Any
+
+from .. import Error, _c, build
+from .._engine import PRECISIONS
+from . import _enums as e
+from ._basics import Dims, IHostMemory, ILogger, Scoped, load_options, only, reporting, unsupported
+from ._network import INetworkDefinition
+from ._plugins import get_plugin_registry
+from ._runtime import ICudaEngine
+
+
+class IOptimizationProfile:
+    def __init__(self) -> None:
+        self._shapes: dict[str, list[Dims]] = {}
+        self._values: dict[str, list[Any]] = {}
+
+    def set_shape(self, input: str, min: Any, opt: Any, max: Any) -> None:
+        bounds = [Dims(min), Dims(opt), Dims(max)]
+        if len({len(shape) for shape in bounds}) != 1 or not all(0 <= a <= b <= z for a, b, z in zip(*bounds)):
+            raise RuntimeError(f"the shapes {bounds} of '{input}' must have one rank, and ascend")
+        self._shapes[input] = bounds
+
+    def get_shape(self, input: str) -> list[Dims]:
+        return self._shapes.get(input, [])
+
+    def set_shape_input(self, input: str, min: Any, opt: Any, max: Any) -> None:
+        """An engine takes any values, so these bound nothing."""
+        self._values[input] = [min, opt, max]
+
+    def get_shape_input(self, input: str) -> list[Any]:
+        return self._values.get(input, [])
+
+
+class ITimingCache(Scoped):
+    """It holds nothing: braze keeps its timings in its own cache on disk."""
+
+    def serialize(self) -> IHostMemory:
+        return IHostMemory(b"braze keeps its timings in $BRAZE_CACHE_DIR\n")
+
+    def combine(self, input_cache: "ITimingCache", ignore_mismatch: bool) -> bool:
+        return True
+
+    def reset(self) -> bool:
+        return True
+
+
+class IInt8Calibrator:
+    """Programs may define calibrators, but not use them."""
+
+    def __init__(self) -> None:
+        raise unsupported("INT8 calibration")
+
+
+IInt8EntropyCalibrator = IInt8EntropyCalibrator2 = IInt8MinMaxCalibrator = IInt8LegacyCalibrator = IInt8Calibrator
+
+
+class IProgressMonitor:
+    def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
+        pass
+
+    def step_complete(self, phase_name: str, step: int) -> bool:
+        return True
+
+    def phase_finish(self, phase_name: str) -> None:
+        pass
+
+
+class _Phases:
+    """Tells a monitor of braze's progress."""
+
+    def __init__(self, monitor: IProgressMonitor) -> None:
+        self.monitor, self.phase, self.done, self.total = monitor, "", 0, 0
+
+    def __call__(self, phase: str, done: int, total: int) -> bool:
+        if (phase, total) != (self.phase, self.total) or done < self.done:
+            self.finish()
+            self.phase, self.done, self.total = phase, 0, total
+            self.monitor.phase_start(phase, None, total)
+        steps, self.done = range(self.done, done), done
+        return all(self.monitor.step_complete(phase, step) is not False for step in steps)
+
+    def finish(self) -> None:
+        if self.phase:
+            self.monitor.phase_finish(self.phase)
+
+
+class IBuilderConfig(Scoped):
+    int8_calibrator = only("int8_calibrator", None, "INT8 calibration")
+    algorithm_selector = only("algorithm_selector", None, "algorithm selectors")
+    default_device_type = only("default_device_type", e.DeviceType.GPU, "DLA")
+    engine_capability = only("engine_capability", e.EngineCapability.STANDARD, "safety or DLA engines")
+
+    flags = 1 << e.BuilderFlag.TF32
+    builder_optimization_level = 3
+    progress_monitor: IProgressMonitor | None = None
+
+    # These cannot change results, and are only remembered.
+    profiling_verbosity = e.ProfilingVerbosity.LAYER_NAMES_ONLY
+    hardware_compatibility_level = e.HardwareCompatibilityLevel.NONE
+    tiling_optimization_level = e.TilingOptimizationLevel.NONE
+    avg_timing_iterations, max_aux_streams, l2_limit_for_tiling, DLA_core, profile_stream = 1, -1, -1, -1, 0
+    plugins_to_serialize: Any = ()
+
+    def __init__(self) -> None:
+        self._profiles: list[IOptimizationProfile] = []
+        self._limits: dict[Any, int] = {}
+        self._previews: dict[Any, bool] = {}
+        self._tactic_sources = 0
+        self._cache: ITimingCache | None = None
+
+    if e.IS_8:
+        max_workspace_size = property(
+            lambda self: self.get_memory_pool_limit(e.MemoryPoolType.WORKSPACE),
+            lambda self, size: self.set_memory_pool_limit(e.MemoryPoolType.WORKSPACE, size),
+        )
+
+    def set_flag(self, flag: Any) -> None:
+        self.flags |= 1 << flag
+
+    def clear_flag(self, flag: Any) -> None:
+        self.flags &= ~(1 << flag)
+
+    def get_flag(self, flag: Any) -> bool:
+        return bool(self.flags >> flag & 1)
+
+    def set_memory_pool_limit(self, pool: Any, pool_size: int) -> None:
+        self._limits[pool] = int(pool_size)
+
+    def get_memory_pool_limit(self, pool: Any) -> int:
+        return self._limits.get(pool, 2**63 - 1)
+
+    num_optimization_profiles = property(lambda self: len(self._profiles))
+
+    def add_optimization_profile(self, profile: IOptimizationProfile) -> int:
+        self._profiles.append(profile)
+        return len(self._profiles) - 1
+
+    def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
+        raise unsupported("INT8 calibration")
+
+    def set_tactic_sources(self, tactic_sources: int) -> bool:
+        self._tactic_sources = tactic_sources
+        return True
+
+    def get_tactic_sources(self) -> int:
+        return self._tactic_sources
+
+    def set_preview_feature(self, feature: Any, enable: bool) -> None:
+        self._previews[feature] = enable
+
+    def get_preview_feature(self, feature: Any) -> bool:
+        return self._previews.get(feature, False)
+
+    def create_timing_cache(self, serialized_timing_cache: Any) -> ITimingCache:
+        return ITimingCache()
+
+    def set_timing_cache(self, cache: ITimingCache, ignore_mismatch: bool) -> bool:
+        self._cache = cache
+        return True
+
+    def get_timing_cache(self) -> ITimingCache | None:
+        return self._cache
+
+    def can_run_on_DLA(self, layer: object) -> bool:
+        return False
+
+    def get_device_type(self, layer: object) -> Any:
+        return e.DeviceType.GPU
+
+    def set_device_type(self, layer: object, device_type: Any) -> None:
+        self.default_device_type = device_type
+
+
+class Builder(Scoped):
+    platform_has_fast_fp16 = platform_has_tf32 = True
+    platform_has_fast_int8 = False
+    num_DLA_cores, max_threads = 0, 1
+    get_plugin_registry = staticmethod(get_plugin_registry)
+
+    def __init__(self, logger: ILogger) -> None:
+        self.logger = logger
+
+    def create_network(self, flags: int = 0) -> INetworkDefinition:
+        return INetworkDefinition(self, int(flags))
+
+    def create_builder_config(self) -> IBuilderConfig:
+        return IBuilderConfig()
+
+    def create_optimization_profile(self) -> IOptimizationProfile:
+        return IOptimizationProfile()
+
+    def _options(self, network: INetworkDefinition, config: IBuilderConfig) -> dict[str, Any]:
+        options = _c.Options()
+        _c.lib.tensorrt_configure(config.flags, config.builder_optimization_level, c.byref(options))
+        precision = PRECISIONS[options.precision]
+        asked = {layer.precision for layer in network._layers.values() if layer.precision_is_set}
+        if refused := asked & {e.DataType.INT8, e.DataType.FP8, e.DataType.INT4, e.DataType.FP4}:
+            raise Error(f"a layer's precision is {refused.pop()}, which braze does not support")
+        if e.DataType.FLOAT in asked and precision in ("fp16", "bf16"):
+            precision = "tf32" if config.get_flag(e.BuilderFlag.TF32) else "fp32"
+            self.logger.log(e.Severity.WARNING, f"a layer asks for FP32, so the whole engine is built in {precision}")
+        return load_options(self.logger) | {
+            "precision": precision,
+            "effort": options.effort,
+            "workspace": config.get_memory_pool_limit(e.MemoryPoolType.WORKSPACE),
+            "shapes": [pair for profile in config._profiles for pair in profile._shapes.items()],
+            "max_batch": self.max_batch_size if network.has_implicit_batch_dimension else 0,
+        }
+
+    @reporting(None)
+    def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
+        options, phases = self._options(network, config), _Phases(config.progress_monitor or IProgressMonitor())
+        try:
+            return ICudaEngine(build(network._network, **options | {"progress": phases}), self.logger)
+        finally:
+            phases.finish()
+
+    def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory | None:
+        engine = self.build_engine_with_config(network, config)
+        return engine and engine.serialize()
+
+    @reporting(False)
+    def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
+        self._options(network, config)
+        return all(network._network.tensor(name) for name in network._network.output_names)
+
+    if e.IS_8:
+        max_batch_size = 1
+        build_engine = build_engine_with_config

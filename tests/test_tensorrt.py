@@ -1,0 +1,319 @@
+"""braze.tensorrt. A layer's expected values are NumPy's, or those of ONNX Runtime on the equivalent operators."""
+
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import onnxruntime
+import pytest
+from conftest import ROOT
+from memory import DeviceTensor
+from models import WEIGHTS, assert_dense, dense, noise, parse
+
+import braze.tensorrt as trt
+
+X = noise(2, 4, 7, 6)
+KERNEL, BIAS, GAIN = noise(6, 2, 3, 2), noise(6), noise(4)
+A, E = trt.ActivationType, trt.ElementWiseOperation
+
+
+class Log(trt.ILogger):
+    def __init__(self):
+        trt.ILogger.__init__(self)
+        self.errors = []
+
+    def log(self, severity, msg):
+        self.errors += [msg] * (severity <= trt.ILogger.ERROR)
+
+
+@pytest.fixture
+def builder(device, monkeypatch):
+    monkeypatch.setenv("BRAZE_TENSORRT_DEVICE", device)
+    return trt.Builder(Log())
+
+
+def configure(builder):
+    config = builder.create_builder_config()
+    config.builder_optimization_level = 0
+    config.clear_flag(trt.BuilderFlag.TF32)
+    return config
+
+
+def parsed(builder, model):
+    network = builder.create_network(1 << int(trt.NetworkDefinitionCreationFlag.EXPLICIT_BATCH))
+    assert trt.OnnxParser(network, builder.logger).parse(model.SerializeToString())
+    return network
+
+
+def build(builder, network, config=None):
+    plan = builder.build_serialized_network(network, config or configure(builder))
+    assert not builder.logger.errors
+    with trt.Runtime(builder.logger) as runtime:
+        return runtime.deserialize_cuda_engine(plan)
+
+
+def run(context, device, x):
+    engine = context.engine
+    assert context.set_input_shape(engine[0], x.shape)
+    arrays = [np.zeros(context.get_tensor_shape(n), trt.nptype(engine.get_tensor_dtype(n))) for n in engine]
+    tensors = [DeviceTensor(array, device) for array in [x, *arrays[1:]]]
+    assert all(context.set_tensor_address(name, tensor.address) for name, tensor in zip(engine, tensors))
+    assert context.execute_async_v3(0), engine.logger.errors
+    return [tensor.numpy() for tensor in tensors[1:]]
+
+
+def onnx_says(nodes, **weights):
+    model = parse(f"(float[n, c, h, w] x) => (float[a, b, d, e] y) {{ {nodes} }}", **weights)
+    return onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": X})[0]
+
+
+def constant(network, values):
+    return network.add_constant(values.shape, values).get_output(0)
+
+
+# How the layer is added, its settings, and the result.
+LAYERS = {
+    "convolution": (
+        lambda n, x: n.add_convolution_nd(
+            x, num_output_maps=6, kernel_shape=(3, 2), kernel=KERNEL, bias=trt.Weights(BIAS)
+        ),
+        {
+            "num_groups": 2,
+            "stride_nd": (2, 1),
+            "dilation_nd": trt.DimsHW(1, 2),
+            "pre_padding": (1, 0),
+            "post_padding": (2, 1),
+        },
+        lambda: onnx_says(
+            "y = Conv<group=2, strides=[2,1], dilations=[1,2], pads=[1,0,2,1]>(x, k, bias)", k=KERNEL, bias=BIAS
+        ),
+    ),
+    "deconvolution": (
+        lambda n, x: n.add_deconvolution_nd(x, 6, (3, 2), noise(4, 3, 3, 2), trt.Weights()),
+        {"num_groups": 2, "stride_nd": (2, 2), "padding_nd": (1, 0)},
+        lambda: onnx_says("y = ConvTranspose<group=2, strides=[2,2], pads=[1,0,1,0]>(x, k)", k=noise(4, 3, 3, 2)),
+    ),
+    "average": (
+        lambda n, x: n.add_pooling_nd(x, trt.PoolingType.AVERAGE, (3, 3)),
+        {"padding_nd": (1, 1)},
+        lambda: onnx_says("y = AveragePool<kernel_shape=[3,3], pads=[1,1,1,1]>(x)"),
+    ),
+    "maximum": (
+        lambda n, x: n.add_pooling_nd(x, trt.PoolingType.MAX, (2, 2)),
+        {"stride_nd": (2, 2), "padding_mode": trt.PaddingMode.EXPLICIT_ROUND_UP},
+        lambda: onnx_says("y = MaxPool<kernel_shape=[2,2], strides=[2,2], ceil_mode=1>(x)"),
+    ),
+    "fully connected": (
+        lambda n, x: n.add_fully_connected(x, 6, noise(6, 168), BIAS),
+        {},
+        lambda: (X.reshape(2, -1) @ noise(6, 168).T + BIAS)[..., None, None],
+    ),
+    "lrn": (
+        lambda n, x: n.add_lrn(x, 3, 0.5, 0.75, 2),
+        {},
+        lambda: onnx_says("y = LRN<size=3, alpha=0.5, bias=2.0>(x)"),
+    ),
+    "leaky": (lambda n, x: n.add_activation(x, A.LEAKY_RELU), {"alpha": 0.1}, lambda: np.maximum(X, X / 10)),
+    "clip": (lambda n, x: n.add_activation(x, A.CLIP), {"alpha": -1, "beta": 0.5}, lambda: X.clip(-1, 0.5)),
+    "scaled tanh": (
+        lambda n, x: n.add_activation(x, A.SCALED_TANH),
+        {"alpha": 2, "beta": 3},
+        lambda: 2 * np.tanh(3 * X),
+    ),
+    "floor": (
+        lambda n, x: n.add_elementwise(x, constant(n, noise(1, 4, 1, 1)), E.FLOOR_DIV),
+        {},
+        lambda: np.floor(X / noise(1, 4, 1, 1)),
+    ),
+    "unary": (lambda n, x: n.add_unary(x, trt.UnaryOperation.ATAN), {}, lambda: np.arctan(X)),
+    "scale": (
+        lambda n, x: n.add_scale(x, trt.ScaleMode.CHANNEL, BIAS[:4], GAIN, np.float32([1, 2, 1, 2])),
+        {},
+        lambda: (X * GAIN[:, None, None] + BIAS[:4, None, None]) ** np.float32([1, 2, 1, 2])[:, None, None],
+    ),
+    "softmax": (lambda n, x: n.add_softmax(x), {}, lambda: np.exp(X) / np.exp(X).sum(1, keepdims=True)),
+    "reduce": (lambda n, x: n.add_reduce(x, trt.ReduceOperation.AVG, 0b1010, False), {}, lambda: X.mean((1, 3))),
+    "top": (
+        lambda n, x: n.add_topk(x, trt.TopKOperation.MIN, 2, 1 << 2),
+        {},
+        lambda: X.argsort(2)[:, :, :2].astype(np.int32),
+    ),
+    "normalization": (
+        lambda n, x: n.add_normalization(x, *[constant(n, BIAS.reshape(1, 1, 1, 6))] * 2, 1 << 3),
+        {},
+        lambda: onnx_says("y = LayerNormalization(x, k, k)", k=BIAS),
+    ),
+    "product": (
+        lambda n, x: n.add_matrix_multiply(
+            x, trt.MatrixOperation.TRANSPOSE, constant(n, noise(1, 1, 7)), trt.MatrixOperation.VECTOR
+        ),
+        {},
+        lambda: X.swapaxes(2, 3) @ noise(1, 1, 7).ravel(),
+    ),
+    "concatenation": (lambda n, x: n.add_concatenation([x, x]), {}, lambda: np.concatenate([X, X], 1)),
+    "shuffle": (
+        lambda n, x: n.add_shuffle(x),
+        {"first_transpose": (0, 2, 3, 1), "reshape_dims": (0, -1, 8), "second_transpose": trt.Permutation([2, 0, 1])},
+        lambda: X.transpose(0, 2, 3, 1).reshape(2, -1, 8).transpose(2, 0, 1),
+    ),
+    "slice": (lambda n, x: n.add_slice(x, (0, 3, 1, 0), (2, 2, 3, 6), (1, -2, 2, 1)), {}, lambda: X[:, 3::-2, 1::2]),
+    **{
+        f"slice, {name}": (
+            lambda n, x: n.add_slice(x, (0, 0, -2, -1), (2, 4, 10, 9), (1, 1, 1, 1)),
+            {"mode": mode},
+            lambda name=name: np.pad(X, [(0, 0), (0, 0), (2, 1), (1, 2)], name),
+        )
+        for name, mode in zip(("wrap", "edge", "constant", "reflect"), list(trt.SampleMode)[1:])
+    },
+    "padding": (
+        lambda n, x: n.add_padding_nd(x, (1, -1), (0, 2)),
+        {},
+        lambda: np.pad(X[..., 1:], [(0, 0), (0, 0), (1, 0), (0, 2)]),
+    ),
+    "resize": (
+        lambda n, x: n.add_resize(x),
+        {"shape": (1, 1, 1, 1), "scales": [1, 1, 2, 3]},
+        lambda: X.repeat(2, 2).repeat(3, 3),
+    ),
+    "gather": (lambda n, x: n.add_gather(x, constant(n, np.int32([3, 0])), 2), {}, lambda: X[:, :, [3, 0]]),
+    "shape": (lambda n, x: n.add_shape(x), {}, lambda: np.int64(X.shape)),
+    "cast": (lambda n, x: n.add_cast(x, trt.int32), {}, lambda: X.astype(np.int32)),
+}
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_a_layer(builder, device, name):
+    add, settings, expected = LAYERS[name]
+    network = builder.create_network()
+    layer = add(network, network.add_input("x", trt.float32, X.shape))
+    for key, value in settings.items():
+        setattr(layer, key, value)
+        assert getattr(layer, key) == value
+    y = layer.get_output(layer.num_outputs - 1)
+    y.name = "y"
+    network.mark_output(y)
+    (got,) = run(build(builder, network).create_execution_context(), device, X)
+    assert y.shape == got.shape and y is network.get_output(0)
+    np.testing.assert_allclose(got, expected(), rtol=1e-4, atol=1e-5, strict=True)
+
+
+def test_a_parsed_model_with_a_profile_is_run_inspected_profiled_and_refitted(builder, device):
+    network, config, profile = parsed(builder, dense()), configure(builder), builder.create_optimization_profile()
+    assert [str(layer.type) for layer in network] == ["LayerType.MATRIX_MULTIPLY", "LayerType.ACTIVATION"]
+    profile.set_shape("x", min=(1, 16), opt=(2, 16), max=(5, 16))
+    config.add_optimization_profile(profile)
+    engine = build(builder, network, config)
+    assert engine.get_tensor_shape("y") == (-1, 32) and engine.get_tensor_profile_shape("x", 0)[2] == (5, 16)
+    assert [engine.get_tensor_mode(name) for name in engine] == [trt.TensorIOMode.INPUT, trt.TensorIOMode.OUTPUT]
+    assert not hasattr(engine, "num_bindings") and not hasattr(engine, "max_batch_size")
+
+    context, names = engine.create_execution_context(), []
+    assert context.infer_shapes() == ["x"] and not context.set_input_shape("x", (6, 16))
+    context.profiler = trt.IProfiler()
+    context.profiler.report_layer_time = lambda name, ms: names.append(name)
+    assert_dense(*run(context, device, noise(3, 16)), noise(3, 16))
+    report = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
+    assert [layer["Name"] for layer in report["Layers"]] == names and report["Bindings"] == ["x", "y"]
+
+    refitter = trt.Refitter(engine, builder.logger)
+    assert refitter.set_named_weights("w", -WEIGHTS) and refitter.refit_cuda_engine()
+    assert_dense(*run(context, device, noise(5, 16)), noise(5, 16), -WEIGHTS)
+
+
+@pytest.mark.parametrize(("node", "function"), [("NonZero", np.flatnonzero), ("Shape", np.shape)])
+def test_an_allocator_gets_an_outputs_size(builder, device, node, function):
+    class Allocator(trt.IOutputAllocator):
+        def reallocate_output(self, name, memory, size, alignment):
+            self.tensor = DeviceTensor(np.zeros(size // 8, np.int64), device)
+            return self.tensor.address
+
+    network = parsed(builder, parse(f"(float[4] x) => (int64[] y) {{ y = {node}(x) }}"))
+    context, x = build(builder, network).create_execution_context(), DeviceTensor(np.float32([0, 1, 0, 1]), device)
+    assert not context.execute_v2([x.address, 0]) and "neither an address" in builder.logger.errors[0]
+    assert context.set_output_allocator("y", allocator := Allocator()) and context.execute_v2([x.address, 0])
+    assert list(allocator.tensor.numpy()) == list(function(x.host))
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_a_standard_plugin_is_added_with_its_fields(builder, device):
+    assert trt.init_libnvinfer_plugins(builder.logger, "")
+    (creator,) = (c for c in trt.get_plugin_registry().plugin_creator_list if c.name == "GroupNormalizationPlugin")
+    assert ("num_groups", trt.PluginFieldType.INT32, 1) in [(f.name, f.type, f.size) for f in creator.field_names]
+    fields = trt.PluginFieldCollection([trt.PluginField("num_groups", np.int32([2]), trt.PluginFieldType.INT32)])
+    network = builder.create_network()
+    inputs = [network.add_input("x", trt.float32, X.shape), constant(network, GAIN), constant(network, GAIN * 0)]
+    network.mark_output(network.add_plugin_v2(inputs, creator.create_plugin("norm", fields)).get_output(0))
+    groups = X.reshape(2, 2, -1)
+    expected = ((groups - groups.mean(2, keepdims=True)) / groups.std(2, keepdims=True)).reshape(X.shape)
+    (got,) = run(build(builder, network).create_execution_context(), device, X)
+    np.testing.assert_allclose(got, expected * GAIN[:, None, None], atol=1e-4)
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_failures_are_logged_and_what_is_missing_is_refused(builder, device):
+    errors, network, config = builder.logger.errors, parsed(builder, dense()), configure(builder)
+    for flag in trt.BuilderFlag.INT8, trt.BuilderFlag.FP8:
+        config.flags = 1 << int(flag)
+        assert builder.build_serialized_network(network, config) is None and f"build {flag.name}" in errors.pop()
+    for refused in trt.IInt8EntropyCalibrator2, lambda: network.get_input(0).set_dynamic_range(-1, 1):
+        with pytest.raises(NotImplementedError, match="INT8"):
+            refused()
+    assert trt.Runtime(builder.logger).deserialize_cuda_engine(b"ftrt" + bytes(400)) is None
+    assert "TensorRT" in errors.pop()
+
+    parser = trt.OnnxParser(builder.create_network(), builder.logger)
+    assert not parser.parse(parse("(float x) => (float y) { y = Unheard(x) }").SerializeToString())
+    assert parser.num_errors == 1 and "Unheard" in parser.get_error(0).desc()
+    assert parser.supports_operator("Conv") and not parser.supports_operator("Unheard")
+
+    config = configure(builder)
+    config.progress_monitor = trt.IProgressMonitor()
+    config.progress_monitor.step_complete = lambda *_: False
+    assert builder.build_serialized_network(network, config) is None and "cancel" in errors.pop()
+
+
+def launch(*arguments):
+    environment = {"PYTHONPATH": str(ROOT / "python"), "BRAZE_TENSORRT_API": "8", "BRAZE_TENSORRT_DEVICE": "cpu"}
+    command = [sys.executable, "-m", "braze.tensorrt", *arguments]
+    environment = os.environ | environment | {"CUDA_VISIBLE_DEVICES": ""}
+    return subprocess.run(command, env=environment, stdout=subprocess.PIPE, text=True, check=True).stdout
+
+
+IMPLICIT_BATCH = """
+import numpy as np, tensorrt as trt
+builder = trt.Builder(trt.Logger())
+builder.max_batch_size = 4
+network = builder.create_network()
+shuffle = network.add_shuffle(network.add_input("x", trt.float32, (2, 3, 4)))
+shuffle.first_transpose, shuffle.reshape_dims = (2, 0, 1), (4, -1)
+part = network.add_slice(shuffle.get_output(0), (1, 0), (3, 6), (1, 1)).get_output(0)
+ones = network.add_constant((1, 6), np.ones(6, "f")).get_output(0)
+more = network.add_elementwise(part, ones, trt.ElementWiseOperation.SUM).get_output(0)
+network.mark_output(network.add_reduce(more, trt.ReduceOperation.SUM, 1 << 0, False).get_output(0))
+engine = builder.build_engine(network, builder.create_builder_config())
+x, y = np.arange(72, dtype="f").reshape(3, 2, 3, 4), np.zeros((3, 6), "f")
+assert engine.create_execution_context().execute(3, [x.ctypes.data, y.ctypes.data])
+np.testing.assert_array_equal(y, (x[..., 1:] + 1).sum(3).reshape(3, 6))
+print(trt.__version__, engine.num_bindings, engine.max_batch_size, engine.get_binding_shape(1))
+"""
+
+
+def test_a_program_for_release_8_runs_with_an_implicit_batch(tmp_path):
+    (tmp_path / "program.py").write_text(IMPLICIT_BATCH)
+    output = launch(tmp_path / "program.py")
+    assert "on the CPU" in output and output.endswith("8.6.1 2 4 (6,)\n")
+
+
+def test_the_example_profiles_a_caffe_network(tmp_path):
+    (tmp_path / "torch.py").write_text("raise ImportError")  # which is quicker than importing it
+    (tmp_path / "example.py").write_text((ROOT / "examples/profile_caffe.py").read_text())
+    (tmp_path / "net.prototxt").write_text("""input: "data" input_shape { dim: 10 dim: 3 dim: 8 dim: 8 }
+        layer { name: "conv" type: "Convolution" bottom: "data" top: "conv"
+                convolution_param { num_output: 4 kernel_size: 3 } }
+        layer { name: "prob" type: "Softmax" bottom: "conv" top: "prob" }""")
+    rows = [
+        line.split() for line in launch(tmp_path / "example.py", tmp_path / "net.prototxt", "prob").splitlines()[1:]
+    ]
+    assert "conv" in [row[0] for row in rows] and rows[-1][0] == "total" and float(rows[-1][1]) > 0
