@@ -64,6 +64,12 @@ def test_a_step_counts_the_operands_of_its_epilogue(braze, untuned):
     assert (step["flops"], step["bytes"]) == (2 * 4 * 16 * 32, 4 * (4 * 16 + 16 * 32 + 32 + 2 * 4 * 32))
 
 
+def test_a_tensor_that_is_read_twice_counts_once(braze, untuned):
+    model = parse("(float[64] x) => (float[64] y) { s = Sigmoid(x) y = Mul(x, s) }")
+    (step,) = braze.json("inspect", braze.build(model, *untuned))["steps"]
+    assert (step["flops"], step["bytes"]) == (2 * 64, 2 * 4 * 64)
+
+
 def test_a_models_shapes_and_work(braze):
     model = blocks()
     report = braze.json("inspect", braze.save(model))

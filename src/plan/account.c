@@ -22,34 +22,53 @@ static bz_dim lesser(const bz_dims *dims, bz_dim a, bz_dim b) {
     return bz_dim_hint(dims, a) <= bz_dim_hint(dims, b) ? a : b;
 }
 
-/* The bytes that are read for `v`, of which `most` elements are wanted; 0 if the group computes it. */
-static bz_dim bytes_read(bz_planner *p, const bz_group *group, bz_value v, bz_dim most, bool narrow) {
-    bz_dims *dims = p->g->dims;
+/* A value in memory that a group reads. */
+typedef struct {
+    bz_value value;
+    bz_dim count; /* of the elements wanted, which may overlap */
+    bool narrow;
+} reading;
+typedef BZ_LIST(reading) readings;
+
+/* Notes that `most` elements of `v` are wanted, unless the group computes it. */
+static void note_read(bz_planner *p, const bz_group *group, bz_value v, bz_dim most, bool narrow, readings *list) {
     for (; bz_op_is_view(v->op) && !bz_is_stored(p, group, v); v = v->in[0])
-        most = lesser(dims, most, bz_element_count(p->g, v));
-    if (!bz_is_stored(p, group, v)) return 0;
-    narrow = p->narrow && v->type == BZ_F32 && (narrow || (!v->constant && bz_note_of(p, v)->narrow));
-    return bz_dim_mul(dims, lesser(dims, most, bz_element_count(p->g, v)), bz_type_size(narrow ? p->narrow : v->type));
+        most = lesser(p->g->dims, most, bz_element_count(p->g, v));
+    if (!bz_is_stored(p, group, v)) return;
+    int at = 0;
+    while (at < list->count && list->at[at].value != v) at++;
+    if (at == list->count)
+        BZ_PUSH(p->arena, *list, (reading){v, 0, narrow || (!v->constant && bz_note_of(p, v)->narrow)});
+    list->at[at].count = bz_dim_add(p->g->dims, list->at[at].count, most);
+}
+
+static bz_dim bytes_moved(bz_planner *p, const bz_group *group, bz_values members) {
+    bz_dims *dims = p->g->dims;
+    const bz_dim written = bz_element_count(p->g, group->result);
+    readings list = {0};
+    note_read(p, group, group->result, written, false, &list);
+    for (const bz_value *v = members.at; v < members.at + members.count; v++)
+        for (int k = 0; k < (*v)->in_count && !bz_op_is_view((*v)->op); k++)
+            note_read(p, group, (*v)->in[k], bz_element_count(p->g, (*v)->op == BZ_OP_GATHER ? *v : (*v)->in[k]),
+                      bz_operand_need_of(p, *v, k).narrow, &list);
+    bz_dim bytes = bz_dim_mul(dims, written, bz_type_size(group->to.type));
+    for (const reading *r = list.at; r < list.at + list.count; r++) {
+        const bz_type type = r->narrow && p->narrow && r->value->type == BZ_F32 ? p->narrow : r->value->type;
+        const bz_dim count = lesser(dims, r->count, bz_element_count(p->g, r->value));
+        bytes = bz_dim_add(dims, bytes, bz_dim_mul(dims, count, bz_type_size(type)));
+    }
+    return bytes;
 }
 
 void bz_account_for(bz_planner *p, bz_group *group) {
-    bz_dims *dims = p->g->dims;
     const bz_values members = bz_members_of(p, group);
-    const bz_dim count = bz_element_count(p->g, group->result);
     bz_work work = {0};
-    group->bytes = bz_dim_add(dims, bz_dim_mul(dims, count, bz_type_size(group->to.type)),
-                              bytes_read(p, group, group->result, count, false));
     for (int i = 0; i < members.count; i++) {
-        bz_value v = members.at[i];
-        group->origin = bz_origin_union(p->arena, group->origin, v->origin);
-        bz_work_add(p->g, &work, v);
-        for (int k = 0; k < v->in_count && !bz_op_is_view(v->op); k++) {
-            const bz_dim most = bz_element_count(p->g, v->op == BZ_OP_GATHER ? v : v->in[k]);
-            const bool narrow = bz_operand_need_of(p, v, k).narrow;
-            group->bytes = bz_dim_add(dims, group->bytes, bytes_read(p, group, v->in[k], most, narrow));
-        }
+        group->origin = bz_origin_union(p->arena, group->origin, members.at[i]->origin);
+        bz_work_add(p->g, &work, members.at[i]);
     }
     group->flops = bz_work_flops(work);
+    group->bytes = bytes_moved(p, group, members);
 }
 
 /* A tensor is in memory if what replaced it is a stored value, or views of one. */
