@@ -67,8 +67,7 @@ const char *cli_names_text(const json_t *names) {
 }
 
 const char *cli_names_cell(const json_t *names, const json_t *row) {
-    (void)row;
-    return cli_names_text(names);
+    return json_array_size(names) ? cli_names_text(names) : cli_format("(%s)", cli_text_at(row, "name"));
 }
 
 static const char *cell(const json_t *rows, size_t position, const cli_column *column) {

@@ -27,7 +27,7 @@ typedef struct {
 } cli_column;
 /* The columns end with zeros. */
 void cli_print_table(const json_t *rows, const cli_column *columns);
-/* Columns' texts. */
+/* Columns' texts. A row without names shows its own. */
 const char *cli_shape_cell(const json_t *shape, const json_t *row);
 const char *cli_names_cell(const json_t *names, const json_t *row);
 

@@ -6,7 +6,7 @@
 #include <omp.h>
 #include <stdlib.h>
 
-enum { WARM_RUNS = 3, USUAL_US = 1000000, LEAST_RUNS = 10, MOST_RUNS = 1000, MOST_AT_ONCE = 1024 };
+enum { WARM_RUNS = 3, USUAL_US = 1000000, LEAST_RUNS = 10, MOST_RUNS = 1000, MOST_AT_ONCE = 1024, ROUND = 5 };
 
 typedef BZ_LIST(double) times;
 
@@ -19,6 +19,7 @@ typedef struct {
     double usual_us; /* of a warm run */
     bz_arena arena;
     times us;
+    double seconds; /* that measuring has taken */
     pthread_t thread;
     bz_status status;
     char error[512];
@@ -67,6 +68,7 @@ static void *measure_in_thread(void *argument) {
 
 /* The first runner has the calling thread. */
 static bz_status measure_all(runner *runners, int count) {
+    const double start = omp_get_wtime();
     int started = 1;
     while (started < count && !pthread_create(&runners[started].thread, NULL, measure_in_thread, &runners[started]))
         started++;
@@ -76,6 +78,7 @@ static bz_status measure_all(runner *runners, int count) {
         pthread_join(runners[i].thread, NULL);
         if (!status && runners[i].status) status = bz_error(runners[i].status, "context %d: %s", i, runners[i].error);
     }
+    runners->seconds += omp_get_wtime() - start;
     return status;
 }
 
@@ -88,26 +91,28 @@ static double percentile(times sorted, int percent) {
     return sorted.at[bz_ceil_div((int64_t)sorted.count * percent, 100) - 1];
 }
 
-static bz_status add_whole_runs(bz_json *j, runner *runners, int count) {
-    const double start = omp_get_wtime();
-    BZ_TRY(measure_all(runners, count));
-    const double seconds = fmax(omp_get_wtime() - start, 1e-9);
+/* Sorts them. */
+static double median(times us) {
+    qsort(us.at, (size_t)us.count, sizeof *us.at, ascending);
+    return (us.at[us.count / 2] + us.at[(us.count - 1) / 2]) / 2;
+}
+
+static void add_whole_runs(bz_json *j, const runner *runners, int count) {
+    const double seconds = fmax(runners->seconds, 1e-9);
     times us = {0};
     double sum = 0;
     for (const runner *r = runners; r < runners + count; r++)
         for (int i = 0; i < r->us.count; i++) BZ_PUSH(j->arena, us, r->us.at[i]), sum += r->us.at[i];
-    qsort(us.at, (size_t)us.count, sizeof *us.at, ascending);
+    const double middle = median(us);
     const bz_context *c = runners->c;
     const bz_shape *first = c->engine->inputs.count ? &c->tensors[0].shape : &(bz_shape){0};
     bz_json_device(j, j->root, c->engine);
     bz_json_merge(j, j->root, "{si si sb sI sf sf}", "iterations", us.count, "contexts", count, "copies",
                   runners->timing.copies, "batch", (json_int_t)(first->rank > 0 ? first->dims[0] : 1), "seconds",
                   seconds, "runs_per_s", us.count / seconds);
-    bz_json_merge(j, j->root, "{sf sf sf sf sf sf sf}", "min_us", us.at[0], "median_us",
-                  (us.at[us.count / 2] + us.at[(us.count - 1) / 2]) / 2, "mean_us", sum / us.count, "p90_us",
-                  percentile(us, 90), "p95_us", percentile(us, 95), "p99_us", percentile(us, 99), "max_us",
-                  percentile(us, 100));
-    return BZ_OK;
+    bz_json_merge(j, j->root, "{sf sf sf sf sf sf sf}", "min_us", us.at[0], "median_us", middle, "mean_us",
+                  sum / us.count, "p90_us", percentile(us, 90), "p95_us", percentile(us, 95), "p99_us",
+                  percentile(us, 99), "max_us", percentile(us, 100));
 }
 
 static void release_times(void *argument) { bz_arena_release(&((runner *)argument)->arena); }
@@ -131,7 +136,9 @@ static bz_status describe_bench(bz_json *j, const void *argument) {
         BZ_TRY(bz_context_run(r->c, r->inputs, r->outputs));
         BZ_TRY(warm_up(r));
     }
-    return add_whole_runs(j, runners, b->timing->contexts);
+    BZ_TRY(measure_all(runners, b->timing->contexts));
+    add_whole_runs(j, runners, b->timing->contexts);
+    return BZ_OK;
 }
 
 bz_status bz_report_bench(bz_engine *e, const bz_array *inputs, const bz_timing *timing, char **out) {
@@ -145,11 +152,30 @@ typedef struct {
     void *user;
 } profile;
 
-static bz_status time_steps(bz_arena *arena, const profile *p, runner *r, double **us) {
-    *r = (runner){p->c, BZ_TIMING_INIT};
-    r->timing.iterations = p->runs, r->usual_us = 1;
-    if (!p->runs) BZ_TRY(warm_up(r));
-    return bz_execute_profile(p->c, arena, r->timing.iterations, us);
+static bz_status start_profile(const profile *p, runner *r) {
+    *r = (runner){p->c, BZ_TIMING_INIT, .usual_us = 1};
+    r->timing.iterations = p->runs;
+    return p->runs ? BZ_OK : warm_up(r);
+}
+
+/* A CPU's speed drifts with the machine's load, so steps and whole runs are timed in turns. On a GPU, whose profile is
+ * costly to set up, there is one turn. */
+static bz_status time_in_turns(bz_arena *arena, runner *r, double **us) {
+    const int runs = r->timing.iterations, at_once = r->c->backend->concurrent ? runs : BZ_MAX(ROUND, runs / MOST_RUNS);
+    const bz_variant *v = NULL;
+    times *turns = NULL;
+    while (r->us.count < runs) {
+        const int count = BZ_MIN(at_once, runs - r->us.count);
+        BZ_TRY(bz_execute_profile(r->c, arena, count, us));
+        if (!v) turns = BZ_NEW(arena, times, (v = r->c->ran->variant)->plan->steps.count);
+        r->timing.iterations = r->us.count + count;
+        for (int i = 0; v == r->c->ran->variant && i < v->plan->steps.count; i++) BZ_PUSH(arena, turns[i], (*us)[i]);
+        BZ_TRY(measure_all(r, 1));
+        if (v != r->c->ran->variant)
+            return bz_error(BZ_UNSUPPORTED, "the run changed its course while it was profiled");
+    }
+    for (int i = 0; v && i < v->plan->steps.count; i++) (*us)[i] = median(turns[i]);
+    return BZ_OK;
 }
 
 static double peak_flops(const bz_limits *limits, const char *precision) {
@@ -186,10 +212,11 @@ static void add_step_times(bz_json *j, const bz_context *c, const double *us) {
 
 static bz_status describe_profile(bz_json *j, const void *argument) {
     runner *r = BZ_NEW(j->arena, runner, 1);
-    double *us;
+    double *us = NULL;
     bz_arena_defer(j->arena, release_times, r);
-    BZ_TRY(time_steps(j->arena, argument, r, &us));
-    BZ_TRY(add_whole_runs(j, r, 1));
+    BZ_TRY(start_profile(argument, r));
+    BZ_TRY(time_in_turns(j->arena, r, &us));
+    add_whole_runs(j, r, 1);
     add_step_times(j, r->c, us);
     return BZ_OK;
 }
@@ -201,7 +228,9 @@ bz_status bz_report_profile(bz_context *c, int runs, char **out) {
 static bz_status call_profiler(bz_arena *arena, void *argument) {
     const profile *p = argument;
     double *us;
-    BZ_TRY(time_steps(arena, p, &(runner){0}, &us));
+    runner r;
+    BZ_TRY(start_profile(p, &r));
+    BZ_TRY(bz_execute_profile(p->c, arena, r.timing.iterations, &us));
     const bz_steps steps = p->c->ran->variant->plan->steps;
     for (int i = 0; i < steps.count; i++) p->profiler(p->user, steps.at[i].name, us[i] / 1e3);
     return BZ_OK;

@@ -95,22 +95,36 @@ function typesOf(index) {
   return text.length > 27 ? text.slice(0, 26) + "…" : text;
 }
 
+function labels(index, {x, y}) {
+  const item = items[index];
+  const figures = `${timed ? time(item.us) : flops(item.flops)} · ${built ? item.tactic : shape(item.outputs[0]?.shape)}`;
+  return [typesOf(index), clipped(item.name, 29), figures.slice(0, 30)].map((text, line) =>
+    svg("text", {x: x + 7, y: y + 17 + 16 * line, class: line ? "" : "types"}, text));
+}
+
+let labelNearBoxes;
+
 function drawGraph() {
   const {width, height, centres, edges} = layout ? graphvizLayout() : columnLayout();
   const full = [width + 2 * MARGIN, height + 2 * MARGIN], pane = $("#graph .scroll");
   const picture = svg("svg", {viewBox: `${-MARGIN} ${-MARGIN} ${full.join(" ")}`});
   appendAll(picture, edges.map(d => svg("path", {d})));
-  for (const [index, [middle, level]] of centres) {
-    const item = items[index], x = middle - BOX_WIDTH / 2, y = level - BOX_HEIGHT / 2;
-    const figures = `${timed ? time(item.us) : flops(item.flops)} · ${built ? item.tactic : shape(item.outputs[0]?.shape)}`;
-    picture.append(mark("rect", index, {x, y, width: BOX_WIDTH, height: BOX_HEIGHT, rx: 6}),
-                   svg("text", {x: x + 7, y: y + 17, class: "types"}, typesOf(index)),
-                   svg("text", {x: x + 7, y: y + 33}, clipped(item.name, 29)),
-                   svg("text", {x: x + 7, y: y + 49}, figures.slice(0, 30)));
-  }
+  const corner = ([middle, level]) => ({x: middle - BOX_WIDTH / 2, y: level - BOX_HEIGHT / 2});
+  for (const [index, centre] of centres)
+    picture.append(mark("rect", index, {...corner(centre), width: BOX_WIDTH, height: BOX_HEIGHT, rx: 6}));
   const zoom = html("input", {type: "range", min: 0.1, max: 1.2, step: 0.01, "aria-label": "zoom", style: "float: right"});
   zoom.value = Math.min(1, Math.max(0.7, (pane.clientWidth - 20) / full[0]));
-  zoom.oninput = () => fill(picture, {width: full[0] * zoom.value, height: full[1] * zoom.value}, []);
+  // Text is slow to lay out, so a box gets its own when it comes near.
+  const blank = new Map(centres);
+  labelNearBoxes = pane.onscroll = () => {
+    for (const [index, centre] of blank)
+      if (Math.abs(centre[1] * zoom.value - pane.scrollTop) < 2 * innerHeight && blank.delete(index))
+        picture.append(...labels(index, corner(centre)));
+  };
+  zoom.oninput = () => {
+    fill(picture, {width: full[0] * zoom.value, height: full[1] * zoom.value}, []);
+    labelNearBoxes();
+  };
   zoom.oninput();
   pane.append(picture);
   caption("#graph", `${built ? "a box is a step, " : ""}coloured by ${timed ? "time" : "FLOPs"}`);
@@ -196,7 +210,7 @@ const columns = [
     ["of peak", of("of_peak_flops"), percent], ["GB/s", of("gb_per_s"), rate => rate.toFixed(1)],
     ["of peak", of("of_peak_bandwidth"), percent],
   ] : [["Arithmetic", of("flops"), flops], built ? ["Traffic", of("bytes"), bytes] : ["Output", of("output_bytes"), bytes]],
-  ...built ? [["Tactic", of("tactic")], ["Precision", of("precision")]] : [
+  ...built ? [["Tactic", of("tactic")], ["Precision", of("precision"), String]] : [
     ["Type", of("type")], ["Supported", verdict("supported", "refusal")], ["DLA", verdict("dla_compatible", "dla_rule")],
   ],
 ];
@@ -204,7 +218,7 @@ const columns = [
 function drawTable() {
   const kind = show => show ? {class: "number"} : {};
   const rows = items.map((item, index) => html("tr", {"data-item": index}, ...columns.map(([, value, show]) =>
-    html("td", kind(show), (show ?? String)(value(item, index))))));
+    show ? html("td", kind(show), show(value(item, index))) : html("td", {title: value(item)}, value(item)))));
   const body = appendAll(html("tbody", {}), rows);
   const headings = columns.map(([heading, value, show]) => {
     const cell = html("th", kind(show), heading);
@@ -217,7 +231,8 @@ function drawTable() {
     };
     return cell;
   });
-  $("#table .scroll").append(html("table", {}, html("thead", {}, html("tr", {}, ...headings)), body));
+  const widths = columns.map(([, , show], i) => !i ? "52px" : show ? "minmax(80px, 0.35fr)" : "minmax(90px, 1fr)").join(" ");
+  $("#table .scroll").append(html("table", {style: `--columns: ${widths}`}, html("thead", {}, html("tr", {}, ...headings)), body));
 }
 
 function reveal(pane, element) {
@@ -233,6 +248,7 @@ function select(index) {
   for (const old of document.querySelectorAll(".selected")) old.classList.remove("selected");
   for (const element of document.querySelectorAll(marks)) element.classList.add("selected");
   for (const pane of ["#graph", "#table"]) reveal($(`${pane} .scroll`), $(`${pane} ${marks}`));
+  labelNearBoxes();
   const list = (heading, lines) => appendAll(html("div", {}, html("b", {}, heading)), lines.map(line => html("p", {}, line)));
   const tensor = t => [t.name, t.dtype, shape(t.shape), t.format].filter(Boolean).join(" · ");
   $("#details .scroll").replaceChildren(
