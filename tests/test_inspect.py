@@ -197,6 +197,14 @@ def test_a_profile_and_its_trace(braze, untuned):
     assert [event["ts"] for event in events[1:]] == pytest.approx([event["ts"] + event["dur"] for event in events[:-1]])
 
 
+def test_steps_that_run_side_by_side_each_get_a_share(braze, untuned):
+    graph = """(float[32, 32] x) => (float[32, 32] y) {
+        a = MatMul(x, x) left = Softmax(a) right = MatMul(a, a) joined = MatMul(left, right) y = MatMul(joined, x) }"""
+    steps = braze.json("profile", braze.save(parse(graph)), "--iterations", 5, *untuned)["steps"]
+    assert [sorted(step["sources"]) for step in steps] == [[], [0], [0], [1, 2], [3]]
+    assert all(step["us"] > 0 for step in steps)
+
+
 def test_launches_carry_nvtx_names(braze, gpu):
     """A stand-in for NVTX's library prints the names."""
     source = """#include <stdio.h>

@@ -231,7 +231,7 @@ function drawTable() {
     };
     return cell;
   });
-  const widths = columns.map(([, , show], i) => !i ? "52px" : show ? "minmax(80px, 0.35fr)" : "minmax(90px, 1fr)").join(" ");
+  const widths = columns.map(([, , show], i) => !i ? "52px" : show ? "minmax(88px, 0.35fr)" : "minmax(90px, 1fr)").join(" ");
   $("#table .scroll").append(html("table", {style: `--columns: ${widths}`}, html("thead", {}, html("tr", {}, ...headings)), body));
 }
 
