@@ -38,7 +38,7 @@ static bool parse_amount(const char *text, double *out) {
     return end != text && !*end && *out >= 0 && isfinite(*out);
 }
 
-static bool take_shape(const char **text, bz_shape *shape) {
+bool cli_take_shape(const char **text, bz_shape *shape) {
     *shape = (bz_shape){0};
     if (take(text, "scalar")) return true;
     do {
@@ -53,12 +53,12 @@ static bool parse_shape(cli_arguments *a, const char *text) {
     bz_shape_range *range = &a->shapes[a->options.shape_count++];
     range->input = cli_format("%.*s", (int)(sizes - text), text);
     sizes++;
-    if (!take_shape(&sizes, &range->min)) return false;
+    if (!cli_take_shape(&sizes, &range->min)) return false;
     range->opt = range->max = range->min;
     if (!*sizes) return true;
     a->build_option = "shape NAME=MIN:OPT:MAX";
-    return take(&sizes, ":") && take_shape(&sizes, &range->opt) && take(&sizes, ":") &&
-           take_shape(&sizes, &range->max) && !*sizes;
+    return take(&sizes, ":") && cli_take_shape(&sizes, &range->opt) && take(&sizes, ":") &&
+           cli_take_shape(&sizes, &range->max) && !*sizes;
 }
 
 bool cli_parse_device(cli_arguments *a, const char *text) {

@@ -69,6 +69,8 @@ enum {
 };
 cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out);
 void cli_print_options(int command);
+/* Reads "1x3x8" or "scalar", and moves *text past it. */
+bool cli_take_shape(const char **text, bz_shape *shape);
 bool cli_parse_device(cli_arguments *a, const char *text);
 bool cli_parse_precision(cli_arguments *a, const char *text);
 
@@ -122,7 +124,11 @@ cli_status cli_start_session(const cli_arguments *a, cli_session *s);
 /* plugins.c */
 cli_status cli_load_plugins(cli_words libraries);
 
+/* trtexec.c. It has flags of its own, and reports its own failures. */
+cli_status cli_trtexec(int argc, char **argv);
+
 /* run.c */
+double cli_now_us(void);
 /* Refuses to write the file of -o over the model or its weights. */
 cli_status cli_check_target(const cli_arguments *a, const char *what);
 void cli_add_device(const bz_engine *engine, json_t *result);

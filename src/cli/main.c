@@ -24,6 +24,7 @@ static cli_status print_overview(void) {
     cli_print("braze builds neural networks into engines that are tuned for one GPU or CPU, and runs them.\n\nUsage:");
     for (const struct command *c = commands; c < commands + CLI_COUNT(commands); c++)
         cli_print("  braze %-24s %s", cli_format("%s %s", c->name, c->operands), c->help);
+    cli_print("  braze %-24s %s", "trtexec --FLAG...", "stand in for TensorRT's trtexec");
     cli_print("  braze --version\n\nSOURCE is an engine or a model. `braze COMMAND --help` lists a command's options.");
     return CLI_OK;
 }
@@ -58,6 +59,12 @@ static cli_status dispatch(int argc, char **argv, json_t *result) {
 }
 
 int main(int argc, char **argv) {
+    const int skipped = !strcmp(program_invocation_short_name, "trtexec") ? 0 : 1;
+    if (!skipped || (argc > 1 && !strcmp(argv[1], "trtexec"))) {
+        const cli_status status = cli_trtexec(argc - skipped, argv + skipped);
+        cli_release_to(NULL);
+        return (int)status;
+    }
     bool json = false; /* looked for first, so that wrong usage is reported as JSON too */
     for (int i = 1; i < argc; i++) json |= !strcmp(argv[i], "--json");
     json_t *result = json_object();

@@ -8,7 +8,7 @@
 
 enum { SHOWN_ELEMENTS = 6 };
 
-static double now_us(void) {
+double cli_now_us(void) {
     struct timespec t;
     clock_gettime(CLOCK_MONOTONIC, &t);
     return (double)t.tv_sec * 1e6 + (double)t.tv_nsec / 1e3;
@@ -33,7 +33,7 @@ cli_status cli_check_target(const cli_arguments *a, const char *what) {
 }
 
 cli_status cli_build(const cli_arguments *a, json_t *result) {
-    const double start = now_us();
+    const double start = cli_now_us();
     struct stat engine;
     CLI_TRY(cli_check_target(a, "engine"));
     cli_session s = {0};
@@ -41,7 +41,7 @@ cli_status cli_build(const cli_arguments *a, json_t *result) {
     CLI_TRY(cli_build_engine(&a->options, &s));
     CLI_CALL(bz_engine_save(s.engine, a->engine_path));
     const json_int_t bytes = stat(a->engine_path, &engine) ? -1 : engine.st_size;
-    const double seconds = (now_us() - start) / 1e6;
+    const double seconds = (cli_now_us() - start) / 1e6;
     cli_print("built %s (%s) in %.2f s", a->engine_path, cli_bytes_text(bytes), seconds);
     json_object_update_new(
         result, json_pack("{ss sI sf}", "engine", cli_utf8(a->engine_path), "bytes", bytes, "seconds", seconds));
