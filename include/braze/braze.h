@@ -6,7 +6,7 @@
 #ifndef BRAZE_BRAZE_H
 #define BRAZE_BRAZE_H
 
-#include "braze/types.h"
+#include "types.h"
 
 #ifdef __cplusplus
 extern "C" {

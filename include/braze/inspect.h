@@ -5,7 +5,7 @@
 #ifndef BRAZE_INSPECT_H
 #define BRAZE_INSPECT_H
 
-#include "braze/braze.h"
+#include "braze.h"
 
 #ifdef __cplusplus
 extern "C" {

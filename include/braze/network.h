@@ -6,7 +6,7 @@
 #ifndef BRAZE_NETWORK_H
 #define BRAZE_NETWORK_H
 
-#include "braze/braze.h"
+#include "braze.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -2,7 +2,7 @@
 #ifndef BRAZE_PLUGIN_H
 #define BRAZE_PLUGIN_H
 
-#include "braze/network.h"
+#include "network.h"
 
 #ifdef __cplusplus
 extern "C" {

@@ -3,7 +3,7 @@
 #ifndef BRAZE_RUNTIME_H
 #define BRAZE_RUNTIME_H
 
-#include "braze/braze.h"
+#include "braze.h"
 
 #ifdef __cplusplus
 extern "C" {

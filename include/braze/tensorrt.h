@@ -2,7 +2,7 @@
 #ifndef BRAZE_TENSORRT_H
 #define BRAZE_TENSORRT_H
 
-#include "braze/braze.h"
+#include "braze.h"
 
 #ifdef __cplusplus
 extern "C" {
@@ -28,6 +28,8 @@ enum {
 BZ_API bz_status bz_tensorrt_configure(uint32_t flags, int level, bz_options *options);
 /* Sets the device: $BRAZE_TENSORRT_DEVICE if that is "cpu" or "cuda", and on a GPU that of the current CUDA context. */
 BZ_API bz_status bz_tensorrt_choose_device(bz_options *options);
+/* Fails if the outputs need a layer that is neither an operator nor a plugin, as a parser of TensorRT's does. */
+BZ_API bz_status bz_tensorrt_check_operators(const bz_network *network);
 /* The engine's steps as the JSON of TensorRT's inspector. Their names are those of bz_context_profile(). */
 BZ_API bz_status bz_tensorrt_inspect(const bz_engine *engine, char **json);
 

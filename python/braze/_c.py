@@ -130,7 +130,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "context_knows_shapes context_set_stream context_enqueue context_wait": (Status, Pointer, Pointer),
     "context_time context_profile": (Status, Pointer, Int, Pointer),
     "plugin_load": (Status, Text),
-    "plugin_register tensorrt_choose_device": (Status, Pointer),
+    "plugin_register tensorrt_choose_device tensorrt_check_operators": (Status, Pointer),
     "tensorrt_configure": (Status, c.c_uint32, Int, Pointer),
     "context_profile_steps": (Status, Pointer, Int, Profiler, Pointer),
     "plugin_at": (Pointer, Int),

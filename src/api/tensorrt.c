@@ -3,6 +3,7 @@
 #include "api/api.h"
 #include "cuda/driver.h"
 #include "inspect/json.h"
+#include "lower/catalogue.h"
 
 #include <stdlib.h>
 
@@ -38,6 +39,16 @@ bz_status bz_tensorrt_choose_device(bz_options *options) {
     if (options->device == BZ_DEVICE_CPU || bz_cuda_load_driver() || bz_cu.cuCtxGetDevice(&options->device_index))
         options->device_index = 0;
     return BZ_OK;
+}
+
+static bz_status check_operators(bz_arena *scratch, void *network) {
+    bz_catalogue catalogue = bz_catalogue_of(scratch, network);
+    return bz_catalogue_check(&catalogue, &catalogue.network->main.outputs);
+}
+
+bz_status bz_tensorrt_check_operators(const bz_network *network) {
+    BZ_REQUIRE(network != NULL);
+    return bz_with_arena(check_operators, (void *)network);
 }
 
 static const char *text_at(const json_t *object, const char *key) {

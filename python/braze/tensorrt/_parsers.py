@@ -4,7 +4,8 @@ import os
 from collections.abc import Callable
 from typing import Any
 
-from .. import Error, Network, Status, parse
+from .. import Error, Network, parse
+from .._c import lib
 from . import _enums as e
 from ._basics import ILogger, Scoped, reporting, unsupported
 from ._network import INetworkDefinition
@@ -35,9 +36,7 @@ class OnnxParser(Scoped):
                 raise Error("an ONNX model needs a network with the flag EXPLICIT_BATCH")
             network = read()
             code = e.ErrorCode.UNSUPPORTED_NODE
-            if refused := [layer for layer in network.inspect()["layers"] if not layer["supported"]]:
-                types = ", ".join(sorted({layer["type"] for layer in refused}))
-                raise Error(f"no operator or plugin for {types}, as in '{refused[0]['name']}'", Status.UNSUPPORTED)
+            network._call(lib.tensorrt_check_operators)
             self._definition._adopt(network)
         except Error as error:
             self._errors.append(ParserError(code, str(error)))
@@ -65,8 +64,12 @@ class OnnxParser(Scoped):
 
     def supports_operator(self, op_name: str) -> bool:
         network = Network()
-        network.add(op_name)
-        return bool(network.inspect()["layers"][0]["supported"])
+        network.mark_output(network.add(op_name))
+        try:
+            network._call(lib.tensorrt_check_operators)
+        except Error:
+            return False
+        return True
 
     def set_flag(self, flag: Any) -> None:
         self.flags |= 1 << flag
