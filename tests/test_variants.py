@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from comparing import runtime_answers
 from models import assert_dense, dense, noise, parse
 
 
@@ -74,3 +75,44 @@ def test_a_rank_that_is_not_declared(braze):
     engine = braze.build(parse("(float[] x) => (float[] y) { y = Neg(x) }"))
     for x in np.array(2, np.float32), noise(2, 3):
         np.testing.assert_array_equal(braze.run(engine, {"x": x})[0], -x, strict=True)
+
+
+UNUSUAL = {
+    "long filter": ("(float[n, 1, t] x) => (float[] y) { y = Conv(x, w) }", (1, 1, 405), {"w": noise(2, 1, 400)}),
+    "many channels": ("(float[n, c] x) => (float[] y) { y = MatMul(x, w) }", (2, 700), {"w": noise(700, 3)}),
+    "fixed area": (
+        "(float[n, 1, a, b] x) => (float[] y) { f = Flatten(x) y = MatMul(f, w) }",
+        (1, 1, 300, 301),
+        {"w": noise(300 * 301, 1) / 300},
+    ),
+    "squeezed": ("(float[n, 1, t] x) => (float[] y) { s = Squeeze(x) y = Transpose<perm=[1, 0]>(s) }", (3, 1, 4), {}),
+    "one step": (
+        "(float[t, n, 5] x) => (float[] y) { y = RNN<hidden_size=4>(x, w, r) }",
+        (3, 2, 5),
+        {"w": noise(1, 4, 5), "r": noise(1, 4, 4)},
+    ),
+    "branch on size": (
+        """(float[n] x) => (float[] y) {
+            size = Size(x)
+            right = Equal(size, six)
+            z = If(right) <then_branch = a () => (float[] p) { p = Reshape(x, shape) },
+                           else_branch = b () => (float[] q) { q = Neg(x) }>
+            y = Transpose<perm=[1, 0]>(z)
+        }""",
+        (6,),
+        {"six": np.array(6), "shape": np.int64([2, 3])},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNUSUAL)
+def test_models_that_do_not_take_the_usual_sizes(braze, device, name):
+    text, shape, weights = UNUSUAL[name]
+    model, x = parse(text, **weights), noise(*shape)
+    engine = braze.build(model, "--device", device, "--effort", 1)
+    np.testing.assert_allclose(braze.run(engine, {"x": x})[0], runtime_answers(model)(x)[0], atol=1e-4)
+
+
+def test_a_model_that_no_size_suits_is_refused(braze):
+    model = parse("(float[n, t] x) => (float[] y) { s = Squeeze(x) y = Transpose<perm=[2, 1, 0]>(s) }")
+    assert "Transpose1" in braze("build", braze.save(model), "-o", braze.folder / "e", status=1).stderr

@@ -127,6 +127,10 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     BZ_TRY(bz_progress(&o->monitor, "planning", 0, 1));
     bz_variant *v = job->variant = bz_variant_create();
     bz_plan_options plan_options = {o->precision, o->workspace, o->effort, &o->monitor};
+    if (!bz_hints_are_valid(g)) {
+        bz_log(&o->monitor, BZ_LOG_INFO, "tactics are not timed, as the model does not take the shapes to tune for");
+        plan_options.effort = 0;
+    }
     if (e->earlier.count) plan_options.earlier = e->earlier.at[BZ_MIN(e->variants.count, e->earlier.count) - 1]->plan;
     BZ_TRY(bz_plan_build(&v->arena, g, e->device, &plan_options, &v->plan));
     record_dependencies(job, requests);
@@ -176,11 +180,12 @@ static bz_status cover_end(bz_engine *e, int profile, bool upper) {
 }
 
 static bz_status plan_profile(bz_engine *e, int profile) {
-    bool needs_data, needs_rank = false;
+    bool needs_data, needs_shape = false;
     for (int i = 0; i < e->inputs.count; i++)
-        needs_rank |= e->inputs.at[i].shape.rank < 0 && !bz_engine_range(e, profile, i);
+        needs_shape |= !bz_engine_range(e, profile, i) &&
+                       (e->inputs.at[i].shape.rank < 0 || bz_shape_count(&e->inputs.at[i].shape) < 0);
     const bz_status status = add_variant(e, profile, NULL, &needs_data);
-    if (needs_data || (needs_rank && status == BZ_INVALID_ARGUMENT)) {
+    if (needs_data || (needs_shape && status == BZ_INVALID_ARGUMENT)) {
         bz_log(&e->options.monitor, BZ_LOG_INFO, "planning waits for the first run: %s", bz_error_text());
         return BZ_OK;
     }

@@ -180,6 +180,8 @@ const char *bz_graph_text(bz_graph *g);
 void bz_guard_add(bz_graph *g, bz_guard guard);
 /* Later conditions no longer take the guard for granted. */
 void bz_guard_forget(bz_graph *g, bz_guard guard);
+/* Whether the guards hold at the symbols' hints. If not, sizes there may be negative or disagree. */
+bool bz_hints_are_valid(const bz_graph *g);
 /* Whether the bounds, or a guard on just this, say so. */
 bool bz_known_equal(bz_graph *g, bz_dim a, bz_dim b);
 /* Conditions that the bounds don't settle become guards. A decision follows the symbols' hints. */

@@ -18,6 +18,12 @@ void bz_guard_add(bz_graph *g, bz_guard guard) {
 
 void bz_guard_forget(bz_graph *g, bz_guard guard) { record(g, guard, NULL); }
 
+bool bz_hints_are_valid(const bz_graph *g) {
+    for (int i = 0; i < g->guards.count; i++)
+        if (!bz_guard_holds(&g->guards.at[i], bz_dim_hint(g->dims, g->guards.at[i].value))) return false;
+    return true;
+}
+
 static bz_guard equality(bz_graph *g, bz_dim a, bz_dim b) {
     if (bz_dim_is_fixed(a) || bz_dim_is_fixed(b)) {
         const bz_dim number = bz_dim_is_fixed(b) ? b : a;

@@ -104,6 +104,7 @@ static void lower_if(bz_graph *g, bz_lowering *n) {
     const bz_dim *known = bz_fold_dims(g, condition);
     const bool from_shapes = condition->constant || (known && !bz_script_defines(g, &g->flow->script, 0, *known));
     if (!from_shapes && choose_at_run_time(g, n, bodies)) return;
+    n->scope->session->steered |= from_shapes && !condition->constant;
     const bool taken = bz_need_int(g, n, condition);
     const bz_item **results = bz_lower_body(g, n, bodies[taken], NULL);
     for (int i = 0; results && i < n->out_count; i++) n->out_items[i] = results[i];

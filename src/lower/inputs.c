@@ -14,10 +14,17 @@ bz_status bz_check_size(bz_dims *dims, bz_type type, const bz_shape *shape) {
                     bz_shape_text(dims, shape));
 }
 
-/* A size to tune for when nobody gave one: a single sample, of a usual length or picture size. */
-static int64_t usual_size(int axis, int rank) {
-    if (rank > 1 && axis == 0) return 1;
-    return rank < 4 ? 128 : rank > 4 ? 32 : axis == 1 ? 3 : 256;
+/* A size to tune for when nobody gave one. */
+static int64_t guessed_size(bz_session *s, int axis, int rank) {
+    static const struct {
+        int64_t batch, length, picture, volume;
+    } guesses[BZ_GUESSES] = {
+        {1, 128, 256, 32}, {1, 512, 224, 64}, {2, 128, 256, 32}, {1, 16000, 640, 96}, {32, 128, 32, 32}};
+    s->guessed = true;
+    if (s->symbols.count < s->settled.count) return s->settled.at[s->symbols.count];
+    if (rank > 1 && axis == 0) return guesses[s->guess].batch;
+    if (rank == 4) return axis == 1 ? 3 : guesses[s->guess].picture;
+    return rank < 4 ? guesses[s->guess].length : guesses[s->guess].volume;
 }
 
 /* Some exporters give every unknown size the same meaningless name. */
@@ -34,7 +41,7 @@ static bz_dim input_size(bz_session *s, bz_table *named, int index, int rank, in
     if (!asked && declared && port->shape.dims[axis] >= 0) return port->shape.dims[axis];
     const int64_t low = asked ? request->low.dims[axis] : 0, high = asked ? request->high.dims[axis] : INT64_MAX;
     if (low == high) return low;
-    const int64_t hint = hinted ? request->hint.dims[axis] : usual_size(axis, rank);
+    const int64_t hint = hinted ? request->hint.dims[axis] : guessed_size(s, axis, rank);
     const bool has_name = declared && is_real_name(port->dim_names[axis]);
     const char *name = has_name ? port->dim_names[axis] : bz_format(arena, "%s[%d]", port->name, axis);
     const bz_dim *twin = has_name ? bz_table_find(named, name, strlen(name)) : NULL;
@@ -117,6 +124,13 @@ void bz_merge_symbols(bz_session *s) {
         if (guard.low == guard.high && !guard.outside)
             solve(s, bz_dim_sub(s->dims, as_learned(s, guard.value), guard.low));
     }
+}
+
+bz_dim_list bz_settled_sizes(const bz_session *s) {
+    bz_dim_list sizes = {0};
+    for (int i = 0; i < s->symbols.count; i++)
+        BZ_PUSH(s->catalogue.arena, sizes, bz_dim_hint(s->dims, s->symbols.at[i].value));
+    return sizes;
 }
 
 static const bz_item *lower_input(bz_session *s, int index) {

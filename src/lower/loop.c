@@ -117,9 +117,12 @@ static void add_pile(looping *l, piles *list, bz_value piece, bool is_row) {
     bz_graph *g = l->g;
     if (is_row) piece = bz_unsqueeze(g, piece, 0);
     const int64_t hint = bz_dim_hint(g->dims, bz_dim_mul(g->dims, l->done, piece->shape.dims[0]));
+    const bz_dim row = bz_dim_product(g->dims, piece->shape.dims + 1, piece->shape.rank - 1);
+    const int64_t bytes =
+        bz_dim_hint(g->dims, bz_dim_mul(g->dims, bz_dim_mul(g->dims, row, hint), bz_type_size(piece->type)));
     BZ_PUSH(g->arena, *list,
             (pile){bz_new_variable(g), bz_new_symbol(g, "length", 0, hint, INT64_MAX),
-                   bz_new_symbol(g, "bytes", 0, 0, INT64_MAX), piece, is_row});
+                   bz_new_symbol(g, "bytes", 0, bytes, INT64_MAX), piece, is_row});
     bz_store(g, piece, bz_new_variable(g)); /* the variable after the pile's */
 }
 
@@ -230,6 +233,8 @@ static bz_value *write_loop(looping *l) {
     const bz_mark body = bz_region_open(g);
     const bz_dim index = bz_new_symbol(g, "index", 0, l->tuned_index, bz_dim_high(p, trips) - 1);
     bz_say_set(g, index, l->done);
+    /* Every iteration passes this. It tells the planner that the hints describe none. */
+    if (l->tuned_index >= hint) bz_require_at_most(g, bz_dim_add(p, index, 1), trips, "the loop runs past its end");
     const bz_iteration it = take_step(g, loop, index, l->state);
     if (learn_sizes(l, &it) || g->status) return NULL;
     int *next = BZ_NEW(g->arena, int, loop->state_count);

@@ -43,24 +43,53 @@ static bz_status attempt(bz_session *s, const bz_ports *outputs) {
     return BZ_OK;
 }
 
+static bz_status lower_session(bz_session *s, const bz_ports *outputs) {
+    s->is_static = BZ_NEW(s->catalogue.arena, bool, s->catalogue.network->layers.count);
+    BZ_TRY(bz_shape_inputs(s));
+    bz_status status;
+    int merges = 0;
+    do {
+        status = attempt(s, outputs);
+        if (!status && merges++ < MOST_MERGES) bz_merge_symbols(s);
+    } while (s->again); /* each lesson is learned once */
+    return status;
+}
+
+/* Lowers with one guess, and once more if the model dictates other sizes, such as a number of channels. */
+static bz_status try_guess(const bz_session *blank, int guess, const bz_ports *outputs, bz_session *s) {
+    *s = *blank, s->guess = guess;
+    BZ_TRY(lower_session(s, outputs));
+    if (!s->guessed || bz_hints_are_valid(s->g)) return BZ_OK;
+    bz_session settled = *blank;
+    settled.settled = bz_settled_sizes(s);
+    if (!lower_session(&settled, outputs)) *s = settled;
+    return BZ_OK;
+}
+
+/* Takes the first guess that the model accepts, else the first that can be lowered. */
+static bz_status lower_guessing(const bz_session *blank, const bz_ports *outputs, bz_graph **out) {
+    bz_session s;
+    const bz_status status = try_guess(blank, 0, outputs, &s);
+    if (!status) *out = s.g;
+    if (!s.guessed || (status ? status != BZ_INVALID_MODEL : bz_hints_are_valid(s.g))) return status;
+    const char *cause = bz_format(blank->catalogue.arena, "%s", bz_error_text());
+    const bool steered = s.steered;
+    for (int guess = 1; guess < BZ_GUESSES && !(*out && bz_hints_are_valid(*out)); guess++)
+        if (!try_guess(blank, guess, outputs, &s) && (!*out || bz_hints_are_valid(s.g))) *out = s.g;
+    if (*out) return BZ_OK;
+    if (!steered) return bz_error(status, "%s", cause);
+    return bz_error(BZ_INVALID_ARGUMENT, "the model takes none of the usual input sizes: %s", cause);
+}
+
 bz_status bz_lower_observed(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
                             bz_dim_list observed, bz_graph **out) {
     *out = NULL;
     bz_ports ports = outputs.count ? (bz_ports){0} : network->main.outputs;
     for (int i = 0; i < outputs.count; i++) BZ_PUSH(arena, ports, (bz_port){outputs.at[i]});
     if (!ports.count) return bz_error(BZ_INVALID_MODEL, "the model has no outputs");
-    bz_session s = {bz_catalogue_of(arena, network), requests, observed,
-                    .is_static = BZ_NEW(arena, bool, network->layers.count)};
-    BZ_TRY(bz_catalogue_check(&s.catalogue, &ports));
-    BZ_TRY(bz_shape_inputs(&s));
-    bz_status status;
-    int merges = 0;
-    do {
-        status = attempt(&s, &ports);
-        if (!status && merges++ < MOST_MERGES) bz_merge_symbols(&s);
-    } while (s.again); /* each lesson is learned once */
-    if (!status) *out = s.g;
-    return status;
+    bz_session blank = {bz_catalogue_of(arena, network), requests, observed};
+    BZ_TRY(bz_catalogue_check(&blank.catalogue, &ports));
+    return lower_guessing(&blank, &ports, out);
 }
 
 bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,

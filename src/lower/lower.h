@@ -16,7 +16,7 @@ typedef struct {
 
 /* Builds the graph, which borrows the network's weights. `requests` has an entry for each input, and each size of an
  * input in the graph is a number or a bare symbol. `outputs`, if not empty, names the tensors that replace the
- * network's outputs. Call under bz_protect(). */
+ * network's outputs. BZ_INVALID_ARGUMENT means that it takes more knowledge of the inputs. Call under bz_protect(). */
 bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
                    bz_graph **out);
 /* The same, tuned for the values that a run gave the symbols of an earlier graph's script (BZ_UNSET where it gave

@@ -36,6 +36,11 @@ typedef struct {
     bz_shape *shapes;      /* of the inputs */
     const char **refusals; /* NULL, except for bz_lower_survey() */
 
+    int guess;           /* which guess gives the sizes that nobody gave */
+    bz_dim_list settled; /* overrides it, by symbol */
+    bool guessed;        /* there is such a size */
+    bool steered;        /* sizes have chosen a branch */
+
     /* What earlier attempts have taught. */
     BZ_LIST(bz_input_symbol) symbols;
     BZ_LIST(bz_guard) guards; /* under which the symbols have their values */

@@ -77,6 +77,16 @@ static void add_call_step(linker *l, bz_call *call) {
     BZ_PUSH(p->arena, l->steps, step);
 }
 
+/* Later blocks may reach outside their buffers at sizes that fail a check, so their tactics cannot be timed. */
+static void check_hints(bz_planner *p, const bz_guard *check) {
+    if (!p->options.effort || bz_dim_is_fixed(check->value) ||
+        bz_guard_holds(check, bz_dim_hint(p->g->dims, check->value)))
+        return;
+    bz_log(p->options.monitor, BZ_LOG_VERBOSE, "later tactics are not timed, as the sizes to tune for fail a check: %s",
+           check->failure ? check->failure : "an assumption");
+    p->options.effort = 0;
+}
+
 bz_status bz_plan_blocks(bz_planner *p, bz_ints *arena_order) {
     bz_graph *g = p->g;
     const bz_block_results *blocks = bz_flow_split(g);
@@ -87,6 +97,8 @@ bz_status bz_plan_blocks(bz_planner *p, bz_ints *arena_order) {
     int *moved = BZ_NEW(p->arena, int, script->statements.count);
     for (int i = 0; i < script->statements.count; i++) {
         moved[i] = l.script.statements.count;
+        if (script->statements.at[i].action == BZ_DO_CHECK)
+            check_hints(p, &script->checks.at[script->statements.at[i].a]);
         if (script->statements.at[i].action == BZ_DO_CALL)
             add_call_step(&l, &script->calls.at[script->statements.at[i].a]);
         if (script->statements.at[i].action == BZ_DO_BLOCK) BZ_TRY(add_block(&l, blocks[i]));
