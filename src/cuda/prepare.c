@@ -1,8 +1,10 @@
 /* Rewrites that suit the GPU's kernels. */
 #include "cuda/tactic.h"
 #include "cuda/tactics.h"
+#include "graph/fold.h"
 #include "graph/rewrite.h"
 
+#include <float.h>
 #include <math.h>
 
 /* [a, y, x, c] as [a, y / rows, x / columns, c * rows * columns], padded to a multiple of 8 channels. */
@@ -109,6 +111,47 @@ static bz_value split_reduction(bz_rewriter *r, bz_value reduce) {
                      reduce->is.axes);
 }
 
+typedef struct {
+    const bz_graph *g;
+    bz_value constant;
+    float peak;
+} measurement;
+
+static bz_status measure_peak(bz_arena *scratch, void *argument) {
+    measurement *m = argument;
+    const int64_t count = bz_shape_count(&m->constant->shape);
+    const float *data = m->constant->is.data;
+    if (m->constant->op != BZ_OP_CONSTANT) {
+        float *folded = BZ_NEW(scratch, float, count);
+        BZ_TRY(bz_fold_into(m->g, m->constant, folded));
+        data = folded;
+    }
+    float peak = 0;
+    for (int64_t i = 0; i < count; i++) peak = BZ_MAX(fabsf(data[i]), peak);
+    m->peak = peak;
+    return BZ_OK;
+}
+
+/* Whether f16 would turn some of these weights into infinities, or all of them into subnormals. */
+static bool outside_f16(bz_graph *g, bz_value w) {
+    measurement m = {g, bz_view_source(w)};
+    if (!g->status) g->status = bz_with_arena(measure_peak, &m);
+    return (m.peak > 0x1p15f && m.peak <= FLT_MAX) || (m.peak < 0x1p-13f && m.peak > 0);
+}
+
+/* x w -> (x (w / s)) s, where s is each channel's greatest weight. That leaves weights of up to 1, so it ends. */
+static bz_value rescale_weights(bz_rewriter *r, bz_value product) {
+    bz_graph *g = r->g;
+    const int k = product->in[1]->constant;
+    bz_value in[] = {product->in[0], product->in[1]}, w = in[k];
+    const bool conv = product->op == BZ_OP_CONV;
+    if (!w->constant || w->type != BZ_F32 || (conv && !k) || !outside_f16(g, w)) return NULL;
+    const int64_t depth = conv ? BZ_AXES_BELOW(w->shape.rank) - 1 : INT64_C(1) << (w->shape.rank - 1 - k);
+    bz_value scale = bz_clamp(g, bz_reduce(g, BZ_FN_MAXIMUM, bz_unary(g, BZ_FN_ABS, w), depth), FLT_MIN, FLT_MAX);
+    in[k] = bz_div(g, w, scale);
+    return bz_mul(g, bz_rebuild(g, product, in), conv ? bz_move_axis(g, scale, 0, -1) : scale);
+}
+
 static bz_value expand_attention(bz_rewriter *r, bz_value attention) {
     return bz_cuda_fuses_attention(r->context, attention) ? NULL : bz_expand(r->g, attention);
 }
@@ -121,7 +164,12 @@ bz_status bz_cuda_prepare(bz_planner *p) {
         {"split-reduction", BZ_OP_REDUCE, split_reduction},
         {"expand-attention", BZ_OP_ATTENTION, expand_attention},
     };
+    static const bz_rule f16_rules[] = {
+        {"rescale-filters", BZ_OP_CONV, rescale_weights},
+        {"rescale-matrix", BZ_OP_MATMUL, rescale_weights},
+    };
     const bz_precision precision = p->options.precision;
     p->narrow = precision == BZ_PRECISION_FP16 ? BZ_F16 : precision == BZ_PRECISION_BF16 ? BZ_BF16 : BZ_NO_TYPE;
+    if (p->narrow == BZ_F16) BZ_TRY(bz_rewrite(p->g, f16_rules, BZ_COUNT(f16_rules), p));
     return bz_rewrite(p->g, rules, BZ_COUNT(rules), p);
 }

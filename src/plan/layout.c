@@ -8,8 +8,9 @@ typedef struct {
     bz_planner *p;
     bz_dims *dims;
     const bz_backend *backend;
-    bz_table direct; /* the slots that their producers write into, by slot_key */
-    bz_table staged; /* copies made for operands, by value and need */
+    bz_table direct;  /* the slots that their producers write into, by slot_key */
+    bz_table staged;  /* copies made for operands, by value and need */
+    bz_origin reader; /* of the node whose groups are being listed; it answers for narrowing an input */
 } layout;
 
 /* An operand of a concat, or with `owner` -1 a graph output. */
@@ -172,6 +173,7 @@ static void add_group(layout *l, bz_group group) {
     if (bz_element_count(l->p->g, group.result) == 0) return;
     bz_account_for(l->p, &group);
     group.recomputed = worth_recomputing(l, &group);
+    if (!group.origin.count && group.to.type != group.result->type) group.origin = l->reader;
     BZ_PUSH(l->p->arena, l->p->groups, group);
 }
 
@@ -220,6 +222,7 @@ static void list_groups(layout *l, bz_value v) {
     bz_planner *p = l->p;
     bz_note *note = bz_note_of(p, v);
     if (bz_is_source(v)) return;
+    l->reader = v->origin;
     if (note->is_anchor) note->operands = BZ_NEW(p->arena, bz_place, v->in_count);
     bz_place part;
     for (int k = 0; k < v->in_count; k++) {

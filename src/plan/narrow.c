@@ -2,19 +2,22 @@
  *
  * Operands that a tactic wants narrow are. So is what follows from narrow values by moves, pools and maps that keep
  * their magnitude: a bias, an activation, a residual sum. A square, an exponential, or a sum with a huge mask or with a
- * wide value stays wide. Magnitudes are judged by intervals, taking a narrow value to lie within USUAL. */
+ * wide value stays wide, as does a sum with a coordinate or other offset that would take up the digits. Magnitudes are
+ * judged by intervals, taking a narrow value to lie within USUAL. */
 #include "graph/fold.h"
 #include "plan/phases.h"
 
 #include <math.h>
 
 #define USUAL 1000.0
+#define LARGEST_OFFSET 32.0
 #define LARGEST_F16 65504.0
 enum { MOST_CONSTANT_ELEMENTS = 1 << 22 };
 
 typedef struct {
     double low, high;
     bool from_narrow;
+    double offset; /* how much of its magnitude may come from terms that are not narrow */
 } interval;
 
 typedef struct {
@@ -59,17 +62,15 @@ static interval operand_range(bz_planner *p, bz_value v, const usage *usages) {
 }
 
 static interval join(interval a, interval b) {
-    return (interval){fmin(a.low, b.low), fmax(a.high, b.high), a.from_narrow || b.from_narrow};
+    return (interval){fmin(a.low, b.low), fmax(a.high, b.high), a.from_narrow || b.from_narrow,
+                      fmax(a.offset, b.offset)};
 }
 
 static double magnitude(interval x) { return fmax(fabs(x.low), fabs(x.high)); }
 
-static interval map_range(bz_planner *p, bz_value v, const usage *usages) {
-    const int first = v->is.fn == BZ_FN_WHERE;
-    const interval a = operand_range(p, v->in[first], usages);
-    const interval b = v->in_count > 1 ? operand_range(p, v->in[first + 1], usages) : a;
+static interval map_bounds(bz_fn fn, interval a, interval b) {
     const bool narrow = a.from_narrow || b.from_narrow;
-    switch (v->is.fn) {
+    switch (fn) {
     case BZ_FN_ADD: return (interval){a.low + b.low, a.high + b.high, narrow};
     case BZ_FN_SUB: return (interval){a.low - b.high, a.high - b.low, narrow};
     case BZ_FN_MUL: return (interval){-magnitude(a) * magnitude(b), magnitude(a) * magnitude(b), narrow};
@@ -85,6 +86,18 @@ static interval map_range(bz_planner *p, bz_value v, const usage *usages) {
     case BZ_FN_ERF: return (interval){-1, 1, narrow};
     default: return UNKNOWN;
     }
+}
+
+static double offset_of(interval term) { return term.from_narrow ? term.offset : magnitude(term); }
+
+static interval map_range(bz_planner *p, bz_value v, const usage *usages) {
+    const int first = v->is.fn == BZ_FN_WHERE;
+    const interval a = operand_range(p, v->in[first], usages);
+    const interval b = v->in_count > 1 ? operand_range(p, v->in[first + 1], usages) : a;
+    interval range = map_bounds((bz_fn)v->is.fn, a, b);
+    const bool sum = v->is.fn == BZ_FN_ADD || v->is.fn == BZ_FN_SUB;
+    range.offset = fmin(sum ? fmax(offset_of(a), offset_of(b)) : fmax(a.offset, b.offset), magnitude(range));
+    return range;
 }
 
 static bool takes_narrow(const bz_planner *p, bz_value v) {
@@ -112,7 +125,7 @@ static bool should_narrow(const bz_planner *p, bz_value v, const usage *u) {
         return true;
     /* Much smaller values would lose their digits among the subnormals. */
     const bool fits = magnitude(u->range) <= LARGEST_F16 && magnitude(u->range) >= 1;
-    return u->range.from_narrow && fits && (u->narrow_reader || !u->output);
+    return u->range.from_narrow && fits && u->range.offset <= LARGEST_OFFSET && (u->narrow_reader || !u->output);
 }
 
 void bz_plan_narrow(bz_planner *p) {
