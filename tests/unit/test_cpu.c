@@ -221,7 +221,7 @@ int main(void) {
         FAMILY(pool, 80, "channelwise"),
         FAMILY(depthwise, 80, "depthwise"),
         FAMILY(conv, 150, "dots"),
-        FAMILY(winograd, 60, "winograd"),
+        FAMILY(winograd, 90, "winograd"),
         FAMILY(matmul, 120, "tiles"),
         FAMILY(attention, 40, "blocks"),
         cmocka_unit_test(threads_follow_the_affinity),

@@ -167,6 +167,9 @@ static bz_value convolve(trial *t, int64_t groups, int64_t channels, int64_t fil
     for (int i = 0; i < m.window.rank; i++) w.dims[i + 1] = m.window.size[i];
     w.dims[w.rank - 1] = channels;
     bz_value x = input(t, &m.x), kernel = one_in(t, 6) ? input(t, &w) : weights(t, &w);
+    /* Errors are judged by the greatest result, so an epilogue that clips must not hide how large the sums were. */
+    const double depth = (double)bz_dim_product(t->g->dims, w.dims + 1, w.rank - 1);
+    if (kernel->constant) kernel = bz_div(t->g, kernel, bz_scalar_like(t->g, kernel, sqrt(depth)));
     return epilogue(t, bz_conv(t->g, x, kernel, &m.window, m.after, groups));
 }
 
