@@ -125,6 +125,7 @@ bz_status bz_context_run(bz_context *context, const bz_array *inputs, bz_array *
     BZ_REQUIRE(context && outputs);
     const int input_count = context->engine->inputs.count;
     BZ_REQUIRE(inputs || !input_count);
+    /* Copied on the CPU too: an input may be the last run's output, and later calls may read it again. */
     for (int i = 0; i < input_count; i++)
         BZ_TRY(bz_context_write_input(context, i, &inputs[i], BZ_MEMORY_HOST, context->stream));
     for (int i = input_count; i < context->tensor_count; i++) context->tensors[i].data = NULL;

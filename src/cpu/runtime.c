@@ -42,7 +42,7 @@ static bz_status allocate(bz_device *device, int64_t bytes, void **out) {
     (void)device;
     size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : BZ_BUFFER_ALIGNMENT;
     if (posix_memalign(out, alignment, (size_t)bz_round_up(bytes + 1, BZ_BUFFER_ALIGNMENT)))
-        return bz_error(BZ_OUT_OF_MEMORY, "allocating %lld bytes", (long long)bytes);
+        return bz_error(BZ_OUT_OF_MEMORY, "out of memory: cannot allocate %lld bytes", (long long)bytes);
     if (bytes >= HUGE_PAGE) madvise(*out, (size_t)bytes, MADV_HUGEPAGE);
     return BZ_OK;
 }
