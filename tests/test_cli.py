@@ -151,6 +151,12 @@ def test_values_are_generated_without_inputs(braze):
     assert set(braze.run(model, {}, "--shape", "x=100")[0]) == {0, 1}
 
 
+def test_generated_values_have_sizes_that_the_model_takes(braze):
+    model = parse("(float[n, c, t] x) => (float[] y) { y = Conv(x, w) }", w=noise(2, 5, 200))
+    for source in braze.save(model), braze.build(model):
+        assert braze.json("run", source)["outputs"][0]["shape"][:2] == [1, 2]
+
+
 def test_outputs_can_be_replaced(braze, device):
     x = noise(3, 16)
     y, product = braze.run(braze.build(dense(), "--output", "y", "--output", "product", "--device", device), {"x": x})

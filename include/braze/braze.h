@@ -144,6 +144,9 @@ BZ_API int bz_engine_input_count(const bz_engine *engine);
 BZ_API int bz_engine_output_count(const bz_engine *engine);
 BZ_API bz_status bz_engine_input(const bz_engine *engine, int index, bz_tensor_info *out);
 BZ_API bz_status bz_engine_output(const bz_engine *engine, int index, bz_tensor_info *out);
+/* The input's shape that the first profile is tuned for. Where planning waits for the first run, that of
+ * bz_engine_input(). */
+BZ_API bz_status bz_engine_tuned_shape(const bz_engine *engine, int input, bz_shape *out);
 /* The tensor's index, or -1. */
 BZ_API int bz_engine_find_input(const bz_engine *engine, const char *name);
 BZ_API int bz_engine_find_output(const bz_engine *engine, const char *name);

@@ -183,6 +183,14 @@ bz_status bz_engine_input(const bz_engine *engine, int index, bz_tensor_info *ou
     return BZ_OK;
 }
 
+bz_status bz_engine_tuned_shape(const bz_engine *engine, int input, bz_shape *out) {
+    BZ_REQUIRE(engine && out);
+    BZ_TRY(bz_check_index("input", input, engine->inputs.count));
+    const bz_variant *first = engine->variants.count ? engine->variants.at[0] : NULL;
+    *out = first && !first->profile ? first->plan->inputs.at[input].tuned : engine->inputs.at[input].shape;
+    return BZ_OK;
+}
+
 bz_status bz_engine_output(const bz_engine *engine, int index, bz_tensor_info *out) {
     BZ_REQUIRE(engine && out);
     BZ_TRY(bz_check_index("output", index, engine->outputs.count));

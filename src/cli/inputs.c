@@ -41,6 +41,7 @@ static bz_tensor_info wanted(const cli_arguments *a, const cli_session *s, int i
     const bz_shape_range *range = cli_find_range(&a->options, port.name);
     if (!range && s->engine) range = cli_find_range(bz_engine_options(s->engine), port.name);
     if (range) port.shape = range->opt;
+    else if (s->engine && !a->inputs.count) bz_engine_tuned_shape(s->engine, input, &port.shape);
     return port;
 }
 

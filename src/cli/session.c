@@ -73,14 +73,23 @@ static cli_status build_for_inputs(const cli_arguments *a, cli_session *s) {
     return cli_build_engine(&options, s);
 }
 
+/* Then the build chooses sizes that suit the model, and values are generated for those. */
+static bool leaves_sizes_open(const cli_arguments *a, const cli_session *s) {
+    for (int i = 0; i < s->input_count && !a->inputs.count; i++)
+        for (int axis = 0; axis < s->ports[i].shape.rank; axis++)
+            if (s->ports[i].shape.dims[axis] < 0 && !cli_find_range(&a->options, s->ports[i].name)) return true;
+    return false;
+}
+
 cli_status cli_prepare_session(const cli_arguments *a, cli_session *s) {
     const char *path = a->operands.at[0];
     const bool built = bz_is_engine_file(path);
     if (built && a->build_option)
         return cli_fail(CLI_MISUSED, "--%s is for building, and '%s' is an engine already", a->build_option, path);
     CLI_TRY(built ? cli_open_engine(path, &a->options, s) : cli_open_model(path, &a->parsing, s));
+    if (!built && leaves_sizes_open(a, s)) CLI_TRY(cli_build_engine(&a->options, s));
     CLI_TRY(cli_read_inputs(a, s));
-    return built ? CLI_OK : build_for_inputs(a, s);
+    return s->engine ? CLI_OK : build_for_inputs(a, s);
 }
 
 cli_status cli_start_session(const cli_arguments *a, cli_session *s) {

@@ -102,12 +102,13 @@ static Bz__Engine__Port *pack_port(bz_arena *a, const bz_plan_port *port) {
     Bz__Engine__Port *m = NEW_MESSAGE(a, port);
     m->type = (int32_t)port->type;
     m->shape = pack_shape(a, &port->shape);
+    m->tuned = pack_shape(a, &port->tuned);
     return m;
 }
 
 static bz_plan_port unpack_port(bz_arena *a, const Bz__Engine__Port *m) {
     (void)a;
-    return (bz_plan_port){(bz_type)m->type, unpack_shape(m->shape)};
+    return (bz_plan_port){(bz_type)m->type, unpack_shape(m->shape), unpack_shape(m->tuned)};
 }
 
 static Bz__Engine__Port *pack_tensor(bz_arena *a, const bz_tensor_info *tensor) {

@@ -16,8 +16,11 @@ static bz_dim dim_of(copier *c, bz_dim d) { return bz_dim_compile(c->p->g->dims,
 static const char *text_of(copier *c, const char *text) { return text ? bz_format(c->arena, "%s", text) : NULL; }
 
 static bz_plan_port port_of(copier *c, bz_value v) {
-    bz_plan_port port = {v->type, {v->shape.rank}};
-    for (int i = 0; i < v->shape.rank; i++) port.shape.dims[i] = dim_of(c, v->shape.dims[i]);
+    bz_plan_port port = {v->type, {v->shape.rank}, {v->shape.rank}};
+    for (int i = 0; i < v->shape.rank; i++) {
+        port.shape.dims[i] = dim_of(c, v->shape.dims[i]);
+        port.tuned.dims[i] = bz_dim_hint(c->p->g->dims, v->shape.dims[i]);
+    }
     return port;
 }
 

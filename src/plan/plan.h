@@ -90,6 +90,7 @@ typedef BZ_LIST(bz_step) bz_steps;
 typedef struct {
     bz_type type;
     bz_shape shape; /* an input's sizes are numbers or bare symbols, which setting its shape defines */
+    bz_shape tuned; /* at the symbols' hints */
 } bz_plan_port;
 
 typedef struct {
