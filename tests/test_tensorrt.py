@@ -13,6 +13,7 @@ from memory import DeviceTensor
 from models import WEIGHTS, assert_dense, dense, noise, parse
 
 import braze.tensorrt as trt
+from braze import trtutils
 
 X = noise(2, 4, 7, 6)
 KERNEL, BIAS, GAIN = noise(6, 2, 3, 2), noise(6), noise(4)
@@ -272,6 +273,22 @@ def test_failures_are_logged_and_what_is_missing_is_refused(builder, device):
     config.progress_monitor = trt.IProgressMonitor()
     config.progress_monitor.step_complete = lambda *_: False
     assert builder.build_serialized_network(network, config) is None and "cancel" in errors.pop()
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+def test_trtutils_builds_and_inspects(builder, device, tmp_path):
+    model, engine = tmp_path / "model.onnx", tmp_path / "engine"
+    with pytest.raises(FileNotFoundError):
+        trtutils.build_engine(model, engine)
+    model.write_bytes(dense().SerializeToString())
+    with pytest.raises(RuntimeError, match="INT8"):
+        trtutils.build_engine(model, engine, int8=True)
+    trtutils.build_engine(model, engine, fp16=True, shapes=[("x", (3, 16))])
+    _, batch, inputs, _ = trtutils.inspect_engine(engine)
+    assert (batch, inputs) == (3, [("x", (3, 16), trt.float32, trt.TensorFormat.LINEAR)])
+    assert trtutils.inspect.get_engine_names(engine) == (["x"], ["y"])
+    first, _ = trtutils.inspect.inspect_onnx_layers(model)
+    assert (first.layer_type, first.input_tensor_size, first.output_tensor_size) == ("MATRIX_MULTIPLY", 64 + 2048, 128)
 
 
 def launch(*arguments):

@@ -213,8 +213,9 @@ class Builder(Scoped):
     @reporting(None)
     def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
         options, phases = self._options(network, config), _Phases(config.progress_monitor or IProgressMonitor())
+        options["progress"] = phases
         try:
-            return ICudaEngine(build(network._network, **options | {"progress": phases}), self.logger)
+            return ICudaEngine(build(network._network, **options), self.logger)
         finally:
             phases.finish()
 

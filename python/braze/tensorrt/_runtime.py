@@ -106,7 +106,7 @@ class ICudaEngine(Scoped):
         info, profiles = self._info(name), self._report["profiles"] or [[]]
         if not 0 <= profile_index < len(profiles):
             raise Error(f"the engine has no profile {profile_index}")
-        bounds = next((entry for entry in profiles[profile_index] if entry["name"] == info.name), {})
+        bounds: Any = next((entry for entry in profiles[profile_index] if entry["name"] == info.name), {})
         return [self._shown(bounds.get(bound, info.shape)) for bound in ("min", "opt", "max")]
 
     @reporting(None)
