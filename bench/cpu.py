@@ -1,13 +1,13 @@
 """Times braze on the CPU beside ONNX Runtime and, if it is installed, OpenVINO; all in FP32.
 
-    python bench/cpu.py --threads 1 2 MODEL.onnx CASE_FOLDER...
+    PYTHONPATH=python python bench/cpu.py --threads 1 2 MODEL.onnx CASE_FOLDER...
 
 A case folder brings its own inputs and tolerance; a model alone gets seeded inputs. The runtimes take turns, in short
 bursts, and each keeps its best time. A time counts only if braze's outputs agree with ONNX Runtime's.
 """
 
 import argparse
-import ctypes as c
+import functools
 import json
 import statistics
 import sys
@@ -20,73 +20,13 @@ import numpy as np
 import onnx
 import onnxruntime
 
+import braze
+
 Feeds = dict[str, np.ndarray]
 Runner = Callable[[], Any]
 
-MAX_RANK = 12
-DEVICE_CPU = 1
 BURST_SECONDS = 0.05
 PAUSE_SECONDS = 0.05  # lets the previous runtime's idle threads stop spinning
-
-
-class Array(c.Structure):
-    class Shape(c.Structure):
-        _fields_ = [("rank", c.c_int), ("dims", c.c_int64 * MAX_RANK)]
-
-    _fields_ = [("type", c.c_int), ("shape", Shape), ("data", c.c_void_p)]
-
-    @classmethod
-    def over(cls, array: np.ndarray) -> "Array":
-        shape = cls.Shape(array.ndim, array.shape)
-        return cls(onnx.helper.np_dtype_to_tensor_dtype(array.dtype), shape, array.ctypes.data)
-
-    def numpy(self) -> np.ndarray:
-        dtype, shape = onnx.helper.tensor_dtype_to_np_dtype(self.type), self.shape.dims[: self.shape.rank]
-        return np.frombuffer(c.string_at(self.data, int(np.prod(shape)) * dtype.itemsize), dtype).reshape(shape)
-
-
-class Options(c.Structure):
-    """The first fields of bz_options; `size` leaves the others at their defaults."""
-
-    _fields_ = [
-        ("size", c.c_size_t),
-        ("device", c.c_int),
-        ("device_index", c.c_int),
-        ("arch", c.c_char_p),
-        ("threads", c.c_int),
-        ("monitor", c.c_void_p * 3),
-    ]
-
-
-class Braze:
-    def __init__(self, library: c.CDLL, model: Path, feeds: Feeds, threads: int) -> None:
-        self.library, self.feeds = library, feeds
-        self.network, self.engine, self.context = c.c_void_p(), c.c_void_p(), c.c_void_p()
-        options = Options(c.sizeof(Options), DEVICE_CPU, 0, None, threads)
-        self.check(library.bz_network_parse_file(bytes(model), c.byref(self.network)))
-        self.check(library.bz_engine_build(self.network, c.byref(options), c.byref(self.engine)))
-        self.check(library.bz_context_create(self.engine, c.byref(self.context)))
-        for name, array in feeds.items():
-            index = library.bz_engine_find_input(self.engine, name.encode())
-            self.check(library.bz_context_bind_input(self.context, index, c.byref(Array.over(array))))
-
-    def outputs(self) -> list[np.ndarray]:
-        arrays = [Array() for _ in range(self.library.bz_engine_output_count(self.engine))]
-        for index, array in enumerate(arrays):
-            self.check(self.library.bz_context_output(self.context, index, c.byref(array)))
-        return [array.numpy() for array in arrays]
-
-    def check(self, status: int) -> None:
-        if status:
-            sys.exit(f"braze: {self.library.bz_last_error().decode()}")
-
-    def __call__(self) -> None:
-        self.check(self.library.bz_context_enqueue(self.context, None))
-
-    def __del__(self) -> None:
-        self.library.bz_context_destroy(self.context)
-        self.library.bz_engine_destroy(self.engine)
-        self.library.bz_network_destroy(self.network)
 
 
 def ort_session(model: Path, threads: int) -> onnxruntime.InferenceSession:
@@ -143,17 +83,18 @@ def best_times(runners: dict[str, Runner], rounds: int, clock: Callable[[], floa
     return best
 
 
-def measure(library: c.CDLL, path: Path, threads: int, arguments: argparse.Namespace) -> float | None:
+def measure(path: Path, threads: int, arguments: argparse.Namespace) -> float | None:
     """Prints a row of the table and returns braze's speed-up over the faster peer, or None if its answer is wrong."""
     model = path / "model.onnx" if path.is_dir() else path
     tolerance = json.loads((path / "case.json").read_text())["tolerance"] if path.is_dir() else 1e-4
     session = ort_session(model, threads)
     feeds = make_feeds(path, session)
-    braze = Braze(library, model, feeds, threads)
-    braze()
-    pairs = zip(braze.outputs(), session.run(None, feeds), strict=True)
+    engine = braze.build(model, device="cpu", threads=threads, progress=False)
+    outputs = engine.run(feeds)
+    pairs = zip(outputs, session.run(None, feeds), strict=True)
     error = float(np.max([relative_error(got, expected) for got, expected in pairs]))
-    runners: dict[str, Runner] = {"braze": braze, "ort": lambda: session.run(None, feeds)}
+    enqueue = functools.partial(braze._c.lib.context_enqueue, engine.context._handle, None)  # that run again
+    runners: dict[str, Runner] = {"braze": enqueue, "ort": lambda: session.run(None, feeds)}
     if not arguments.no_openvino and (runner := openvino_runner(model, feeds, threads)):
         runners["openvino"] = runner
     best = best_times(runners, arguments.rounds, time.process_time if arguments.cpu_time else time.perf_counter)
@@ -171,14 +112,11 @@ def main() -> int:
     parser.add_argument("--rounds", type=int, default=15, help="turns that each runtime gets")
     parser.add_argument("--cpu-time", action="store_true", help="count CPU time: steadier on a busy machine")
     parser.add_argument("--no-openvino", action="store_true")
-    parser.add_argument("--library", type=Path, default=Path(__file__).parents[1] / "build" / "libbraze.so")
     arguments = parser.parse_args()
-    library = c.CDLL(str(arguments.library))
-    library.bz_last_error.restype = c.c_char_p
     print("| model | threads | braze ms | ONNX Runtime ms | OpenVINO ms | speed-up | error |\n" + "|---" * 7 + "|")
     wrong = False
     for threads in arguments.threads:
-        results = [measure(library, path, threads, arguments) for path in arguments.paths]
+        results = [measure(path, threads, arguments) for path in arguments.paths]
         ratios = [ratio for ratio in results if ratio]
         wrong |= len(ratios) < len(results)
         if len(ratios) > 1:

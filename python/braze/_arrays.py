@@ -105,6 +105,14 @@ def _from_dlpack(x: Any, stream: int) -> View | None:
     return TYPE_NUMBERS[name], shape, (t.data or 0) + t.byte_offset, gpu, capsule
 
 
+def address_of(x: Any) -> int:
+    """Of a NumPy array."""
+    try:
+        return c.addressof(c.c_char.from_buffer(x))  # several times as quick as the other way
+    except (TypeError, ValueError):  # it is read-only, empty, or of a type that buffers lack
+        return int(x.ctypes.data)
+
+
 def is_torch(x: object) -> bool:
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(x, torch.Tensor)
@@ -115,7 +123,7 @@ def view(x: Any, name: str, stream: int = 0) -> View:
     if isinstance(x, np.ndarray):
         flags = x.flags
         if flags.c_contiguous and flags.aligned:
-            return type_number(x.dtype), x.shape, x.ctypes.data, ON_HOST, x
+            return type_number(x.dtype), x.shape, address_of(x), ON_HOST, x
     elif is_torch(x):
         if not (x.is_cuda or x.is_cpu):
             raise ValueError(f"'{name}' is on the device {x.device}, which is neither the CPU nor a CUDA GPU")

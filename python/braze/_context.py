@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _c
-from ._arrays import ON_HOST, TYPE_NAMES, View, is_torch, numpy_type, view
+from ._arrays import ON_HOST, TYPE_NAMES, address_of, is_torch, numpy_type, view
 from ._c import DEVICE, HOST, lib
 
 if TYPE_CHECKING:
@@ -19,18 +19,18 @@ Tensors = Sequence[Any] | Mapping[str, Any]
 
 
 class _Port:
-    """An input's or output's bz_array, which is kept because filling one in is slow."""
-
-    __slots__ = ("array", "index", "name", "pointer", "shape")
+    """An input's or output's bz_array, which is kept because filling or reading one is slow."""
 
     def __init__(self, index: int, name: str) -> None:
         self.index, self.name, self.array = index, name, _c.Array()
         self.pointer = c.addressof(self.array)
+        self.description = (c.c_char * _c.Array.data.offset).from_buffer(self.array)  # its type and shape
         self.shape: tuple[int, ...] = ()
+        self.described, self.size = b"", 0  # for an output: the description that `shape` is of, and its bytes
 
 
 def _in_order(tensors: Tensors, ports: list[_Port], what: str) -> Sequence[Any]:
-    if isinstance(tensors, tuple | list):
+    if isinstance(tensors, (tuple, list)):
         if len(tensors) == len(ports):
             return tensors
     elif not isinstance(tensors, Mapping):
@@ -96,8 +96,10 @@ class Context(_c.Owner):
         lib.context_enqueue(self._handle, stream)
         self._busy_stream = stream
         for port in late:
-            results[port.index], (_, _, address, gpu, _), size = self._target(port, targets, like, stream)
-            lib.context_read_output(self._handle, port.index, address, size, HOST if gpu == ON_HOST else DEVICE, stream)
+            results[port.index], address, gpu = self._target(port, targets, like, stream)
+            lib.context_read_output(
+                self._handle, port.index, address, port.size, HOST if gpu == ON_HOST else DEVICE, stream
+            )
         if waits or late or self._device == ON_HOST:
             self._busy_stream = None
             lib.context_wait(self._handle, stream)
@@ -159,32 +161,39 @@ class Context(_c.Owner):
         for port in self._outputs:
             result = gpu = None
             if self._knows_shapes[0]:
-                result, (_, _, address, gpu, _), size = self._target(port, targets, like, stream)
+                result, address, gpu = self._target(port, targets, like, stream)
             if gpu != self._device:
                 late.append(port)
-                address = size = 0
-            lib.context_bind_output(self._handle, port.index, address, size)
+                address = 0
+            lib.context_bind_output(self._handle, port.index, address, port.size)
             results.append(result)
         return results, late
 
-    def _target(self, port: _Port, targets: Any, like: Any, stream: int) -> tuple[Any, View, int]:
-        """The tensor for an output, its view, and its size in bytes."""
+    def _target(self, port: _Port, targets: Any, like: Any, stream: int) -> tuple[Any, int, int]:
+        """The tensor for an output, its address, and its GPU."""
         lib.context_output(self._handle, port.index, port.pointer)
-        number, shape = port.array.type, _c.sizes(port.array.shape)
-        if targets is not None:
-            result = targets[port.index]
-        elif like is not None:
-            result = like.new_empty(shape, dtype=getattr(sys.modules["torch"], TYPE_NAMES[number]))
-        else:
-            result = np.empty(shape, numpy_type(number))
-        seen = view(result, port.name, stream)
-        if seen[3] != self._device:
-            self._check_device(port.name, seen[3])
-        if targets is not None:
-            if seen[:2] != (number, shape) or (isinstance(result, np.ndarray) and not result.flags.writeable):
-                raise ValueError(f"'{port.name}' needs a writable {TYPE_NAMES[number]} tensor of shape {shape}")
-            self._bound.append(seen[4])
-        return result, seen, lib.array_bytes(port.pointer)
+        if (described := port.description.raw) != port.described:
+            port.described, port.size = described, lib.array_bytes(port.pointer)
+            port.shape = _c.sizes(port.array.shape)
+        number, shape = port.array.type, port.shape
+        if targets is None and like is None:
+            array = np.empty(shape, numpy_type(number))
+            return array, address_of(array), ON_HOST
+        if targets is None:
+            tensor = like.new_empty(shape, dtype=getattr(sys.modules["torch"], TYPE_NAMES[number]))
+            return tensor, tensor.data_ptr(), tensor.get_device()
+        given = targets[port.index]
+        given_number, given_shape, address, gpu, owner = view(given, port.name, stream)
+        if gpu != self._device:
+            self._check_device(port.name, gpu)
+        if (given_number, given_shape) != (number, shape) or _is_read_only(given):
+            raise ValueError(f"'{port.name}' needs a writable {TYPE_NAMES[number]} tensor of shape {shape}")
+        self._bound.append(owner)
+        return given, address, gpu
+
+
+def _is_read_only(x: Any) -> bool:
+    return isinstance(x, np.generic) or (isinstance(x, np.ndarray) and not x.flags.writeable)
 
 
 def _is_capturing() -> bool:
