@@ -117,7 +117,8 @@ static bz_status write_npy(bz_arena *arena, void *argument) {
     enum { PREFIX_BYTES = MAGIC_BYTES + 4 };
     const write_request *r = argument;
     const bz_array *array = r->array;
-    const int size = bz_type_size(array->type), letter = type_letter(array->type);
+    const int size = bz_type_size(array->type);
+    const char letter = type_letter(array->type);
     bz_text header = {arena};
     /* Types that NumPy lacks are saved as it saves those of ml_dtypes: as bytes without meaning. */
     bz_append(&header, "{'descr': '%c%c%d', 'fortran_order': False, 'shape': (", size > 1 ? '<' : '|',

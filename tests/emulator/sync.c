@@ -10,7 +10,7 @@ static void try_operation(const emu_thread *thread) {
     emu_warp *warp = thread->warp;
     const uint32_t lanes = thread->mask & warp->live;
     if ((warp->arrived & lanes) != lanes) return;
-    EMU_EACH_BIT(lane, lanes) {
+    EMU_EACH_BIT (lane, lanes) {
         if (warp->threads[lane].mask != thread->mask) return; /* it is in another operation first */
         EMU_REQUIRE(warp->threads[lane].step == thread->step, "the warp diverges: lane %u is at %s, lane %d at %s",
                     lane, warp->threads[lane].waits_for, emu_lane(thread), thread->waits_for);
@@ -34,7 +34,7 @@ typedef struct {
 } exchange;
 
 static bool shuffle(emu_warp *warp, uint32_t lanes) {
-    EMU_EACH_BIT(lane, lanes) {
+    EMU_EACH_BIT (lane, lanes) {
         exchange *own = warp->threads[lane].operands;
         own->result = lanes >> own->source & 1 ? ((exchange *)warp->threads[own->source].operands)->value : ~0ull;
     }
@@ -49,8 +49,8 @@ unsigned long long emu_shuffle(unsigned mask, unsigned long long value, int lane
 
 static bool ballot(emu_warp *warp, uint32_t lanes) {
     uint32_t votes = 0;
-    EMU_EACH_BIT(lane, lanes) votes |= *(uint32_t *)warp->threads[lane].operands << lane;
-    EMU_EACH_BIT(lane, lanes) * (uint32_t *)warp->threads[lane].operands = votes;
+    EMU_EACH_BIT (lane, lanes) votes |= *(uint32_t *)warp->threads[lane].operands << lane;
+    EMU_EACH_BIT (lane, lanes) *(uint32_t *)warp->threads[lane].operands = votes;
     return true;
 }
 
@@ -61,7 +61,7 @@ unsigned emu_ballot(unsigned mask, bool vote) {
 }
 
 static void open_gate(emu_gate *gate, emu_block *block) {
-    EMU_EACH_BIT(w, gate->waiting) block->warps[w].ready = block->warps[w].live;
+    EMU_EACH_BIT (w, gate->waiting) block->warps[w].ready = block->warps[w].live;
     *gate = (emu_gate){0};
 }
 
@@ -148,7 +148,7 @@ static void check_registers(const emu_block *block) {
 void emu_thread_ended(emu_thread *thread) {
     emu_warp *warp = thread->warp;
     warp->live &= ~(1u << emu_lane(thread));
-    EMU_EACH_BIT(lane, warp->arrived) {
+    EMU_EACH_BIT (lane, warp->arrived) {
         if (warp->arrived >> lane & 1) try_operation(&warp->threads[lane]);
     }
     if (warp->live) return;
@@ -183,7 +183,7 @@ void emu_barrier_update(unsigned address, int arrivals, int bytes) {
     barrier->pending = barrier->expected, barrier->phase ^= 1;
     emu_block *block = emu_block_of(address);
     for (emu_warp *warp = block->warps; warp < block->warps + emu.warp_count; warp++) {
-        EMU_EACH_BIT(lane, warp->polling) {
+        EMU_EACH_BIT (lane, warp->polling) {
             if (warp->threads[lane].polled == address) warp->ready |= 1u << lane, warp->polling ^= 1u << lane;
         }
     }
