@@ -61,6 +61,12 @@ static int ramp_stage(compiler *c, bz_value v, int k, double *number) {
     }
 }
 
+static bool is_damping(compiler *c, bz_value v) {
+    double exponent;
+    return v->is.fn == BZ_FN_POW && v->type == BZ_F32 && bz_fold_uniform(c->e->p->g, v->in[1], &exponent) &&
+           exponent == -0.75;
+}
+
 /* Gives a term that is computed its instruction and operands. */
 static void open_term(compiler *c, term *t) {
     bz_value v = t->node;
@@ -74,7 +80,9 @@ static void open_term(compiler *c, term *t) {
         t->in[t->in_count++] = term_of(c, v->in[1 - k]);
         return;
     }
-    for (int k = 0; k < v->in_count; k++) t->in[t->in_count++] = term_of(c, v->in[k]);
+    if (is_damping(c, v)) t->does.fn = BZ_FN_DAMPING;
+    for (int k = 0; k < (t->does.fn == BZ_FN_DAMPING ? 1 : v->in_count); k++)
+        t->in[t->in_count++] = term_of(c, v->in[k]);
 }
 
 static void collect(compiler *c, bz_value result) {

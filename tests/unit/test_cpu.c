@@ -52,6 +52,42 @@ static bz_value functions(trial *t) {
     return bz_binary(t->g, fn, x, bz_slice_axis(t->g, x, 0, 20000, 20001, -1));
 }
 
+/* Every pair of special values, and then bases of all magnitudes, or near 1, with exponents that reach past the range
+ * of floats. */
+static bz_value powers(trial *t) {
+    static const float special[] = {0, 1e-45f,         1e-40f,  0.5f,  0.75f,    1,  2,
+                                    3, 0x1.fffffep23f, 0x1p24f, 3e38f, INFINITY, NAN};
+    const int count = 2 * BZ_COUNT(special);
+    bz_array bases = noise(t, BZ_SHAPE(5001)), exponents = noise(t, &bases.shape);
+    float *x = bases.data, *y = exponents.data;
+    for (int i = 0; i < 5001; i++) {
+        x[i] = one_in(t, 2) ? ldexpf(x[i], (int)between(t, -140, 127)) : 1 + ldexpf(x[i], (int)between(t, -22, 0));
+        y[i] *= 160 / log2f(fabsf(x[i]));
+        if (one_in(t, 2)) y[i] = rintf(y[i]);
+    }
+    for (int i = 0; i < count * count; i++) {
+        x[i] = special[i % count / 2] * (i % 2 ? -1.f : 1.f);
+        y[i] = special[i / count / 2] * (i / count % 2 ? -1.f : 1.f);
+    }
+    t->each_element = true;
+    bz_value base = given(t, bases), exponent = t->seed < 2 ? bz_scalar_like(t->g, base, -0.75) : given(t, exponents);
+    bz_value power = bz_binary(t->g, BZ_FN_POW, base, exponent);
+    return t->seed % 2 ? bz_binary(t->g, BZ_FN_DIV, bz_scalar_like(t->g, base, 1), power) : power; /* signs of zeros */
+}
+
+/* Powers that floats hold are exact, which their last bits as integers show. */
+static bz_value whole_powers(trial *t) {
+    bz_array bases = noise(t, BZ_SHAPE(999)), exponents = noise(t, &bases.shape);
+    float *x = bases.data, *y = exponents.data;
+    for (int i = 0; i < 999; i++) {
+        y[i] = (float)between(t, 1, 8);
+        x[i] = rintf(x[i] * (exp2f(24 / y[i]) - 1));
+    }
+    t->each_element = true;
+    bz_value base = given(t, bases);
+    return bz_cast(t->g, bz_binary(t->g, BZ_FN_POW, base, given(t, exponents)), BZ_U8);
+}
+
 /* Few channels in planes, as an image has them, with lines both shorter and longer than a task. */
 static bz_value stem(trial *t) {
     int64_t channels = between(t, 1, 4), size = ONE_OF(t, 2, 3, 5), stride = between(t, 1, 3),
@@ -207,6 +243,8 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         FAMILY(maps, 200, "map"),
         FAMILY(functions, 16, "map"),
+        FAMILY(powers, 10, "map"),
+        FAMILY(whole_powers, 4, "map"),
         FAMILY(ramps, 300, "map"),
         FAMILY(casts, 80, "map"),
         FAMILY(sort, 40, "heap"),

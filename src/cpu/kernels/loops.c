@@ -7,12 +7,18 @@ INLINE vec ramp(vec x, const vec *k) {
     return at_most(at_least(rounded(x * k[BZ_CPU_SCALE]) + k[BZ_CPU_SHIFT], k[BZ_CPU_LOW]), k[BZ_CPU_HIGH]);
 }
 
+INLINE vec damping(vec x) {
+    vec root = square_root(choose(x == -INFINITY, -x, x));
+    return 1 / (root * square_root(root));
+}
+
 /* X(function, expression) */
 #define FLOAT_FUNCTIONS(X)                 \
     X(ADD, a + b)                          \
     X(SUB, a - b)                          \
     X(MUL, (a * b))                        \
     X(DIV, a / b)                          \
+    X(POW, vector_pow(a, b))               \
     X(MINIMUM, minimum(a, b))              \
     X(MAXIMUM, maximum(a, b))              \
     X(NEG, -a)                             \
@@ -32,6 +38,7 @@ INLINE vec ramp(vec x, const vec *k) {
     X(SIGMOID, sigmoid_times(a, splat(1))) \
     X(GELU, vector_gelu(a))                \
     X(SELECTION, choose(a < b, c, d))      \
+    X(DAMPING, damping(a))                 \
     X(RAMP, ramp(a, k))                    \
     X(GATED_RAMP, ramp(a, k) * b)          \
     X(GATED_SIGMOID, sigmoid_times(a, b))

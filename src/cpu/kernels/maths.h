@@ -80,13 +80,19 @@ INLINE vec vector_gelu(vec x) {
     return x * choose(x < 0, tail, 1 - tail);
 }
 
-/* x is m * 2^n with m near 1, and log(m) is the series of 2 atanh((m - 1) / (m + 1)). */
-INLINE vec vector_log(vec x) {
+/* Splits a positive x into the result, which is near 1, times two to the *exponent. */
+INLINE vec log_parts(vec x, vec *exponent) {
     ivec tiny = x < FLT_MIN, raw = (ivec)choose(tiny, x * 0x1p24f, x);
-    ivec n = (raw - (ivec)splat(0.707106781f)) >> 23;
-    vec m = (vec)(raw - n * (1 << 23)), s = (m - 1) / (m + 1);
+    ivec n = (ivec)((bits)raw - (bits)splat(0.707106781f)) >> 23;
+    *exponent = __builtin_convertvector(n - (tiny & 24), vec);
+    return (vec)((bits)raw - ((bits)n << 23));
+}
+
+/* log(m) is the series of 2 atanh((m - 1) / (m + 1)). */
+INLINE vec vector_log(vec x) {
+    vec n, m = log_parts(x, &n), s = (m - 1) / (m + 1);
     vec y = s * POLYNOMIAL(s * s, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3, 2);
-    y += __builtin_convertvector(n - (tiny & 24), vec) * 0.693147181f;
+    y += n * 0.693147181f;
     return choose(x > 0, choose(x < INFINITY, y, x), choose(x == 0, splat(-INFINITY), splat(NAN)));
 }
 
@@ -118,6 +124,33 @@ INLINE vec vector_round(vec x) {
 INLINE vec vector_floor(vec x) {
     vec nearest = vector_round(x);
     return choose(nearest > x, nearest - 1, nearest);
+}
+
+typedef double wide __attribute__((vector_size(2 * sizeof(vec))));
+typedef uint64_t wide_bits __attribute__((vector_size(sizeof(wide))));
+#define WIDEN(x) __builtin_convertvector(x, wide)
+
+/* exp(y log(x)) for x >= 0. It is worked out in doubles, so that a power that a float can hold comes out exactly. */
+INLINE vec power_of_positive(vec x, vec y) {
+    const double ln2 = 0.6931471805599453, rounder = 0x1.8p52 + DBL_MAX_EXP - 1;
+    vec n;
+    wide m = WIDEN(log_parts(x, &n)), s = (m - 1) / (m + 1), t = s * s;
+    n = choose(x == 0, splat(-INFINITY), choose(x < INFINITY, n, x));
+    wide series = 1 + t * (1. / 3 + t * (1. / 5 + t * (1. / 7 + t * (1. / 9 + t * (1. / 11)))));
+    wide exponent = WIDEN(y) * (WIDEN(n) + s * (2 / ln2) * series), shifted = exponent + rounder;
+    wide r = (exponent - (shifted - rounder)) * ln2,
+         tail = 1. / 120 + r * (1. / 720 + r * (1. / 5040 + r * (1. / 40320)));
+    wide power =
+        (1 + r * (1 + r * (1. / 2 + r * (1. / 6 + r * (1. / 24 + r * tail))))) * (wide)((wide_bits)shifted << 52);
+    vec rough = __builtin_convertvector(exponent, vec);
+    return choose(magnitude(rough) < 200, __builtin_convertvector(power, vec), at_least(rough * INFINITY, splat(0)));
+}
+
+/* With the special cases of C's pow. */
+INLINE vec vector_pow(vec x, vec y) {
+    vec power = choose((y == 0) | (magnitude(x) == 1), splat(1), power_of_positive(magnitude(x), y));
+    ivec whole = vector_round(y) == y, odd = whole & (vector_round(y / 2) != y / 2);
+    return choose(~whole & (x < 0) & (x > -INFINITY), splat(NAN), with_sign_of((vec)((ivec)x & odd), power));
 }
 
 #endif
