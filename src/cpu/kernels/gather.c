@@ -28,6 +28,13 @@ static char *row_of(const bz_cpu_gather *a, int64_t tensor, int64_t row) {
     return t->at + offset_of(row, a->shape.dims, t->strides, a->shape.rank - 1) * t->size;
 }
 
+/* Counts a negative index from the end; false if it is out of range. */
+INLINE bool resolve(int64_t *at, int64_t size) {
+    if (__builtin_expect((uint64_t)*at < (uint64_t)size, 1)) return true;
+    if (*at >= 0) return false;
+    return (*at += size) >= 0;
+}
+
 /* The offsets in x of some elements of a row, counted along `axis`; false if an index is out of range. */
 static bool find_offsets(const bz_cpu_gather *a, int64_t row, int64_t axis, range along, int64_t *offsets) {
     for (int64_t i = 0; i < along.count; i++) offsets[i] = (along.first + i) * a->tensors[1].strides[axis];
@@ -35,8 +42,8 @@ static bool find_offsets(const bz_cpu_gather *a, int64_t row, int64_t axis, rang
         const int64_t step = a->tensors[index->tensor].strides[axis], size = index->size, stride = index->stride;
         const int64_t *values = (int64_t *)row_of(a, index->tensor, row) + along.first * step;
         for (int64_t i = 0; i < along.count; i++) {
-            int64_t at = values[i * step] < 0 ? values[i * step] + size : values[i * step];
-            if ((uint64_t)at >= (uint64_t)size) return false;
+            int64_t at = values[i * step];
+            if (!resolve(&at, size)) return false;
             offsets[i] += at * stride;
         }
     }
@@ -66,8 +73,30 @@ static void pick_rows(block to, block x, int64_t rows, const int64_t *offsets, i
     }
 }
 
+/* Whether rows have indices of their own into a line of x, and they, the line and the 4-byte results are contiguous. */
+static bool looks_up(const bz_cpu_gather *a) {
+    const int64_t last = a->shape.rank - 1;
+    const bz_cpu_tensor *t = a->tensors;
+    return a->index_count == 1 && a->indices->stride == 1 && t->size == 4 && t->strides[last] == 1 &&
+           !t[1].strides[last] && t[a->indices->tensor].strides[last] == 1;
+}
+
+/* One such row, in one pass. */
+static bool look_up(const bz_cpu_gather *a, int64_t row) {
+    const int64_t *values = (int64_t *)row_of(a, a->indices->tensor, row);
+    const int64_t size = a->indices->size, count = a->shape.dims[a->shape.rank - 1];
+    char *to = row_of(a, 0, row), *x = row_of(a, 1, row);
+    _Pragma("GCC unroll 4") for (int64_t i = 0; i < count; i++) {
+        int64_t at = values[i];
+        if (!resolve(&at, size)) return false;
+        memcpy(to + 4 * i, x + 4 * at, 4);
+    }
+    return true;
+}
+
 /* Rows that differ only in the axis before the last, and have the same indices. */
 static bool gather_elements(const bz_cpu_gather *a, range rows) {
+    if (rows.count == 1 && looks_up(a)) return look_up(a, rows.first);
     int64_t last = a->shape.rank - 1, size = a->tensors->size, step = a->tensors->strides[last], offsets[BATCH];
     for (int64_t first = 0; first < a->shape.dims[last]; first += BATCH) {
         range along = piece(a->shape.dims[last], BATCH, first / BATCH);
@@ -91,9 +120,14 @@ static bool gather_rows(const bz_cpu_gather *a, range rows) {
     int64_t last = a->shape.rank - 1, size = a->tensors->size, offsets[BATCH];
     if (!find_offsets(a, rows.first, last - 1, (range){0, rows.count}, offsets)) return false;
     char *to = row_of(a, 0, rows.first), *x = row_of(a, 1, rows.first);
-    for (int64_t i = 0; i < rows.count; i++)
-        bz_copy_block((block){to + i * a->tensors[0].strides[last - 1] * size, 0, a->tensors[0].strides[last]},
-                      (block){x + offsets[i] * size, 0, a->tensors[1].strides[last]}, 1, a->shape.dims[last], size);
+    const int64_t down = a->tensors[0].strides[last - 1];
+    for (int64_t i = 0, end; i < rows.count; i = end) { /* evenly spaced rows are one block */
+        int64_t gap = i + 1 < rows.count ? offsets[i + 1] - offsets[i] : 0;
+        for (end = i + 1; end < rows.count && offsets[end] - offsets[end - 1] == gap;) end++;
+        bz_copy_block((block){to + i * down * size, down, a->tensors[0].strides[last]},
+                      (block){x + offsets[i] * size, gap, a->tensors[1].strides[last]}, end - i, a->shape.dims[last],
+                      size);
+    }
     return true;
 }
 
