@@ -165,6 +165,14 @@ def test_outputs_can_be_replaced(braze, device):
     assert "nowhere" in braze("run", braze.folder / "model.onnx", "--output", "nowhere", status=1).stderr
 
 
+@pytest.mark.parametrize("index", [32, -33, -(2**63)])
+def test_each_gathered_element_is_checked(braze, index):
+    model = braze.save(parse("(int64[2, 9] i) => (float[2, 9] y) { y = GatherElements<axis = 1>(w, i) }", w=WEIGHTS))
+    indices = np.int64([[31] * 9, [-32] * 8 + [index]])
+    done = braze("run", model, *braze.input_options({"i": indices}), "--device", "cpu", status=1)
+    assert "out of range" in done.stderr
+
+
 def test_bad_data_names_the_layer(braze, device):
     model = braze.save(parse("(int64[2] i) => (float[2, 32] y) { y = Gather(w, i) }", w=WEIGHTS))
     done = braze("run", model, *braze.input_options({"i": np.int64([0, 16])}), "--device", device, status=1)

@@ -132,6 +132,17 @@ static bz_value casts(trial *t) {
     return one_in(t, 2) ? x : bz_cast(t->g, x, one_in(t, 2) ? BZ_F32 : BZ_I32);
 }
 
+/* Indices that are clamped at run time, as sampling has them, and that many rows share. */
+static bz_value clamped_indices(trial *t) {
+    bz_graph *g = t->g;
+    int64_t size = between(t, 1, 40);
+    bz_value at = input(t, BZ_SHAPE(ONE_OF(t, 3, 37, 1100)));
+    at = bz_cast(g, bz_mul(g, at, bz_scalar_like(g, at, 50)), BZ_I64);
+    at = bz_binary(g, BZ_FN_MAXIMUM, at, bz_integer(g, BZ_I64, -size));
+    at = bz_binary(g, BZ_FN_MINIMUM, at, bz_integer(g, BZ_I64, size - 1));
+    return bz_take(g, input(t, BZ_SHAPE(between(t, 1, 14), size)), at, 1);
+}
+
 /* Mostly consecutive indices. */
 static bz_value reflection(trial *t) {
     bz_shape shape = any_shape(t, 3);
@@ -252,6 +263,7 @@ int main(void) {
         FAMILY(integers, 30, "matmul/tiles"),
         FAMILY(stem, 50, "stem"),
         FAMILY(reflection, 40, "strided"),
+        FAMILY(clamped_indices, 20, "strided"),
         FAMILY(sliding, 100, "depthwise"),
         FAMILY(sparse_conv, 10, "tiles"),
         FAMILY(moves, 100, "strided"),

@@ -3,6 +3,7 @@
 #include "cpu/kernels/kernels.h"
 
 enum { BATCH = 1024 }; /* offsets worked out at a time */
+enum { TOGETHER = 4 }; /* rows picked from at a time */
 
 static bool same_along(const bz_cpu_gather *a, int64_t axis) {
     for (int64_t t = 2; t < a->tensor_count; t++)
@@ -64,8 +65,21 @@ static range middle_run(const int64_t *offsets, int64_t count) {
     return end - first >= LANES ? (range){first, end - first} : (range){count, 0};
 }
 
+/* Contiguous rows of 4-byte elements, which share the loads of their offsets. */
+static void pick_together(char *to, int64_t down, const char *x, int64_t x_down, const int64_t *offsets,
+                          int64_t count) {
+    for (int64_t i = 0; i < count; i++) {
+        const int64_t offset = offsets[i];
+        UNROLL for (int row = 0; row < TOGETHER; row++)
+            memcpy(to + (row * down + i) * 4, x + (row * x_down + offset) * 4, 4);
+    }
+}
+
 static void pick_rows(block to, block x, int64_t rows, const int64_t *offsets, int64_t count, int64_t size) {
-    for (int64_t i = 0; i < rows && count; i++) {
+    int64_t i = 0;
+    for (; size == 4 && to.across == 1 && i + TOGETHER <= rows; i += TOGETHER)
+        pick_together((char *)to.at + i * to.down * 4, to.down, (char *)x.at + i * x.down * 4, x.down, offsets, count);
+    for (; i < rows && count; i++) {
         char *out = (char *)to.at + i * to.down * size, *in = (char *)x.at + i * x.down * size;
         if (size == 4 && to.across == 1) pick(out, 1, in, offsets, count, 4);
         else if (size == 8) pick(out, to.across, in, offsets, count, 8);

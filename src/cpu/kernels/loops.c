@@ -49,25 +49,27 @@ INLINE vec damping(vec x) {
     X(EQUAL, BOOL, type, type, a == b) \
     X(LESS, BOOL, type, type, a < b)   \
     X(LESS_EQUAL, BOOL, type, type, a <= b)
-#define MIXED_FUNCTIONS(X)              \
-    COMPARISONS(X, F32)                 \
-    COMPARISONS(X, I64)                 \
-    X(AND, BOOL, BOOL, BOOL, (a & b))   \
-    X(OR, BOOL, BOOL, BOOL, a | b)      \
-    X(XOR, BOOL, BOOL, BOOL, a ^ b)     \
-    X(ADD, I32, I32, I32, a + b)        \
-    X(SUB, I32, I32, I32, a - b)        \
-    X(WHERE, F32, BOOL, F32, a ? b : c) \
-    X(WHERE, I64, BOOL, I64, a ? b : c) \
-    X(CAST, F32, BOOL, BOOL, a)         \
-    X(CAST, F32, U8, U8, a)             \
-    X(CAST, F32, I8, I8, a)             \
-    X(CAST, F32, I32, I32, a)           \
-    X(CAST, I32, U8, U8, a)             \
-    X(CAST, I32, I8, I8, a)             \
-    X(CAST, U8, F32, F32, (int32_t)a)   \
-    X(CAST, I8, F32, F32, (int32_t)a)   \
-    X(CAST, I32, F32, F32, (int32_t)a)  \
+#define MIXED_FUNCTIONS(X)                   \
+    COMPARISONS(X, F32)                      \
+    COMPARISONS(X, I64)                      \
+    X(AND, BOOL, BOOL, BOOL, (a & b))        \
+    X(OR, BOOL, BOOL, BOOL, a | b)           \
+    X(XOR, BOOL, BOOL, BOOL, a ^ b)          \
+    X(ADD, I32, I32, I32, a + b)             \
+    X(SUB, I32, I32, I32, a - b)             \
+    X(MINIMUM, I64, I64, I64, a < b ? a : b) \
+    X(MAXIMUM, I64, I64, I64, a > b ? a : b) \
+    X(WHERE, F32, BOOL, F32, a ? b : c)      \
+    X(WHERE, I64, BOOL, I64, a ? b : c)      \
+    X(CAST, F32, BOOL, BOOL, a)              \
+    X(CAST, F32, U8, U8, a)                  \
+    X(CAST, F32, I8, I8, a)                  \
+    X(CAST, F32, I32, I32, a)                \
+    X(CAST, I32, U8, U8, a)                  \
+    X(CAST, I32, I8, I8, a)                  \
+    X(CAST, U8, F32, F32, (int32_t)a)        \
+    X(CAST, I8, F32, F32, (int32_t)a)        \
+    X(CAST, I32, F32, F32, (int32_t)a)       \
     X(CAST, I64, F32, F32, (int32_t)a)
 
 typedef uint8_t C_BOOL, C_U8;
@@ -118,9 +120,12 @@ FLOAT_FUNCTIONS(X)
 /* Floats that all fit 32 bits. The evaluator has the rules for the others. */
 static bool fits_integers(const block *r, int64_t rows, int64_t columns) {
     ivec fits = lane_numbers() >= 0;
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < columns; i += LANES)
-            fits &= magnitude(load_some(ROW(F32, 1) + i, columns - i)) < 0x1p31f;
+    for (int64_t row = 0; row < rows; row++) {
+        const float *x = ROW(F32, 1);
+        int64_t i = 0;
+        _Pragma("GCC unroll 4") for (; i < columns - LANES + 1; i += LANES) fits &= magnitude(load(x + i)) < 0x1p31f;
+        if (i < columns) fits &= magnitude(load_some(x + i, columns - i)) < 0x1p31f;
+    }
     return all_of(fits);
 }
 
@@ -176,6 +181,13 @@ static void evaluate_rows(const bz_cpu_instruction *instruction, const block *r,
     }
 }
 
+/* A cast needs none of the evaluator's setting up, which takes longer than converting a block. */
+static void convert_rows(bz_type to, bz_type from, const block *r, int64_t rows, int64_t columns) {
+    for (int64_t row = 0; row < rows; row++)
+        bz_convert(from, (char *)r[1].at + row * r[1].down * bz_type_size(from), to,
+                   (char *)r[0].at + row * r[0].down * bz_type_size(to), columns);
+}
+
 void bz_run_instruction(const bz_cpu_instruction *instruction, const block *registers, int64_t rows, int64_t columns) {
     const int64_t *in = instruction->in;
     const block r[] = {registers[instruction->to], registers[in[0]], registers[in[1]], registers[in[2]],
@@ -183,6 +195,8 @@ void bz_run_instruction(const bz_cpu_instruction *instruction, const block *regi
     bool dense = true;
     UNROLL for (int k = 0; k < BZ_COUNT(r); k++) dense &= r[k].down == columns;
     if (dense) columns *= rows, rows = 1;
-    if (instruction->loop < 0 || !loops[instruction->loop].run(r, rows, columns, instruction->ramp))
-        evaluate_rows(instruction, r, rows, columns);
+    if (instruction->loop >= 0 && loops[instruction->loop].run(r, rows, columns, instruction->ramp)) return;
+    if (instruction->fn == BZ_FN_CAST)
+        convert_rows((bz_type)instruction->type, (bz_type)instruction->operand_type, r, rows, columns);
+    else evaluate_rows(instruction, r, rows, columns);
 }
