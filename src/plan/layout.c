@@ -148,6 +148,14 @@ static void place_backwards(layout *l, bz_value v) {
     if (note->is_anchor) arrange_operands(l, v);
 }
 
+/* A bad index is reported in the name of the step that meets it, so only one step may. */
+static bool can_fault(bz_planner *p, bz_value v) {
+    const bz_values members = bz_members_of(p, &(bz_group){.result = v});
+    for (int i = 0; i < members.count; i++)
+        if (members.at[i]->op == BZ_OP_GATHER) return true;
+    return false;
+}
+
 /* Small steps take as long as their launches. If the last thing that a small expression waits for is another one, it
  * computes that too, and the two run side by side. Nothing else that it reads follows from that value, so no result
  * mixes the two roundings of it. */
@@ -166,7 +174,8 @@ static bz_value worth_recomputing(layout *l, const bz_group *group) {
     if (!latest || bz_is_source(latest) || members.count > MOST_MEMBERS || latest->in_count > MOST_PARTS) return NULL;
     const bz_note *note = bz_note_of(p, latest);
     const bool shared = note->assembled || note->users.count + note->outputs > 1;
-    return !note->anchor && shared && count <= bz_dim_hint(l->dims, bz_element_count(p->g, latest)) ? latest : NULL;
+    if (note->anchor || !shared || can_fault(p, latest)) return NULL;
+    return count <= bz_dim_hint(l->dims, bz_element_count(p->g, latest)) ? latest : NULL;
 }
 
 static void add_group(layout *l, bz_group group) {
