@@ -2,8 +2,8 @@
 
 import numpy as np
 import onnx
-import onnxruntime
 from library import Engine, assert_close
+from models import runtime_answers
 
 
 def parse(text, opset=18):
@@ -26,17 +26,6 @@ def one_node(kind, shapes, weights, outputs=("y",), opset=18, **attributes):
         [onnx.numpy_helper.from_array(w, f"w{i}") for i, w in enumerate(weights) if w is not None],
     )
     return onnx.helper.make_model(graph, ir_version=9, opset_imports=[onnx.helper.make_opsetid("", opset)])
-
-
-def runtime_answers(model):
-    options = onnxruntime.SessionOptions()
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
-    return lambda *inputs: session.run(
-        None, {p.name: np.asarray(x) for p, x in zip(model.graph.input, inputs, strict=True)}
-    )
 
 
 def agree(model, device, *runs, answers=None):

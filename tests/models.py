@@ -2,6 +2,7 @@
 
 import numpy as np
 import onnx
+import onnxruntime
 from conftest import ROOT
 from onnx import numpy_helper
 
@@ -51,3 +52,14 @@ def blocks(**changed: np.ndarray) -> onnx.ModelProto:
         shape = Constant<value = int64[3] {1, 32, 16}>() flat = Reshape(pooled, shape)
         rows = Transpose<perm = [0, 2, 1]>(flat) y = MatMul(rows, head) }"""
     return parse(graph, **(BLOCK_WEIGHTS | changed))
+
+
+def runtime_answers(model):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return lambda *inputs: session.run(
+        None, {p.name: np.asarray(x) for p, x in zip(model.graph.input, inputs, strict=True)}
+    )

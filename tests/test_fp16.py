@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from comparing import runtime_answers
-from models import noise, parse
+from models import noise, parse, runtime_answers
 
 X, W = noise(16, 32), noise(32, 32) / 6
 PRODUCT = "(float[16, 32] x) => (float[] y) { y = MatMul(x, w) }"

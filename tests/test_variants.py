@@ -2,8 +2,7 @@
 
 import numpy as np
 import pytest
-from comparing import runtime_answers
-from models import assert_dense, dense, noise, parse
+from models import assert_dense, dense, noise, parse, runtime_answers
 
 
 def run_log(braze, engine, inputs, status=0):
