@@ -1,5 +1,8 @@
 #include "inspect/json.h"
 
+#include <errno.h>
+#include <stdlib.h>
+
 typedef struct {
     bz_status (*fill)(bz_json *j, const void *argument);
     const void *argument;
@@ -8,12 +11,21 @@ typedef struct {
 
 static void release(void *value) { json_decref(value); }
 
+/* NULL without memory. json_dumps() may leave a key out instead. */
+static char *dump(const json_t *root) {
+    const size_t flags = JSON_COMPACT | JSON_REAL_PRECISION(9), size = json_dumpb(root, NULL, 0, flags);
+    char *text = size ? calloc(size + 1, 1) : NULL;
+    if (text && json_dumpb(root, text, size, flags) == size) return text;
+    free(text);
+    return NULL;
+}
+
 static bz_status write_report(bz_arena *arena, void *argument) {
     const writing *w = argument;
     bz_json j = {arena, json_object()};
     bz_arena_defer(arena, release, j.root);
     BZ_TRY(w->fill(&j, w->argument));
-    if (!j.failed) *w->out = json_dumps(j.root, JSON_COMPACT | JSON_REAL_PRECISION(9));
+    if (!j.failed) *w->out = dump(j.root);
     return *w->out ? BZ_OK : bz_error(BZ_OUT_OF_MEMORY, "out of host memory while writing a report");
 }
 
@@ -24,7 +36,10 @@ bz_status bz_json_write(bz_status (*fill)(bz_json *, const void *), const void *
 
 bz_status bz_json_read(bz_arena *arena, const char *report, json_t **out) {
     json_error_t error;
-    bz_arena_defer(arena, release, *out = json_loads(report, 0, &error));
+    errno = 0; /* jansson reports a failed allocation as bad syntax */
+    *out = json_loads(report, 0, &error);
+    if (!*out && errno == ENOMEM) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory while reading a report");
+    bz_arena_defer(arena, release, *out);
     return *out ? BZ_OK : bz_error(BZ_INVALID_ARGUMENT, "the report is not JSON: %s", error.text);
 }
 

@@ -13,7 +13,7 @@
         if (!strstr(bz_last_error(), text)) fail_msg("%s", bz_last_error()); \
     } while (0)
 
-enum { TABLE = 300, THREADS = 4 };
+enum { TABLE = 300, THREADS = 8, BUILDERS = 2, PIXELS = 64, CLASSES = 10 };
 static const char digits[] = "examples/digits/digits.onnx";
 
 static float squares[TABLE];
@@ -216,41 +216,89 @@ static void a_build_can_be_cancelled_at_any_point(void **state) {
     bz_engine_destroy(engine), bz_network_destroy(network);
 }
 
-static bz_status from_model_to_answer(const bz_options *options) {
-    static float image[64];
+static bz_status classify(bz_engine *engine, float scores[CLASSES]) {
+    float image[PIXELS];
+    for (int i = 0; i < PIXELS; i++) image[i] = (float)(i % 5) / 4;
+    bz_context *context;
+    bz_array out;
+    bz_status status = bz_context_create(engine, &context);
+    if (!status) status = bz_context_run(context, &(bz_array){BZ_F32, {4, {1, 1, 8, 8}}, image}, &out);
+    if (!status) memcpy(scores, out.data, CLASSES * sizeof *scores);
+    bz_context_destroy(context);
+    return status;
+}
+
+static bz_status from_model_to_answer(const bz_options *options, float scores[CLASSES]) {
     bz_network *network = NULL;
     bz_engine *built = NULL, *loaded = NULL;
-    bz_context *context = NULL;
     void *bytes = NULL;
     char *report = NULL;
     size_t size;
-    bz_array scores;
     bz_status status = bz_network_parse_file(digits, &network);
     if (!status) status = bz_engine_build(network, options, &built);
     if (!status) status = bz_engine_serialise(built, &bytes, &size);
     if (!status) status = bz_engine_load(bytes, size, options, &loaded);
     if (!status) status = bz_engine_inspect(loaded, &report);
-    if (!status) status = bz_context_create(loaded, &context);
-    if (!status) status = bz_context_run(context, &(bz_array){BZ_F32, {4, {1, 1, 8, 8}}, image}, &scores);
-    bz_context_destroy(context), bz_engine_destroy(loaded), bz_engine_destroy(built), bz_network_destroy(network);
+    if (!status) status = classify(loaded, scores);
+    bz_engine_destroy(loaded), bz_engine_destroy(built), bz_network_destroy(network);
     bz_free(bytes), bz_free(report);
     return status;
+}
+
+typedef struct {
+    pthread_t thread;
+    const bz_options *options;
+    bz_engine *engine; /* NULL to build one in each round */
+    const float *expected;
+    int wrong_rounds;
+} worker;
+
+static void *work(void *argument) {
+    worker *w = argument;
+    for (int round = 0; round < (w->engine ? 200 : 10); round++) {
+        float scores[CLASSES];
+        bool wrong = w->engine ? classify(w->engine, scores) : from_model_to_answer(w->options, scores);
+        for (int i = 0; i < CLASSES && !wrong; i++) wrong = scores[i] != w->expected[i];
+        w->wrong_rounds += wrong;
+    }
+    return NULL;
+}
+
+static void threads_run_while_others_build(void **state) {
+    bz_options options = options_for(state);
+    options.threads = 2;
+    bz_network *network;
+    bz_engine *engine;
+    float expected[CLASSES];
+    OK(bz_network_parse_file(digits, &network));
+    OK(bz_engine_build(network, &options, &engine));
+    OK(classify(engine, expected));
+    worker workers[BUILDERS + THREADS];
+    for (int i = 0; i < BZ_COUNT(workers); i++) {
+        workers[i] = (worker){.options = &options, .engine = i < BUILDERS ? NULL : engine, .expected = expected};
+        assert_int_equal(pthread_create(&workers[i].thread, NULL, work, &workers[i]), 0);
+    }
+    for (int i = 0; i < BZ_COUNT(workers); i++) pthread_join(workers[i].thread, NULL);
+    for (int i = 0; i < BZ_COUNT(workers); i++) assert_int_equal(workers[i].wrong_rounds, 0);
+    bz_engine_destroy(engine), bz_network_destroy(network);
 }
 
 /* Under AddressSanitizer this finds leaks too. */
 static void running_out_of_memory_is_an_error(void **state) {
     const bz_options options = options_for(state);
-    OK(from_model_to_answer(&options));
+    float expected[CLASSES], scores[CLASSES];
+    OK(from_model_to_answer(&options, expected));
     allocations = 0;
-    OK(from_model_to_answer(&options));
+    OK(from_model_to_answer(&options, scores));
     const long count = allocations;
     int failures = 0;
-    for (long failing = 0; failing < count; failing += 1 + count / 200) {
+    for (long failing = 0; failing < count; failing++) {
         allocations = 0;
         failing_allocation = failing;
-        const bz_status status = from_model_to_answer(&options);
+        const bz_status status = from_model_to_answer(&options, scores);
         failing_allocation = -1;
         if (status && status != BZ_OUT_OF_MEMORY) fail_msg("%s", bz_last_error());
+        if (!status) assert_memory_equal(scores, expected, sizeof scores);
         failures += status != BZ_OK;
     }
     assert_true(failures > 10);
@@ -270,6 +318,7 @@ int main(int count, char **arguments) {
         ON_BOTH(shapes_seen_are_bounded),
         ON_BOTH(serialising_a_loaded_engine_gives_the_same_bytes),
         cmocka_unit_test(threads_share_late_variants),
+        cmocka_unit_test(threads_run_while_others_build),
         cmocka_unit_test(a_build_can_be_cancelled_at_any_point),
         cmocka_unit_test(running_out_of_memory_is_an_error),
     };

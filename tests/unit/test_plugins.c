@@ -16,7 +16,7 @@ static int live_instances, made_instances;
 
 static const char *create(void *user, const bz_plugin_field *fields, void **instance) {
     if (!fields[0].data) return "'times' is required";
-    repeat *r = *instance = malloc(sizeof *r);
+    repeat *r = *instance = __real_malloc(sizeof *r); /* only braze runs out of memory */
     *r = (repeat){*(const int8_t *)fields[0].data, fields[1].data};
     ++*(int *)user, made_instances++;
     return NULL;
