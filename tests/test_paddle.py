@@ -172,6 +172,15 @@ def test_wrong_weights_are_refused(braze, weights, cause):
     )
 
 
+def test_weights_that_link_elsewhere_must_be_named(braze):
+    (braze.folder / "model").mkdir()
+    path = save_block(braze.folder).rename(braze.folder / "model/net.pdmodel")
+    link = path.with_suffix(".pdiparams")
+    link.symlink_to("../net.pdiparams")
+    assert "outside the model's folder" in braze.json("inspect", path, status=1)["error"]
+    assert_near(braze.run(path, {"x": X}, "--weights", link, "--device", "cpu")[0], np.maximum(NORMED, 0))
+
+
 def test_a_file_for_each_parameter(braze):
     path = save_block(braze.folder).rename(braze.folder / "__model__")
     for name, array in PARAMETERS.items():

@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <libgen.h>
 #include <limits.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -60,6 +61,24 @@ bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out) {
     const bz_status status = ok ? BZ_OK : io_error("read", path);
     close(fd);
     return status;
+}
+
+/* Whether the resolved path `file` is under the folder that holds `neighbour`. */
+static bool is_under_folder_of(const char *file, const char *neighbour) {
+    char copy[PATH_MAX], folder[PATH_MAX];
+    snprintf(copy, sizeof copy, "%s", neighbour);
+    if (!realpath(dirname(copy), folder)) return false;
+    const size_t length = strlen(folder);
+    return !strncmp(file, folder, length) && (length == 1 || file[length] == '/');
+}
+
+bz_status bz_file_map_beside(bz_arena *owner, const char *model, const char *path, bz_bytes *out) {
+    char file[PATH_MAX], linked[PATH_MAX];
+    if (!realpath(path, file)) return io_error("open", path);
+    if (!is_under_folder_of(file, model) && !(realpath(model, linked) && is_under_folder_of(file, linked)))
+        return bz_error(BZ_INVALID_MODEL, "'%s' links to '%s', outside the model's folder; move or copy it there", path,
+                        file);
+    return bz_file_map(owner, file, out);
 }
 
 static bool write_all(int fd, bz_bytes part) {
@@ -131,6 +150,11 @@ bool bz_folder_create(const char *path) {
 bool bz_same_file(const char *a, const char *b) {
     struct stat x, y;
     return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
+}
+
+const char *bz_path_beside(bz_arena *arena, const char *path, const char *name) {
+    const char *slash = strrchr(path, '/');
+    return bz_format(arena, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
 }
 
 const char *bz_embedded_text(const bz_embedded_file *table, const char *name) {

@@ -6,12 +6,16 @@
 
 /* The file's contents, read-only and valid until `owner` is released. Errors name the path and the cause. */
 bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out);
+/* The same for a file that goes with the file `model`. With links resolved, it must lie under the folder of `model`, or
+ * under that of the file which `model` links to, as in a download cache. */
+bz_status bz_file_map_beside(bz_arena *owner, const char *model, const char *path, bz_bytes *out);
 /* Writes the parts beside `path` and renames the result, so `path` is always the old file or the new one. */
 bz_status bz_file_write(const char *path, const bz_bytes *parts, int count);
 /* These two leave the cause of a failure in errno. A `durable` file is on the disk before it gets its name. */
 bool bz_file_replace(const char *path, const bz_bytes *parts, int count, bool durable);
 bool bz_folder_create(const char *path); /* with its parents */
 bool bz_same_file(const char *a, const char *b);
+const char *bz_path_beside(bz_arena *arena, const char *path, const char *name); /* `name` in the folder of `path` */
 
 /* A file that the build has put into the library. Tables of them end with zeros. */
 typedef struct {

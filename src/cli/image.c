@@ -23,6 +23,15 @@ bool cli_is_image(const char *path) {
     return stbi_info(path, &width, &height, &channels);
 }
 
+/* stb_image takes these files, and gives wrong pixels. */
+static bool is_deep_pnm(const char *path) {
+    FILE *file = fopen(path, "rb");
+    if (!file) return false;
+    const bool is_pnm = fgetc(file) == 'P';
+    fclose(file);
+    return is_pnm && stbi_is_16_bit(path);
+}
+
 static bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
 
 /* Scales the middle of `from`, or all of it if `crop` is 0, to the size of `to`. */
@@ -70,6 +79,7 @@ cli_status cli_load_image(const char *path, const cli_image_options *options, co
         *height > MAX_SIDE || *width > MAX_SIDE)
         return cli_fail(CLI_FAILED, "input '%s' has the shape %s, which is not that of an image", port->name,
                         bz_shape_format(&port->shape).chars);
+    if (is_deep_pnm(path)) return cli_fail(CLI_FAILED, "cannot read the 16-bit PNM image '%s'; save it as PNG", path);
     picture file = {.channels = (int)dims[planar ? 0 : 2]};
     file.pixels = stbi_load(path, &file.width, &file.height, &(int){0}, file.channels);
     if (!file.pixels) return cli_fail(CLI_FAILED, "cannot read the image '%s': %s", path, stbi_failure_reason());
@@ -104,7 +114,7 @@ static cli_status read_labels(const char *path, int64_t count, const char **labe
     char line[LINE_MAX];
     for (int64_t i = 0; i < count && fgets(line, sizeof line, file); i++) {
         line[strcspn(line, "\r\n")] = 0;
-        labels[i] = cli_utf8(line);
+        labels[i] = cli_utf8(line + (strncmp(line, "\uFEFF", 3) ? 0 : 3)); /* after a byte-order mark */
     }
     return CLI_OK;
 }

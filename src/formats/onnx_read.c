@@ -211,8 +211,7 @@ bz_status bz_onnx_read(bz_bytes model, bz_bytes weights, bz_network **out) {
 
 static bz_status read_file(bz_arena *scratch, void *argument) {
     reader *r = argument;
-    const char *slash = strrchr(r->path, '/');
-    r->store.folder = bz_format(scratch, "%.*s", slash ? (int)(slash + 1 - r->path) : 0, r->path);
+    r->store.path = r->path;
     BZ_TRY(bz_file_map(scratch, r->path, &r->model));
     BZ_TRY_IN(bz_network_make(read_model, r, &r->network), "%s", r->path);
     return BZ_OK;

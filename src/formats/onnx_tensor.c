@@ -108,13 +108,13 @@ static bz_status external_file(bz_onnx_store *store, const char *location, bz_by
     if (!*location) return bz_error(BZ_INVALID_MODEL, "its external data names no file");
     if (!stays_inside(location))
         return bz_error(BZ_INVALID_MODEL, "its external data path '%s' leads outside the model's folder", location);
-    if (!store->folder)
+    if (!store->path)
         return bz_error(BZ_INVALID_ARGUMENT, "its data is in the external file '%s', so read the model from its path",
                         location);
     const bz_bytes *known = bz_table_find(&store->files, location, strlen(location));
     if (known) return *out = *known, BZ_OK;
-    BZ_TRY_IN(bz_file_map(store->arena, bz_format(store->arena, "%s%s", store->folder, location), out),
-              "external data");
+    const char *path = bz_path_beside(store->arena, store->path, location);
+    BZ_TRY_IN(bz_file_map_beside(store->arena, store->path, path, out), "external data");
     bz_table_put(store->arena, &store->files, location, strlen(location),
                  bz_arena_copy(store->arena, out, sizeof *out));
     return BZ_OK;

@@ -15,9 +15,9 @@ extern const bz_onnx_kind bz_onnx_kinds[BZ_ATTRIBUTE_TYPES + 1];
 /* Where tensors' elements come from, and go. */
 typedef struct {
     bz_arena *arena;
-    const char *folder; /* ends in a slash or is ""; NULL if the model did not come from a file */
-    bz_bytes weights;   /* if not empty, stands for every external file */
-    bz_table files;     /* those mapped so far */
+    const char *path; /* the model's; NULL if it did not come from a file */
+    bz_bytes weights; /* if not empty, stands for every external file */
+    bz_table files;   /* those mapped so far */
 } bz_onnx_store;
 
 bz_status bz_onnx_element_type(int number, bz_type *out);

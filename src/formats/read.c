@@ -56,8 +56,7 @@ static const struct format {
 static const char *file_name(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
 
 const char *bz_source_sibling(bz_composer *c, const bz_source *source, const char *name) {
-    const char *path = source->path;
-    return path ? bz_format(c->scratch, "%.*s%s", (int)(file_name(path) - path), path, name) : NULL;
+    return source->path ? bz_path_beside(c->scratch, source->path, name) : NULL;
 }
 
 static const char *weights_path(bz_composer *c, const bz_source *source, const char *extension) {
@@ -80,7 +79,8 @@ bz_bytes bz_source_weights(bz_composer *c, const bz_source *source, const char *
     bz_compose_check(c, path, BZ_INVALID_ARGUMENT, "the model needs weights, and none were given");
     if (bz_compose_check(c, bz_source_has_weights(c, source, extension), BZ_IO_ERROR,
                          "the weights '%s' are missing; name another file, or ask for random weights", path))
-        c->status = bz_file_map(c->scratch, path, &file);
+        c->status = source->options->weights_path ? bz_file_map(c->scratch, path, &file)
+                                                  : bz_file_map_beside(c->scratch, source->path, path, &file);
     return c->status ? (bz_bytes){0} : file;
 }
 

@@ -1,0 +1,122 @@
+"""Files as people save them, and homes as servers have them, give the results of clean ones."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+from models import DIGITS, SEVEN, assert_dense, dense, noise, parse
+from PIL import Image
+
+CPU = ("--device", "cpu")
+X = noise(2, 16)
+GREY = np.add.outer(np.arange(16) * 9, np.arange(24) * 5).astype(np.uint8)
+COLOUR = np.dstack([GREY, 255 - GREY, GREY // 2])
+
+
+def pixels_read(braze, path):
+    model = parse("(uint8[16, 24, 3] x) => (uint8[16, 24, 3] y) { y = Identity(x) }")
+    return braze.run(model, {}, "--input", path, *CPU)[0]
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "meant"),
+    [
+        ("grey.png", GREY, GREY[..., None]),
+        ("grey and alpha.png", np.dstack([GREY, 255 - GREY]), GREY[..., None]),
+        ("rgba.png", np.dstack([COLOUR, GREY]), COLOUR),
+        ("16 bits.png", GREY * np.uint16(257), GREY[..., None]),
+        ("grey.pgm", GREY, GREY[..., None]),
+        ("UPPER.BMP", COLOUR, COLOUR),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_kinds_of_image(braze, name, stored, meant):
+    Image.fromarray(stored).save(braze.folder / name)
+    np.testing.assert_array_equal(pixels_read(braze, braze.folder / name), np.broadcast_to(meant, COLOUR.shape))
+
+
+def test_a_16_bit_pnm_is_refused(braze):
+    Image.fromarray(GREY * np.uint16(256)).save(braze.folder / "deep.pgm")
+    assert "16-bit PNM" in braze("run", DIGITS, "--input", braze.folder / "deep.pgm", *CPU, status=1).stderr
+
+
+def test_a_progressive_jpeg_is_read_as_a_plain_one(braze):
+    plain, progressive = braze.folder / "plain.jpg", braze.folder / "progressive.jpg"
+    Image.fromarray(COLOUR).save(plain, subsampling=0)
+    Image.fromarray(COLOUR).save(progressive, subsampling=0, progressive=True)
+    pixels = pixels_read(braze, progressive)
+    np.testing.assert_array_equal(pixels, pixels_read(braze, plain))
+    np.testing.assert_allclose(pixels.astype(int), Image.open(plain), atol=3)  # decoders round differently
+
+
+@pytest.mark.parametrize("dtype", ["?", "i1", ">i2", ">u4", ">i8", ">f2", ">f8"])
+def test_arrays_of_other_types(braze, dtype):
+    x = np.asfortranarray(np.arange(32).reshape(2, 16).astype(dtype))
+    assert_dense(braze.run(dense(), {"x": x}, *CPU)[0], x.astype(np.float32))
+
+
+def test_labels_may_start_with_a_byte_order_mark(braze):
+    (braze.folder / "labels").write_text("zéro\r\n" * 2, encoding="utf-8-sig")
+    model = parse("(float[1, 1, 1, 2] x) => (float[1, 2] y) { y = Flatten(x) }")
+    result = braze.json("run", braze.save(model), "--input", SEVEN, "--labels", braze.folder / "labels", *CPU)
+    assert [entry["label"] for entry in result["top"]] == ["zéro", "zéro"]
+
+
+def save_external(path, location):
+    (path.parent / location).parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(dense(), path, save_as_external_data=True, location=location)
+    return path
+
+
+def test_paths_with_spaces_and_other_scripts(braze):
+    folder = braze.folder / "мои 模型 (100%s), a=b"
+    model = save_external(folder / "réseau 1.onnx", "重み 1.bin")
+    np.save(folder / "είσοδος 1.npy", X)
+    braze("build", model, "-o", folder / "محرك 1", *CPU)
+    result = braze.json("run", folder / "محرك 1", "--input", folder / "είσοδος 1.npy", "--save", folder / "출력 1")
+    assert_dense(np.load(result["outputs"][0]["file"]), X)
+
+
+def move_and_link(path, target):
+    target.parent.mkdir(exist_ok=True)
+    path.rename(target)
+    path.symlink_to(os.path.relpath(target, path.parent))
+
+
+@pytest.mark.parametrize("location", ["model.onnx_data", "data/w"])
+def test_a_model_in_a_hugging_face_cache(braze, location):
+    model = save_external(braze.folder / "snapshots/main/onnx/model.onnx", location)
+    move_and_link(model, braze.folder / "blobs/1f")
+    assert_dense(braze.run(model, {"x": X}, *CPU)[0], X)
+    move_and_link(model.parent / location, braze.folder / "blobs/2e")
+    assert_dense(braze.run(model, {"x": X}, *CPU)[0], X)
+    (braze.folder / "latest").symlink_to(model.parent)
+    assert_dense(braze.run(braze.folder / "latest/model.onnx", {"x": X}, *CPU)[0], X)
+    braze("run", "model.onnx", *CPU, cwd=model.parent)
+
+
+@pytest.mark.parametrize("link", ["data", "data/w"])
+def test_external_data_may_not_link_elsewhere(braze, link):
+    model = save_external(braze.folder / "model/model.onnx", "data/w")
+    move_and_link(model.parent / link, braze.folder / "model-private/secret")
+    assert "outside the model's folder" in braze("run", model, *CPU, status=1).stderr
+
+
+@pytest.mark.parametrize("constant", [False, True])
+@pytest.mark.parametrize("dtype", ["int32", "int64"])
+def test_integer_divisions_that_trap_in_c(braze, dtype, constant):
+    least = np.iinfo(dtype).min
+    values = {"a": np.array([7, 0, least, 7], dtype), "b": np.array([0, 0, -1, 2], dtype)}
+    ports = "" if constant else f"{dtype}[4] a, {dtype}[4] b"
+    graph = f"({ports}) => ({dtype}[4] q, {dtype}[4] r) {{ q = Div(a, b) r = Mod(a, b) }}"
+    q, r = braze.run(parse(graph, **values), {}, *CPU) if constant else braze.run(parse(graph), values, *CPU)
+    assert (q.tolist(), r.tolist()) == ([0, 0, least, 3], [0, 0, 0, 1])  # as NumPy has them
+
+
+def test_a_home_that_cannot_be_written(braze, device, monkeypatch):
+    monkeypatch.delenv("BRAZE_CACHE_DIR")
+    monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
+    monkeypatch.setenv("HOME", "/proc")  # which stops root too
+    engine = braze.build(dense(), "--device", device, "--effort", 0)
+    assert_dense(braze.run(engine, {"x": X})[0], X)
