@@ -153,7 +153,7 @@ static bz_status read_graph(reader *r, const BzOnnx__Graph *graph, bz_body *out)
     bz_table weights = {0};
     for (size_t i = 0; i < graph->n_weights + graph->n_sparse_weights; i++) {
         const BzOnnx__Sparse *sparse = i < graph->n_weights ? NULL : graph->sparse_weights[i - graph->n_weights];
-        bz_weight weight;
+        bz_weight weight = {0};
         BZ_TRY(sparse ? bz_onnx_sparse(&r->store, sparse, &weight.array)
                       : bz_onnx_tensor(&r->store, graph->weights[i], &weight.array));
         weight.name = sparse ? sparse->values->name : graph->weights[i]->name;
