@@ -51,14 +51,19 @@ bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor) {
 }
 
 bz_operand_need bz_cuda_operand(const bz_planner *p, bz_value node, int operand) {
-    (void)p;
     const bool single = bz_type_of(node->type)->compute == BZ_F32;
     switch (node->op) {
     case BZ_OP_CONV:
-        return (bz_operand_need){single && !bz_cuda_is_depthwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, single};
+        return (bz_operand_need){single && !bz_cuda_is_depthwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE,
+                                 p->narrow};
     case BZ_OP_MATMUL:
-        return (bz_operand_need){!single ? BZ_OPERAND_INLINE : operand ? BZ_OPERAND_MATRIX : BZ_OPERAND_ROWS, single};
-    case BZ_OP_ATTENTION: return (bz_operand_need){operand < 3 ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, operand < 3};
+        return (bz_operand_need){!single   ? BZ_OPERAND_INLINE
+                                 : operand ? BZ_OPERAND_MATRIX
+                                           : BZ_OPERAND_ROWS,
+                                 p->narrow};
+    case BZ_OP_ATTENTION:
+        return (bz_operand_need){operand < 3 ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE,
+                                 operand < 3 ? p->narrow : BZ_NO_TYPE};
     default: return (bz_operand_need){BZ_OPERAND_INLINE};
     }
 }

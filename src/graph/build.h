@@ -36,6 +36,8 @@ bz_value bz_binary(bz_graph *g, bz_fn fn, bz_value a, bz_value b);
 bz_value bz_where(bz_graph *g, bz_value condition, bz_value a, bz_value b);
 bz_value bz_cast(bz_graph *g, bz_value x, bz_type type);
 bz_value bz_bitcast(bz_graph *g, bz_value x, bz_type type);
+/* `x` as a place of this type has it: a cast, or for E4M3 its bytes as u8. */
+bz_value bz_stored_as(bz_graph *g, bz_value x, bz_type type);
 bz_value bz_not(bz_graph *g, bz_value x); /* logical for bool, else bitwise */
 bz_value bz_clamp(bz_graph *g, bz_value x, double low, double high);
 static inline bz_value bz_add(bz_graph *g, bz_value a, bz_value b) { return bz_binary(g, BZ_FN_ADD, a, b); }

@@ -165,6 +165,10 @@ bz_value bz_bitcast(bz_graph *g, bz_value x, bz_type type) {
     return x->type == type ? x : bz_map(g, type == BZ_BOOL ? BZ_FN_CAST : BZ_FN_BITCAST, type, &x);
 }
 
+bz_value bz_stored_as(bz_graph *g, bz_value x, bz_type type) {
+    return type == BZ_F8E4M3FN ? bz_cast(g, bz_unary(g, BZ_FN_E4M3_BITS, x), BZ_U8) : bz_cast(g, x, type);
+}
+
 bz_value bz_not(bz_graph *g, bz_value x) {
     return g->status ? bz_poison(g) : bz_binary(g, BZ_FN_XOR, x, bz_integer(g, x->type, -1));
 }

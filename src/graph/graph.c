@@ -121,6 +121,29 @@ static bool is_constant(bz_node *n) {
     return constant;
 }
 
+static bz_type map_levels(const bz_node *n) {
+    switch (n->is.fn) {
+    case BZ_FN_TO_I8: return BZ_I8;
+    case BZ_FN_TO_U8: return BZ_U8;
+    case BZ_FN_TO_E4M3:
+    case BZ_FN_FROM_E4M3: return BZ_F8E4M3FN;
+    case BZ_FN_CAST: return n->in[0]->type == BZ_I8 || n->in[0]->type == BZ_U8 ? n->in[0]->type : BZ_NO_TYPE;
+    default: return BZ_NO_TYPE;
+    }
+}
+
+static bz_type levels_of(const bz_node *n) {
+    if (n->type != BZ_F32 || !n->in_count) return BZ_NO_TYPE;
+    if (n->op == BZ_OP_MAP) return map_levels(n);
+    if (n->op > BZ_OP_GATHER && !(n->op == BZ_OP_POOL && n->is.fn == BZ_FN_MAXIMUM)) return BZ_NO_TYPE;
+    for (int i = 1; i < n->in_count && n->op != BZ_OP_GATHER; i++) {
+        const bool zero =
+            n->op == BZ_OP_PAD && n->in[i]->op == BZ_OP_CONSTANT && *(const float *)n->in[i]->is.data == 0;
+        if (!zero && n->in[i]->levels != n->in[0]->levels) return BZ_NO_TYPE;
+    }
+    return n->in[0]->levels;
+}
+
 static bool check_shape(bz_graph *g, const bz_shape *shape) {
     if (!bz_check_rank(g, shape->rank)) return false;
     bz_shape least = *shape;
@@ -152,6 +175,7 @@ bz_value bz_node_make(bz_graph *g, const bz_node *draft) {
     n->in = bz_arena_copy(g->arena, draft->in, (size_t)n->in_count * sizeof(bz_value));
     if (copied_bytes(n)) n->is.data = bz_arena_copy(g->arena, n->is.data, copied_bytes(n));
     n->constant = is_constant(n);
+    n->levels = levels_of(n);
     n->origin = current_origin(g);
     for (int i = 0; i < n->in_count; i++) n->depth = BZ_MAX(n->depth, n->in[i]->depth + (n->op >= BZ_OP_MATMUL));
     bz_table_put(g->arena, &g->private_state->nodes, &key, sizeof key, n);

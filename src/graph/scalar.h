@@ -7,6 +7,7 @@
 #define BZ_GRAPH_SCALAR_H
 
 #include "braze/types.h"
+#include "graph/e4m3.h"
 
 /* clang-format off */
 #define BZ_SCALAR_FUNCTIONS(X) \
@@ -52,12 +53,19 @@
     X(ERF, 1, SAME, erf(a), 0) \
     X(SIGMOID, 1, SAME, 1 / (1 + exp(-a)), 0) \
     X(GELU, 1, SAME, a / 2 * (1 + erf(a * (T)0.70710678118654752)), 0) \
+    X(TO_I8, 1, SAME, a != a ? 0 : rint(a < -128 ? -128 : a > 127 ? 127 : a), 0) \
+    X(TO_U8, 1, SAME, a > 0 ? rint(a > 255 ? 255 : a) : 0, 0) \
+    X(TO_E4M3, 1, SAME, bz_to_e4m3((float)a), 0) \
+    X(E4M3_BITS, 1, SAME, bz_e4m3_bits((float)a), 0) \
+    X(FROM_E4M3, 1, SAME, bz_from_e4m3((int)a), 0) \
     X(CAST, 1, GIVEN, a, a) \
     X(BITCAST, 1, GIVEN, a, a)
 /* clang-format on */
 
 /* CAST rounds to nearest even between floats; from a float to an integer it truncates, saturates at 64 bits, wraps to
- * the type's width and turns NaN into 0; to bool it tests for non-zero. BITCAST keeps the bits of a type as wide. */
+ * the type's width and turns NaN into 0; to bool it tests for non-zero. BITCAST keeps the bits of a type as wide.
+ * TO_I8, TO_U8 and TO_E4M3 give the nearest number that the type holds, ties to even. The first two turn NaN into 0.
+ * E4M3_BITS gives that number's byte, from 0 to 255, and FROM_E4M3 is its inverse. All five are for f32. */
 typedef enum {
 #define X(name, ...) BZ_FN_##name,
     BZ_SCALAR_FUNCTIONS(X)

@@ -22,7 +22,8 @@ const bz_table *bz_find_rounded_weights(bz_graph *g) {
 }
 
 static bool may_round_anew(const bz_rewriter *r, bz_value product) {
-    return bz_has_weights(product) && !bz_table_find(r->context, &product->in[1]->id, sizeof product->id);
+    return bz_has_weights(product) && !bz_product_levels(product) &&
+           !bz_table_find(r->context, &product->in[1]->id, sizeof product->id);
 }
 
 /* Whether `v` joins a value that nothing else reads with a constant for each channel. */

@@ -26,19 +26,19 @@ static bz_dim lesser(const bz_dims *dims, bz_dim a, bz_dim b) {
 typedef struct {
     bz_value value;
     bz_dim count; /* of the elements wanted, which may overlap */
-    bool narrow;
+    bz_type type; /* as stored */
 } reading;
 typedef BZ_LIST(reading) readings;
 
 /* Notes that `most` elements of `v` are wanted, unless the group computes it. */
-static void note_read(bz_planner *p, const bz_group *group, bz_value v, bz_dim most, bool narrow, readings *list) {
+static void note_read(bz_planner *p, const bz_group *group, bz_value v, bz_dim most, bz_type asked, readings *list) {
     for (; bz_op_is_view(v->op) && !bz_is_stored(p, group, v); v = v->in[0])
         most = lesser(p->g->dims, most, bz_element_count(p->g, v));
     if (!bz_is_stored(p, group, v)) return;
     int at = 0;
     while (at < list->count && list->at[at].value != v) at++;
-    if (at == list->count)
-        BZ_PUSH(p->arena, *list, (reading){v, 0, narrow || (!v->constant && bz_note_of(p, v)->narrow)});
+    if (!asked && !v->constant) asked = bz_note_of(p, v)->kept_as;
+    if (at == list->count) BZ_PUSH(p->arena, *list, (reading){v, 0, asked && v->type == BZ_F32 ? asked : v->type});
     list->at[at].count = bz_dim_add(p->g->dims, list->at[at].count, most);
 }
 
@@ -46,16 +46,15 @@ static bz_dim bytes_moved(bz_planner *p, const bz_group *group, bz_values member
     bz_dims *dims = p->g->dims;
     const bz_dim written = bz_element_count(p->g, group->result);
     readings list = {0};
-    note_read(p, group, group->result, written, false, &list);
+    note_read(p, group, group->result, written, BZ_NO_TYPE, &list);
     for (const bz_value *v = members.at; v < members.at + members.count; v++)
         for (int k = 0; k < (*v)->in_count && !bz_op_is_view((*v)->op); k++)
             note_read(p, group, (*v)->in[k], bz_element_count(p->g, (*v)->op == BZ_OP_GATHER ? *v : (*v)->in[k]),
-                      bz_operand_need_of(p, *v, k).narrow, &list);
+                      bz_operand_need_of(p, *v, k).type, &list);
     bz_dim bytes = bz_dim_mul(dims, written, bz_type_size(group->to.type));
     for (const reading *r = list.at; r < list.at + list.count; r++) {
-        const bz_type type = r->narrow && p->narrow && r->value->type == BZ_F32 ? p->narrow : r->value->type;
         const bz_dim count = lesser(dims, r->count, bz_element_count(p->g, r->value));
-        bytes = bz_dim_add(dims, bytes, bz_dim_mul(dims, count, bz_type_size(type)));
+        bytes = bz_dim_add(dims, bytes, bz_dim_mul(dims, count, bz_type_size(r->type)));
     }
     return bytes;
 }

@@ -44,7 +44,7 @@ typedef enum {
 
 typedef struct {
     bz_operand_form form;
-    bool narrow; /* must be stored in the planner's narrow type */
+    bz_type type; /* if not none, what an f32 operand is to be stored as: the planner's narrow type, or its levels */
 } bz_operand_need;
 
 /* How a group can deliver the result of its anchor. */
@@ -68,9 +68,10 @@ struct bz_backend {
     void (*close)(bz_device *device);
 
     /* Planning; all under bz_protect(). */
-    int row_alignment; /* in bytes; see BZ_OPERAND_ROWS */
-    bool concurrent;   /* independent steps may run at once */
-    bool views_inline; /* an expression may hold views of what it computes, and be written with any strides */
+    int row_alignment;  /* in bytes; see BZ_OPERAND_ROWS */
+    bool concurrent;    /* independent steps may run at once */
+    bool views_inline;  /* an expression may hold views of what it computes, and be written with any strides */
+    bool stores_levels; /* expressions read and write 8-bit places as f32, so a value with levels may lie in one */
     /* Rewrites the graph for the target, and sets the planner's narrow type. */
     bz_status (*prepare)(bz_planner *p);
     /* Whether the node can be part of an expression: computed an element at a time inside whatever group reads it.

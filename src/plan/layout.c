@@ -18,7 +18,10 @@ typedef struct {
     int owner, position;
 } slot_key;
 
-static bz_type stored_type(const bz_planner *p, bz_value v) { return bz_note_of(p, v)->narrow ? p->narrow : v->type; }
+static bz_type stored_type(const bz_planner *p, bz_value v) {
+    const bz_type type = bz_note_of(p, v)->kept_as;
+    return type ? type : v->type;
+}
 
 static bz_place new_place(layout *l, bz_type type, const bz_shape *shape, bool aligned_rows) {
     bz_dim bytes;
@@ -129,7 +132,7 @@ static void note_row_readers(layout *l, bz_value user) {
         bz_note *note = bz_note_of(l->p, user->in[k]);
         if (bz_note_of(l->p, user)->assembled) continue;
         const bz_operand_need need = bz_operand_need_of(l->p, user, k);
-        note->wants_rows |= is_rows(need.form) || (need.narrow && note->narrow);
+        note->wants_rows |= is_rows(need.form) || (need.type && note->kept_as);
         if (bz_op_is_view(user->op) && !bz_note_of(l->p, user)->stored)
             note->wants_rows |= bz_note_of(l->p, user)->wants_rows;
     }
@@ -210,7 +213,7 @@ static void copy_value(layout *l, bz_value v, bz_place to) {
 }
 
 static bz_place operand_place(layout *l, bz_value v, bz_operand_need need) {
-    const bz_type type = need.narrow && v->type == BZ_F32 && l->p->narrow ? l->p->narrow : v->type;
+    const bz_type type = need.type && v->type == BZ_F32 ? need.type : v->type;
     bz_place place;
     if (!l->backend->views_inline) strided_place(l, v);
     if (bz_find_place(l->p, NULL, v, &place) && place.type == type && has_form(l, &place, need.form)) return place;

@@ -1,9 +1,11 @@
-/* Decides which stored f32 values are kept in the narrow type.
+/* Decides which stored f32 values are kept in fewer bits.
  *
- * Operands that a tactic wants narrow are. So is what follows from narrow values by moves, pools and maps that keep
- * their magnitude: a bias, an activation, a residual sum. A square, an exponential, or a sum with a huge mask or with a
- * wide value stays wide, as does a sum with a coordinate or other offset that would take up the digits. Magnitudes are
- * judged by intervals, taking a narrow value to lie within USUAL. */
+ * A value with levels is kept in their type, which loses nothing, unless it would only be converted again.
+ *
+ * Operands that a tactic wants narrow are kept so. So is what follows from narrow values by moves, pools and maps that
+ * keep their magnitude: a bias, an activation, a residual sum. A square, an exponential, or a sum with a huge mask or
+ * with a wide value stays wide, as does a sum with a coordinate or other offset that would take up the digits.
+ * Magnitudes are judged by intervals, taking a narrow value to lie within USUAL. */
 #include "graph/fold.h"
 #include "plan/phases.h"
 
@@ -21,7 +23,7 @@ typedef struct {
 } interval;
 
 typedef struct {
-    bool narrow_reader, wide_reader, output; /* directly, or through moves */
+    bool levels_reader, narrow_reader, wide_reader, output; /* directly, or through moves */
     interval range;
 } usage;
 
@@ -38,9 +40,13 @@ static void note_readers(const bz_planner *p, bz_value user, usage *usages) {
     own->output |= bz_note_of(p, user)->outputs > 0;
     for (int k = 0; k < user->in_count && !user->constant; k++) {
         usage *u = &usages[user->in[k]->id];
-        if (bz_operand_need_of(p, user, k).narrow) u->narrow_reader = true;
+        const bz_type asked = bz_operand_need_of(p, user, k).type;
+        if (asked) *(asked == p->narrow ? &u->narrow_reader : &u->levels_reader) = true;
         else if (!moves(user, k)) u->wide_reader = true;
-        else u->narrow_reader |= own->narrow_reader, u->wide_reader |= own->wide_reader, u->output |= own->output;
+        else {
+            u->levels_reader |= own->levels_reader, u->narrow_reader |= own->narrow_reader;
+            u->wide_reader |= own->wide_reader, u->output |= own->output;
+        }
     }
 }
 
@@ -101,12 +107,19 @@ static interval map_range(bz_planner *p, bz_value v, const usage *usages) {
 }
 
 static bool takes_narrow(const bz_planner *p, bz_value v) {
-    return bz_note_of(p, v)->is_anchor && v->in_count > 0 && bz_operand_need_of(p, v, 0).narrow;
+    return bz_note_of(p, v)->is_anchor && v->in_count > 0 && bz_operand_need_of(p, v, 0).type;
+}
+
+/* Levels and their sums say nothing of a tensor's magnitude until they have been scaled. */
+static bool dequantises(bz_value v) {
+    return bz_is_map(v, BZ_FN_MUL) && (v->in[0]->levels || bz_product_levels(v->in[0])) &&
+           bz_view_source(v->in[1])->constant;
 }
 
 static interval range_of(bz_planner *p, bz_value v, const usage *usages) {
     if (v->type != BZ_F32 || v->in_count == 0) return UNKNOWN;
-    if (takes_narrow(p, v)) return (interval){-USUAL, USUAL, true};
+    if (bz_product_levels(v)) return UNKNOWN;
+    if (takes_narrow(p, v) || dequantises(v)) return (interval){-USUAL, USUAL, true};
     if (v->op == BZ_OP_MAP) return map_range(p, v, usages);
     if (!moves(v, 0) && v->op != BZ_OP_POOL) return UNKNOWN;
     interval range = operand_range(p, v->in[0], usages);
@@ -119,7 +132,6 @@ static interval range_of(bz_planner *p, bz_value v, const usage *usages) {
 
 static bool should_narrow(const bz_planner *p, bz_value v, const usage *u) {
     bz_value anchor = bz_note_of(p, v)->anchor;
-    if (anchor && p->private_state->backend->result(p, anchor) == BZ_RESULT_DENSE) return false;
     if (u->narrow_reader && !u->wide_reader && !u->output) return true;
     if (u->narrow_reader && anchor && (anchor->op == BZ_OP_NORM || anchor->op == BZ_OP_POOL || takes_narrow(p, anchor)))
         return true;
@@ -128,9 +140,17 @@ static bool should_narrow(const bz_planner *p, bz_value v, const usage *u) {
     return u->range.from_narrow && fits && u->range.offset <= LARGEST_OFFSET && (u->narrow_reader || !u->output);
 }
 
+static bz_type choose_type(const bz_planner *p, bz_value v, const usage *u) {
+    const bz_backend *backend = p->private_state->backend;
+    const bz_note *note = bz_note_of(p, v);
+    if (!note->stored || v->type != BZ_F32 || bz_is_source(v)) return BZ_NO_TYPE;
+    if (note->anchor && backend->result(p, note->anchor) == BZ_RESULT_DENSE) return BZ_NO_TYPE;
+    if (v->levels && backend->stores_levels && (u->levels_reader || !(u->narrow_reader || u->output))) return v->levels;
+    return p->narrow && should_narrow(p, v, u) ? p->narrow : BZ_NO_TYPE;
+}
+
 void bz_plan_narrow(bz_planner *p) {
     const struct bz_planner_private *s = p->private_state;
-    if (!p->narrow) return;
     usage *usages = BZ_NEW(p->arena, usage, s->note_count);
     for (int i = s->order.count - 1; i >= 0; i--) note_readers(p, s->order.at[i], usages);
     for (int i = 0; i < s->order.count; i++) {
@@ -138,14 +158,16 @@ void bz_plan_narrow(bz_planner *p) {
         bz_note *note = bz_note_of(p, v);
         usage *u = &usages[v->id];
         if (v->constant) continue;
-        u->range = range_of(p, v, usages);
-        note->narrow = note->stored && v->type == BZ_F32 && !bz_is_source(v) && should_narrow(p, v, u);
-        if (note->narrow) u->range = (interval){fmax(u->range.low, -USUAL), fmin(u->range.high, USUAL), true};
+        if (p->narrow) u->range = range_of(p, v, usages);
+        note->kept_as = choose_type(p, v, u);
+        if (note->kept_as) u->range = (interval){fmax(u->range.low, -USUAL), fmin(u->range.high, USUAL), true};
     }
     /* What is free to choose follows a wide concat, so as to be written straight into it. */
     for (int i = s->order.count - 1; i >= 0; i--) {
         bz_value v = s->order.at[i];
-        for (int k = 0; k < v->in_count && bz_note_of(p, v)->assembled && !bz_note_of(p, v)->narrow; k++)
-            bz_note_of(p, v->in[k])->narrow &= usages[v->in[k]->id].narrow_reader;
+        for (int k = 0; k < v->in_count && bz_note_of(p, v)->assembled && !bz_note_of(p, v)->kept_as; k++) {
+            const usage *u = &usages[v->in[k]->id];
+            if (!u->narrow_reader && !u->levels_reader) bz_note_of(p, v->in[k])->kept_as = BZ_NO_TYPE;
+        }
     }
 }

@@ -11,7 +11,7 @@ typedef struct {
     bool assembled;  /* a concat whose parts are written straight into it */
     bool stored;     /* it has a place of its own */
     bz_value anchor; /* for an anchor and the maps of its epilogue */
-    bool narrow;
+    bz_type kept_as; /* the narrow type or its levels, if it is not stored in its own type */
     bool wants_rows; /* a reader needs aligned rows of it */
     bool placed;
     bz_place home;
@@ -54,7 +54,7 @@ bool bz_place_view(bz_dims *dims, bz_value view, bz_place *place);
 bool bz_place_unview(bz_dims *dims, bz_value view, bz_place *place);
 
 void bz_plan_group(bz_planner *p);   /* which values are stored, and each anchor's epilogue */
-void bz_plan_narrow(bz_planner *p);  /* which of them are stored narrow */
+void bz_plan_narrow(bz_planner *p);  /* which of them are stored in fewer bits */
 void bz_plan_lay_out(bz_planner *p); /* their places, and p->groups */
 void bz_plan_locate(bz_planner *p);  /* which of the model's tensors those places hold */
 void bz_plan_order(bz_planner *p);   /* after the back end's emit: each step's `after` */

@@ -36,7 +36,7 @@ static inline int bz_parent_buffer(const bz_buffer *buffer) {
 /* Where a value lies: element (i, j, ...) is at offset + i * strides[0] + j * strides[1] + ... elements. */
 typedef struct {
     int buffer;
-    bz_type type; /* as stored: the value's own, or the narrow type */
+    bz_type type; /* as stored: the value's own, the narrow type, or its levels */
     bz_shape shape;
     bz_dim offset, strides[BZ_MAX_RANK];
 } bz_place;
