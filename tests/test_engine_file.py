@@ -92,18 +92,30 @@ def test_building_for_a_gpu_that_is_absent(braze):
 
 
 @pytest.mark.parametrize(("forged", "reason"), [("build", "another build"), ("target", "planned for")])
-def test_plans_of_another_maker_are_rebuilt(braze, engine, forged, reason):
+def test_plans_of_another_maker_are_rebuilt(braze, engine, forged, reason, monkeypatch):
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(braze.folder / "cache"))
     file = engine.read_bytes()
     maker = sections(file)[MAKER]
     position = maker.stop - 1 if forged == "build" else file.index(b"cpu", maker.start) + len(b"cpu\x12.")
     file = resealed(flipped(file, position))
     engine.write_bytes(flipped(file, sections(file)[PLANS].start))  # foreign plans are not even read
-    assert_dense(braze.run(engine, {"x": X})[0], X)
-    log = braze("run", engine).stderr
-    assert reason in log and "rebuilding" in log
+    for way in "rebuilding", "from the cache":
+        assert_dense(braze.run(engine, {"x": X})[0], X)
+        assert reason in braze.log and way in braze.log
     for number in MODEL, MODEL_WEIGHTS:
         engine.write_bytes(flipped(file, sections(file)[number].start))
         assert "damaged" in braze("run", engine, status=1).stderr
+
+
+def test_processes_plan_once_for_another_device(braze, gpu, monkeypatch):
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(braze.folder / "cache"))
+    for weights in WEIGHTS, -WEIGHTS:
+        engine = braze.build(dense(weights), "--device", "cpu", "--effort", "0")
+        command = [braze.path, "run", engine, "--device", "cuda"]
+        processes = [subprocess.Popen(command, stderr=subprocess.PIPE, text=True) for _ in range(3)]
+        logs = "".join(process.communicate()[1] for process in processes)
+        assert (logs.count("rebuilding"), logs.count("plans from the cache")) == (1, 2)
+        assert_dense(braze.run(engine, {"x": X}, "--device", "cuda")[0], X, weights)
 
 
 def test_damage_to_what_is_used_is_found(braze, engine):

@@ -90,10 +90,7 @@ static bz_status source_parts(const bz_engine *e, bz_arena *arena, bz_bytes *mod
     return verify_source(e);
 }
 
-bz_status bz_engine_write(const bz_engine *e, bz_arena *arena, bz_parts *out) {
-    bz_bytes model;
-    bz_parts weights = {0};
-    BZ_TRY(source_parts(e, arena, &model, &weights));
+static bz_parts write_with_source(const bz_engine *e, bz_arena *arena, bz_bytes model, bz_parts weights) {
     const int section_count = FIRST_CONSTANTS + e->variants.count;
     const size_t header_size = sizeof(header) + (size_t)section_count * sizeof(table_entry);
     header *h = bz_arena_alloc(arena, header_size, 1);
@@ -111,7 +108,14 @@ bz_status bz_engine_write(const bz_engine *e, bz_arena *arena, bz_parts *out) {
     for (int i = 0; i < e->variants.count; i++)
         add_section(&w, FIRST_CONSTANTS + i, &e->variants.at[i]->plan->constants, 1);
     h->checksum = header_checksum(h);
-    *out = w.parts;
+    return w.parts;
+}
+
+bz_status bz_engine_write(const bz_engine *e, bz_arena *arena, bz_parts *out) {
+    bz_bytes model;
+    bz_parts weights = {0};
+    BZ_TRY(source_parts(e, arena, &model, &weights));
+    *out = write_with_source(e, arena, model, weights);
     return BZ_OK;
 }
 
@@ -192,6 +196,43 @@ static bz_status choose_device(bz_engine *e, const bz_maker *maker) {
     return BZ_OK;
 }
 
+/* The cache holds new plans as an engine file without a source. */
+static void cache_plans(const bz_engine *e, bz_arena *scratch, bz_hash key) {
+    const bz_parts parts = write_with_source(e, scratch, (bz_bytes){"", 0}, (bz_parts){0});
+    const size_t size = ((const header *)parts.at[0].data)->file_size;
+    char *file = bz_arena_alloc(scratch, size, 1), *end = file;
+    for (int i = 0; i < parts.count; i++)
+        if (parts.at[i].size) end = mempcpy(end, parts.at[i].data, parts.at[i].size);
+    bz_cache_put("plans", key, (bz_bytes){file, size});
+}
+
+typedef struct {
+    bz_engine *engine;
+    const header *head;
+} misfit;
+
+/* Of the processes that load one engine on one kind of device, the first plans, and the others wait for its plans. */
+static bz_status plan_again(bz_arena *scratch, void *argument) {
+    bz_engine *e = ((misfit *)argument)->engine;
+    const char *reason = bz_format(scratch, "%s", bz_error_text());
+    const char *maker = bz_format(scratch, "%s %s %s", bz_build_id, e->target, e->device->name);
+    const bz_hash key = bz_hash_text(((misfit *)argument)->head->checksum, maker);
+    BZ_TRY(verify_source(e));
+    bz_bytes cached;
+    bool found = bz_cache_get(&e->arena, "plans", key, &cached);
+    if (!found) {
+        bz_cache_lock(scratch, "plans");
+        found = bz_cache_get(&e->arena, "plans", key, &cached);
+    }
+    bz_log(&e->options.monitor, BZ_LOG_WARNING, "%s; %s", reason,
+           found ? "taking its rebuilt plans from the cache" : "rebuilding it from its source");
+    if (found) return read_plans(e, cached.data);
+    BZ_TRY(bz_engine_need_network(e));
+    BZ_TRY(bz_engine_plan(e));
+    cache_plans(e, scratch, key);
+    return BZ_OK;
+}
+
 bz_status bz_engine_read(bz_engine *e, bz_bytes file) {
     if ((uintptr_t)file.data % ALIGNMENT) file = bz_engine_copy_file(&e->arena, file);
     BZ_TRY(check_header(file));
@@ -204,10 +245,7 @@ bz_status bz_engine_read(bz_engine *e, bz_bytes file) {
     bz_maker maker;
     BZ_TRY(read_maker(&e->arena, h, &maker));
     BZ_TRY(choose_device(e, &maker));
-    if (!check_maker(e, &maker)) return read_plans(e, h);
-    bz_log(&e->options.monitor, BZ_LOG_WARNING, "%s; rebuilding it from its source", bz_error_text());
-    BZ_TRY(bz_engine_need_network(e));
-    return bz_engine_plan(e);
+    return check_maker(e, &maker) ? bz_with_arena(plan_again, &(misfit){e, h}) : read_plans(e, h);
 }
 
 typedef struct {
