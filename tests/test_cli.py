@@ -80,8 +80,15 @@ def test_the_demo_agrees_with_onnx_runtime(braze, device):
 
 
 def test_classes_have_labels(braze):
-    (braze.folder / "labels").write_bytes(b"\r\n".join(b"digit %d" % i for i in range(10)))
-    assert "class 7  digit 7\n" in braze("run", DIGITS, "--input", SEVEN, "--labels", braze.folder / "labels").stdout
+    def run(content, status=0):
+        (braze.folder / "labels").write_bytes(content)
+        return braze("run", DIGITS, "--input", SEVEN, "--labels", braze.folder / "labels", status=status)
+
+    labels = [b"x" * 5000, b"", *(b"digit %d" % i for i in range(2, 10))]
+    for end in b"\n", b"\r\n", b"\r":
+        assert "class 7  digit 7\n" in run(end.join(labels)).stdout and "labels for" not in braze.log
+    assert "11 labels for 10 classes" in run(b"\n".join([b"background", *labels, b"", b""])).stderr
+    assert "not UTF-8" in run("zero\n".encode("utf-16"), status=1).stderr
 
 
 @pytest.mark.parametrize(

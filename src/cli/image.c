@@ -2,11 +2,11 @@
 #include "cli/cli.h"
 
 #include <errno.h>
-#include <limits.h>
 #include <math.h>
 #include <stb/stb_image.h>
 #include <stb/stb_image_resize.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 
 enum { TOP_CLASSES = 5, MAX_SIDE = 16384 };
@@ -111,11 +111,21 @@ static cli_status read_labels(const char *path, int64_t count, const char **labe
     FILE *file = fopen(path, "r");
     if (!file) return cli_fail(CLI_FAILED, "cannot open '%s': %s", path, strerror(errno));
     cli_own(file, close_file);
-    char line[LINE_MAX];
-    for (int64_t i = 0; i < count && fgets(line, sizeof line, file); i++) {
-        line[strcspn(line, "\r\n")] = 0;
-        labels[i] = cli_utf8(line + (strncmp(line, "\uFEFF", 3) ? 0 : 3)); /* after a byte-order mark */
+    char *line = NULL;
+    const ssize_t size = getdelim(&line, &(size_t){0}, 0, file); /* all of it, unless it has a NUL */
+    cli_own(line, free);
+    if (size < 0)
+        return cli_fail(CLI_FAILED, "cannot read '%s': %s", path, ferror(file) ? strerror(errno) : "it is empty");
+    if (!line[size - 1]) return cli_fail(CLI_FAILED, "'%s' is not UTF-8 text", path);
+    if (!strncmp(line, "\uFEFF", 3)) line += 3; /* a byte-order mark */
+    int64_t found = 0;
+    for (size_t length; line[strspn(line, "\r\n")]; found++, line += length + (line[length] != 0)) {
+        length = strcspn(line, "\r\n");
+        if (found < count) labels[found] = cli_utf8(cli_format("%.*s", (int)length, line));
+        length += !strncmp(line + length, "\r\n", 2);
     }
+    if (found != count)
+        cli_log(BZ_LOG_WARNING, "'%s' has %lld labels for %lld classes", path, (long long)found, (long long)count);
     return CLI_OK;
 }
 

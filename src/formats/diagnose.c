@@ -2,33 +2,35 @@
 
 #include <string.h>
 
+#define AT(offset, magic) offset, sizeof(magic) - 1, magic
+
 static const struct {
-    size_t offset;
+    size_t offset, size;
     const char *magic, *what;
 } signatures[] = {
-    {0, "version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
-    {0, "PK\3\4", "a zip archive, such as a PyTorch checkpoint; unpack it, or export the model to ONNX"},
-    {0, "\x80\2", "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
-    {0, "\x80\3", "a Python pickle; export the model to ONNX"},
-    {0, "\x80\4", "a Python pickle; export the model to ONNX"},
-    {0, "\x80\5", "a Python pickle; export the model to ONNX"},
-    {0, "\x1f\x8b", "compressed with gzip; unpack it"},
-    {0,
-     "\xfd"
-     "7zXZ",
-     "compressed with xz; unpack it"},
-    {0, "\x28\xb5\x2f\xfd", "compressed with zstd; unpack it"},
-    {0, "BZh", "compressed with bzip2; unpack it"},
-    {257, "ustar", "a tar archive; unpack it"},
-    {0, "\x89HDF", "an HDF5 file, such as a Keras model; export the model to ONNX"},
-    {8, "{\"", "a safetensors file, which holds only weights; export the model to ONNX"},
-    {0, "GGUF", "a GGUF file"},
-    {4, "TFL3", "a TensorFlow Lite model; convert it to ONNX"},
-    {4, "ORTM", "in ONNX Runtime's own format; use the .onnx file that it was made from"},
-    {0, "ftrt", "a TensorRT engine; use the .onnx file that it was built from"},
-    {0, "\x93NUMPY", "a NumPy array"},
-    {0, "\x89PNG", "a PNG image"},
-    {0, "\xff\xd8\xff", "a JPEG image"},
+    {AT(0, "version https://git-lfs"), "a Git LFS pointer; fetch the real file with `git lfs pull`"},
+    {AT(0, "PK\3\4"), "a zip archive, such as a PyTorch checkpoint; unpack it, or export the model to ONNX"},
+    {AT(0, "\x80\2"), "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
+    {AT(0, "\x80\3"), "a Python pickle; export the model to ONNX"},
+    {AT(0, "\x80\4"), "a Python pickle; export the model to ONNX"},
+    {AT(0, "\x80\5"), "a Python pickle; export the model to ONNX"},
+    {AT(0, "\x1f\x8b"), "compressed with gzip; unpack it"},
+    {AT(0, "\3757zXZ"), "compressed with xz; unpack it"},
+    {AT(0, "\x28\xb5\x2f\xfd"), "compressed with zstd; unpack it"},
+    {AT(0, "BZh"), "compressed with bzip2; unpack it"},
+    {AT(257, "ustar"), "a tar archive; unpack it"},
+    {AT(0, "\x89HDF"), "an HDF5 file, such as a Keras model; export the model to ONNX"},
+    {AT(4, "\0\0\0\0{\""), "a safetensors file, which holds only weights; export the model to ONNX"},
+    {AT(0, "GGUF"), "a GGUF file"},
+    {AT(4, "TFL3"), "a TensorFlow Lite model; convert it to ONNX"},
+    {AT(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it was made from"},
+    {AT(0, "ftrt"), "a TensorRT engine; use the .onnx file that it was built from"},
+    {AT(0, "```"), "text in a Markdown code fence; remove the fence"},
+    {AT(0, "\xff\xfe"), "UTF-16 text; save it as UTF-8"},
+    {AT(0, "\xfe\xff"), "UTF-16 text; save it as UTF-8"},
+    {AT(0, "\x93NUMPY"), "a NumPy array"},
+    {AT(0, "\x89PNG"), "a PNG image"},
+    {AT(0, "\xff\xd8\xff"), "a JPEG image"},
 };
 
 static const char *kind_of_text(bz_bytes file) {
@@ -69,7 +71,7 @@ static bool is_truncated(bz_bytes file) {
 bz_status bz_diagnose(bz_status status, bz_bytes file, const char *expected) {
     const char *what = file.size ? NULL : "empty";
     for (int i = 0; i < BZ_COUNT(signatures) && !what; i++) {
-        const size_t offset = signatures[i].offset, size = strlen(signatures[i].magic);
+        const size_t offset = signatures[i].offset, size = signatures[i].size;
         if (file.size >= offset + size && !memcmp((const char *)file.data + offset, signatures[i].magic, size))
             what = signatures[i].what;
     }
