@@ -1,6 +1,7 @@
 #include "inspect/json.h"
 
-#include <errno.h>
+#include "base/json.h"
+
 #include <stdlib.h>
 
 typedef struct {
@@ -35,12 +36,11 @@ bz_status bz_json_write(bz_status (*fill)(bz_json *, const void *), const void *
 }
 
 bz_status bz_json_read(bz_arena *arena, const char *report, json_t **out) {
-    json_error_t error;
-    errno = 0; /* jansson reports a failed allocation as bad syntax */
-    *out = json_loads(report, 0, &error);
-    if (!*out && errno == ENOMEM) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory while reading a report");
-    bz_arena_defer(arena, release, *out);
-    return *out ? BZ_OK : bz_error(BZ_INVALID_ARGUMENT, "the report is not JSON: %s", error.text);
+    const json_t *parsed;
+    BZ_TRY_IN(bz_json_parse(arena, (bz_bytes){report, strlen(report)}, BZ_INVALID_ARGUMENT, &parsed),
+              "reading the report as JSON");
+    bz_arena_defer(arena, release, *out = json_deep_copy(parsed));
+    return *out ? BZ_OK : bz_error(BZ_OUT_OF_MEMORY, "out of host memory while reading a report");
 }
 
 #define PACK(value, format)                                    \

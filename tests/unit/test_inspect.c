@@ -80,7 +80,6 @@ static bz_status make_reports(const digits *d) {
 }
 
 static void running_out_of_memory_is_an_error(void **state) {
-    malloc_is_spared = true; /* jansson's parser may abort if it cannot grow a token */
     allocations = 0;
     assert_int_equal(make_reports(*state), BZ_OK);
     int failures = 0;

@@ -1,8 +1,7 @@
 /* A .json: Paddle 3's PIR. Its values become variables, and its lists of tensors slots. */
+#include "base/json.h"
 #include "formats/paddle/paddle.h"
 
-#include <errno.h>
-#include <jansson.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -222,17 +221,11 @@ static bz_paddle_block read_block(reader *r, const json_t *from, bz_paddle_varia
     return block;
 }
 
-static void release_json(void *root) { json_decref(root); }
-
 void bz_paddle_read_pir(bz_composer *c, const bz_source *source, bz_terms *outputs) {
     const char *text = source->model.data, *start = memchr(text, '{', source->model.size);
-    json_error_t error;
-    errno = 0; /* jansson reports a failed allocation as bad syntax */
-    json_t *root = json_loadb(start, source->model.size - (size_t)(start - text), 0, &error);
-    bz_compose_check(c, root || errno != ENOMEM, BZ_OUT_OF_MEMORY, "out of host memory");
-    if (!bz_compose_check(c, root, BZ_INVALID_MODEL, "line %d, column %d: %s", error.line, error.column, error.text))
-        return;
-    bz_arena_defer(c->scratch, release_json, root);
+    const bz_bytes object = {start, source->model.size - (size_t)(start - text)};
+    const json_t *root;
+    if ((c->status = bz_json_parse(c->scratch, object, BZ_INVALID_MODEL, &root))) return;
     reader r = {c};
     const bz_paddle_block main = read_block(&r, first_block(at(root, "program"), 0), (bz_paddle_variables){0});
     bz_paddle_translate(c, source, r.parameters, main, outputs);
