@@ -1,5 +1,7 @@
 """If, Loop, Scan, sequences, functions, and sizes that the data decides."""
 
+from concurrent.futures import ThreadPoolExecutor, wait
+
 import numpy as np
 import onnx
 import pytest
@@ -235,3 +237,17 @@ def test_merged_sizes_are_still_checked():
     agree(model, "cpu", *[(floats(p, 2), floats(s, 2), floats(p + s, 3)) for p, s in [(0, 3), (4, 1)]])
     with Engine(model, "cpu") as engine, pytest.raises(BrazeError, match=r"'y' \(Concat\)"):
         engine.run([floats(1, 2), floats(1, 2), floats(3, 3)])
+
+
+def test_an_endless_loop_can_be_cancelled(device):
+    model = parse("""g (float x) => (float y) <bool yes = {1}> {
+        y = Loop("", yes, x) <body = b (int64 i, bool c, float v) => (bool more, float half) {
+            two = Constant<value_float = 2.0>() half = Div(v, two) more = Greater(half, two) }> }""")
+    with Engine(model, device) as engine, ThreadPoolExecutor(1) as pool:
+        context = engine.engine.context
+        endless = pool.submit(context.run, [np.array(np.inf, np.float32)])
+        while not wait([endless], timeout=0.01).done:
+            context.cancel()
+        assert "cancelled" in str(endless.exception())
+        context.cancel()
+        assert context.run([np.array(48, np.float32)]) == [1.5]

@@ -422,6 +422,14 @@ def test_random_numbers_follow_their_distribution(layer, mean, deviation, device
     assert abs(np.corrcoef(y[1:], y[:-1])[0, 1]) < error
 
 
+def test_each_run_draws_new_numbers_of_one_series(device):
+    model = Layer("RandomNormal", 13, shape=[DRAWS], seed=3.0).model
+    with Engine(model, device) as engine, Engine(model, device) as twin:
+        runs = [engine.run([])[0] for _ in range(3)]
+        np.testing.assert_array_equal([twin.run([])[0] for _ in runs], runs)
+    np.testing.assert_allclose(np.corrcoef(runs), np.eye(3), atol=4 / DRAWS**0.5)
+
+
 BLOCK = real(2, 4, 6, 6)
 INVALID = [
     (Layer("Reshape", 13, BLOCK, [-1, -1]), "more than one -1"),

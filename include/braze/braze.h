@@ -192,6 +192,9 @@ BZ_API bz_status bz_context_enqueue(bz_context *context, void *stream);
  * whichever comes first of bz_context_status(), which does not wait, bz_context_wait() and the next run. */
 BZ_API bz_status bz_context_status(bz_context *context);
 BZ_API bz_status bz_context_wait(bz_context *context, void *stream);
+/* Makes the call that is running a loop of the model return BZ_CANCELLED after the present iteration. Without one it
+ * does nothing. Any thread or signal handler may call it while the context exists, which stays usable. */
+BZ_API void bz_context_cancel(bz_context *context);
 
 /* Runs `count` times back to back on the bound inputs, and gives each run's device time in microseconds. */
 BZ_API bz_status bz_context_time(bz_context *context, int count, double *us);

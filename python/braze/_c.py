@@ -94,7 +94,7 @@ LayerInfo = struct(
 # Names without bz_: the result, then the parameters.
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "version last_error": (Text,),
-    "free network_destroy engine_destroy context_destroy": (None, Pointer),
+    "free network_destroy engine_destroy context_destroy context_cancel": (None, Pointer),
     "precision_name type_name": (Text, Int),
     "array_bytes": (Long, Pointer),
     "network_create": (Status, Int, Pointer),

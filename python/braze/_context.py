@@ -112,6 +112,10 @@ class Context(_c.Owner):
             if stream is not None:
                 lib.context_wait(self._handle, stream)
 
+    def cancel(self) -> None:
+        """From another thread: makes a run that is in a loop of the model raise Error."""
+        lib.context_cancel(self._handle)
+
     def time(self, inputs: Tensors, iterations: int = 100) -> np.ndarray:
         """The device's time, in microseconds, for each of some runs back to back."""
         times = np.empty(iterations)

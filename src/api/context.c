@@ -121,6 +121,10 @@ bz_status bz_context_wait(bz_context *context, void *stream) {
     return bz_execute_status(context);
 }
 
+void bz_context_cancel(bz_context *context) {
+    if (context) context->cancelled = true;
+}
+
 bz_status bz_context_run(bz_context *context, const bz_array *inputs, bz_array *outputs) {
     BZ_REQUIRE(context && outputs);
     const int input_count = context->engine->inputs.count;

@@ -72,6 +72,9 @@ struct bz_context {
     /* For scripts. */
     BZ_LIST(bz_block) variables;
     int64_t reading; /* where a READ lands */
+    atomic_bool cancelled;
+    bool has_drawn; /* this run, detours and all, has its number */
+    uint64_t run_number;
     bz_detour detour;
     bz_arena plugin_arena;
     bz_table instances; /* of plugins, in that arena */

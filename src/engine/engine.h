@@ -60,6 +60,7 @@ struct bz_engine {
     const bz_shape_range **ranges;   /* for each profile, each input's range or NULL */
     bz_variants variants;            /* those of the build, which are the ones saved */
     bz_section model, model_weights; /* the source, if the engine was loaded */
+    atomic_ullong draws;             /* the runs that have drawn random numbers */
 
     pthread_mutex_t lock;     /* guards the rest, and loading variants, once the engine is shared */
     bz_network *network;      /* NULL until it is needed */

@@ -147,6 +147,8 @@ static bz_status run_variant(bz_context *c, void *stream, bool *done) {
 
 bz_status bz_execute(bz_context *c, void *stream) {
     BZ_TRY(bz_execute_status(c));
+    atomic_store_explicit(&c->cancelled, false, memory_order_relaxed);
+    c->has_drawn = false;
     bz_status status = BZ_OK;
     for (bool done = false; !done && !status;) status = run_variant(c, stream, &done);
     for (int i = 0; i < c->detour.tried_count; i++) bz_variant_release(c->detour.tried[i]);

@@ -8,6 +8,7 @@ typedef struct {
     const bz_plan *plan;
     void *stream;
     bool stale; /* a symbol has changed since the program ran */
+    bool drawn; /* the run's number is in its variable */
 } runner;
 
 /* A block's steps, bound to the words that they last had. */
@@ -71,6 +72,15 @@ static bz_status read_symbol(runner *r, const bz_statement *s) {
     BZ_TRY(c->backend->synchronise(c->device, r->stream));
     set_symbol(r, s->x, c->reading);
     return bz_execute_status(c);
+}
+
+/* A run that is watched is being compared with a reference's first. */
+static bz_status draw(runner *r, bz_block *variable) {
+    bz_context *c = r->c;
+    if (r->drawn) return BZ_OK;
+    if (!c->has_drawn) c->run_number = c->watch.after_step ? 0 : c->engine->draws++;
+    r->drawn = c->has_drawn = true;
+    return c->backend->copy(c->device, r->stream, BZ_TO_DEVICE, variable->memory, &c->run_number, sizeof c->run_number);
 }
 
 static bz_status append(runner *r, const bz_statement *s) {
@@ -139,9 +149,13 @@ static bz_status perform(runner *r, int *next) {
     case BZ_DO_RESERVE: return bz_block_reserve(r->c, &variables[s->a], value_of(r, s->x));
     case BZ_DO_APPEND: return append(r, s);
     case BZ_DO_READ: return read_symbol(r, s);
+    case BZ_DO_DRAW: return draw(r, &variables[s->a]);
     case BZ_DO_CALL: refresh(r); return bz_call_run(r->c, r->setup, (int)s->a, r->stream);
     case BZ_DO_SET: set_symbol(r, s->x, value_of(r, s->y)); break;
-    case BZ_DO_JUMP: *next = value_of(r, s->x) ? *next : (int)s->a; break;
+    case BZ_DO_JUMP:
+        if (!value_of(r, s->x)) *next = (int)s->a;
+        if (*next <= number && r->c->cancelled) return bz_error(BZ_CANCELLED, "the run was cancelled");
+        break;
     case BZ_DO_SWAP: {
         const bz_block first = variables[s->a];
         variables[s->a] = variables[s->b];

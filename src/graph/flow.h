@@ -19,6 +19,7 @@ typedef enum {
     BZ_DO_CHECK,   /* check number `a` must hold */
     BZ_DO_JUMP,    /* go to statement `a` if `x` is 0 */
     BZ_DO_CALL,    /* make call number `a` */
+    BZ_DO_DRAW,    /* variable `a` becomes a u64 that counts the engine's runs */
 } bz_action;
 
 typedef struct {

@@ -81,20 +81,23 @@ static bz_status lower_guessing(const bz_session *blank, const bz_ports *outputs
     return bz_error(BZ_INVALID_ARGUMENT, "the model takes none of the usual input sizes: %s", cause);
 }
 
-bz_status bz_lower_observed(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
-                            bz_dim_list observed, bz_graph **out) {
+static bz_status lower(bz_session blank, bz_names outputs, bz_graph **out) {
     *out = NULL;
-    bz_ports ports = outputs.count ? (bz_ports){0} : network->main.outputs;
-    for (int i = 0; i < outputs.count; i++) BZ_PUSH(arena, ports, (bz_port){outputs.at[i]});
+    bz_ports ports = outputs.count ? (bz_ports){0} : blank.catalogue.network->main.outputs;
+    for (int i = 0; i < outputs.count; i++) BZ_PUSH(blank.catalogue.arena, ports, (bz_port){outputs.at[i]});
     if (!ports.count) return bz_error(BZ_INVALID_MODEL, "the model has no outputs");
-    bz_session blank = {bz_catalogue_of(arena, network), requests, observed};
     BZ_TRY(bz_catalogue_check(&blank.catalogue, &ports));
     return lower_guessing(&blank, &ports, out);
 }
 
+bz_status bz_lower_observed(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
+                            bz_dim_list observed, bz_graph **out) {
+    return lower((bz_session){bz_catalogue_of(arena, network), requests, observed}, outputs, out);
+}
+
 bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
                    bz_graph **out) {
-    return bz_lower_observed(arena, network, requests, outputs, (bz_dim_list){0}, out);
+    return lower((bz_session){bz_catalogue_of(arena, network), requests, .runs_once = true}, outputs, out);
 }
 
 bz_graph *bz_lower_survey(bz_arena *arena, const bz_network *network, bz_input_request *requests,

@@ -19,8 +19,8 @@ typedef struct {
  * network's outputs. BZ_INVALID_ARGUMENT means that it takes more knowledge of the inputs. Call under bz_protect(). */
 bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
                    bz_graph **out);
-/* The same, tuned for the values that a run gave the symbols of an earlier graph's script (BZ_UNSET where it gave
- * none). */
+/* The same for an engine, whose random layers draw what bz_lower()'s do only in its first run. It is tuned for the
+ * values that a run gave the symbols of an earlier graph's script (BZ_UNSET where it gave none). */
 bz_status bz_lower_observed(bz_arena *arena, const bz_network *network, bz_input_request *requests, bz_names outputs,
                             bz_dim_list observed, bz_graph **out);
 /* Lowers every layer that can be, for the graph's labels. Sets refusals[layer->index] to the reason for each that

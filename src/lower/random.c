@@ -1,4 +1,4 @@
-/* Random layers. An engine holds no state, so each number is a hash of the seed and the element's position. */
+/* Random layers. Each number is a hash of the seed, the run's number and the element's position. */
 #include "lower/formula.h"
 #include "lower/scope.h"
 
@@ -19,7 +19,7 @@ static bz_value mix(bz_graph *g, bz_value x) {
     return fold_down(g, bz_mul(g, fold_down(g, x, 27), u64(g, 0x94d049bb133111eb)), 31);
 }
 
-/* f32 numbers in [0, 1). Streams are independent, as are iterations, calls, and layers without a seed. */
+/* f32 numbers in [0, 1). Streams are independent, as are runs, iterations, calls, and layers without a seed. */
 static bz_value uniform(bz_graph *g, const bz_lowering *n, const bz_shape *shape, uint64_t stream) {
     float seed = n->layer->index + 0.5f;
     const bz_attribute *given = bz_attribute_find(n, "seed");
@@ -31,7 +31,9 @@ static bz_value uniform(bz_graph *g, const bz_lowering *n, const bz_shape *shape
     bz_value counter = bz_cast(g, bz_iota(g, bz_dim_product(g->dims, shape->dims, shape->rank)), BZ_U64);
     bz_value state =
         bz_add(g, bz_mul(g, counter, u64(g, 0x9e3779b97f4a7c15)), mix(g, u64(g, (stream + 1) << 32 | bits)));
-    state = bz_add(g, state, mix(g, bz_dim_as(g, n->scope->session->turn, BZ_U64)));
+    const bz_session *session = n->scope->session;
+    const bz_value run = session->runs_once ? u64(g, 0) : mix(g, bz_run_number(g));
+    state = bz_add(g, state, mix(g, bz_add(g, run, bz_dim_as(g, session->turn, BZ_U64))));
     bz_value top = bz_with(g, BZ_FN_SHIFT_RIGHT, mix(g, state), 40);
     return bz_reshape(g, bz_times(g, bz_cast(g, top, BZ_F32), 0x1p-24), shape);
 }

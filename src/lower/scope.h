@@ -32,6 +32,7 @@ typedef struct {
     bz_catalogue catalogue;
     bz_input_request *requests;
     bz_dim_list observed;
+    bool runs_once; /* so random layers need no count of the runs */
     bz_dims *dims;
     bz_shape *shapes;      /* of the inputs */
     const char **refusals; /* NULL, except for bz_lower_survey() */

@@ -132,6 +132,16 @@ const bz_dim *bz_read_dims(bz_graph *g, bz_value v, int64_t low, int64_t hint, i
     return dims;
 }
 
+bz_value bz_run_number(bz_graph *g) {
+    bz_writer *w = bz_writer_of(g);
+    if (!w->run_number) {
+        w->run_variable = bz_new_variable(g);
+        w->run_number = bz_flow_load(g, g->flow, w->run_variable, BZ_U64, &(bz_shape){0});
+    }
+    bz_say(g, (bz_statement){BZ_DO_DRAW, w->run_variable}); /* each time, since the last may have been in a branch */
+    return w->run_number;
+}
+
 bz_mark bz_script_mark(bz_graph *g) {
     settle(g);
     const bz_writer *w = bz_writer_of(g);

@@ -16,6 +16,9 @@ typedef struct {
     bz_values stored;     /* the value of each store */
     int stores_made;      /* by the blocks so far; the rest wait for the next statement */
 
+    bz_value run_number; /* see bz_run_number(); NULL until it is needed */
+    int run_variable;
+
     int depth;                    /* of regions */
     BZ_LIST(bz_reading) readings; /* those that are sure to have been made */
 } bz_writer;
@@ -45,6 +48,8 @@ void bz_hold(bz_graph *g, bz_values values);
 /* The elements of an integer or bool value of fixed size. Those that shapes do not give are read from the device at
  * run time, into symbols in [low, high] that are tuned for `hint`. */
 const bz_dim *bz_read_dims(bz_graph *g, bz_value v, int64_t low, int64_t hint, int64_t high);
+/* A u64 scalar that is 0 in an engine's first run, and different in each later one. */
+bz_value bz_run_number(bz_graph *g);
 
 /* A region is a stretch of statements that may be skipped or repeated. */
 typedef struct {
