@@ -1,6 +1,10 @@
 """Builds and runs models in this process, which is far quicker than a process for each of many small models."""
 
+import os
+import tempfile
+
 import numpy as np
+import onnx
 
 import braze
 
@@ -12,6 +16,9 @@ class Engine:
     """An engine that lasts for a `with` block. The model is a ModelProto or a path."""
 
     def __init__(self, model, device):
+        if (folder := os.environ.get("BRAZE_KEEP_MODELS")) and isinstance(model, onnx.ModelProto):  # as fuzzing seeds
+            with tempfile.NamedTemporaryFile(suffix=".onnx", dir=folder, delete=False) as file:
+                file.write(model.SerializeToString())
         self.engine = braze.build(model, device=device, progress=False)
 
     def __enter__(self):

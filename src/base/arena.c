@@ -7,9 +7,14 @@
 #include <stdlib.h>
 #include <string.h>
 
-#ifdef __SANITIZE_ADDRESS__
+#ifndef __has_feature
+#define __has_feature(feature) 0
+#endif
+#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#include <sanitizer/asan_interface.h>
 enum { CHUNK_BYTES = 0 }; /* a block an allocation, so that the sanitizer sees each one's bounds */
 #else
+#define ASAN_POISON_MEMORY_REGION(start, size)
 enum { CHUNK_BYTES = 64 << 10 };
 #endif
 enum { WIDE_ALIGNMENT = 64, WIDE_FROM = 256 };
@@ -70,7 +75,7 @@ static void *carve(struct bz_chunk *chunk, size_t bytes, size_t alignment) {
 
 static void *try_alloc(bz_arena *a, size_t bytes) {
     const size_t alignment = bytes < WIDE_FROM ? 16 : WIDE_ALIGNMENT;
-    void *memory = a->chunks ? carve(a->chunks, bytes, alignment) : NULL;
+    void *memory = CHUNK_BYTES > 0 && a->chunks ? carve(a->chunks, bytes, alignment) : NULL;
     if (memory) return memory;
     const size_t capacity = BZ_MAX(bytes + alignment, (size_t)CHUNK_BYTES);
     struct bz_chunk *chunk = calloc(1, sizeof *chunk + capacity);
@@ -79,7 +84,9 @@ static void *try_alloc(bz_arena *a, size_t bytes) {
     struct bz_chunk **link = a->chunks && capacity > CHUNK_BYTES ? &a->chunks->next : &a->chunks;
     *chunk = (struct bz_chunk){.next = *link, .capacity = capacity};
     *link = chunk;
-    return carve(chunk, bytes, alignment);
+    memory = carve(chunk, bytes, alignment);
+    ASAN_POISON_MEMORY_REGION(chunk->data + chunk->used, capacity - chunk->used);
+    return memory;
 }
 
 void *bz_arena_alloc(bz_arena *a, size_t count, size_t size) {
