@@ -19,10 +19,19 @@ static void *pointer_stand_in(bz_cpu_emitter *e, bz_word word) {
     return pointer;
 }
 
-void *bz_cpu_reads(bz_cpu_emitter *e, const bz_place *place) { return pointer_stand_in(e, bz_word_read(e->p, place)); }
+bz_place bz_cpu_local_place(bz_dims *dims, const bz_shape *shape) {
+    bz_place place = {BZ_CPU_LOCAL, BZ_F32, *shape};
+    for (int i = 0; i < shape->rank; i++)
+        place.strides[i] = bz_dim_product(dims, shape->dims + i + 1, shape->rank - i - 1);
+    return place;
+}
+
+void *bz_cpu_reads(bz_cpu_emitter *e, const bz_place *place) {
+    return place->buffer == BZ_CPU_LOCAL ? NULL : pointer_stand_in(e, bz_word_read(e->p, place));
+}
 
 void *bz_cpu_writes(bz_cpu_emitter *e, const bz_place *place) {
-    return pointer_stand_in(e, bz_word_write(e->p, place));
+    return place->buffer == BZ_CPU_LOCAL ? NULL : pointer_stand_in(e, bz_word_write(e->p, place));
 }
 
 bz_cpu_fault bz_cpu_fault_of(bz_cpu_emitter *e) {
@@ -50,6 +59,10 @@ void bz_cpu_append(bz_cpu_emitter *e, const void *arguments, size_t size) {
         bool pending = field >> 32 == STAND_IN_TAG && (uint32_t)field < (uint32_t)e->pending.count;
         BZ_PUSH(e->p->arena, *words, pending ? e->pending.at[(uint32_t)field] : bz_word_dim(field));
     }
+}
+
+void bz_cpu_point_at_end(bz_launch *launch, size_t field) {
+    launch->words.at[field / sizeof(int64_t)] = bz_word_dim(launch->words.count * (int64_t)sizeof(int64_t));
 }
 
 void bz_cpu_launch(bz_cpu_emitter *e, const char *kernel, const void *arguments, size_t size) {

@@ -26,14 +26,10 @@ static void emit_evaluate(bz_cpu_emitter *e) {
 
 static bool is_f32(bz_value v) { return v->type == BZ_F32 && v->in[0]->type == BZ_F32; }
 
-static bool is_depthwise(bz_value v) {
-    const bz_shape *w = &v->in[1]->shape;
-    return is_f32(v) && v->is.groups > 1 && w->dims[0] == v->is.groups && w->dims[w->rank - 1] == 1;
-}
-
-static bool is_stem(bz_value v) {
-    return is_f32(v) && bz_cpu_is_staged(v) && v->in[0]->shape.dims[v->shape.rank - 1] <= 4;
-}
+/* Whether it is as well to read the first operand, an input, as it lies. */
+static bool reads_image(bz_value v) { return v->is.window.rank == 2 && bz_view_source(v->in[0])->op == BZ_OP_INPUT; }
+static bool pools_image(bz_value v) { return is_f32(v) && reads_image(v); }
+static bool filters_image(bz_value v) { return bz_cpu_is_depthwise(v) && reads_image(v); }
 
 static bool sorts_floats(bz_value v) { return v->in[0]->type == BZ_F32; }
 
@@ -46,9 +42,11 @@ static const tactic plain = {BZ_OP_COUNT, NULL, FORMS(DENSE, DENSE, DENSE, DENSE
 static const tactic tactics[] = {
     {BZ_OP_GATHER, NULL, FORMS(STRIDED, STRIDED, STRIDED, ROWS), "strided", bz_cpu_emit_gather},
     {BZ_OP_PAD, NULL, FORMS(STRIDED, STRIDED, STRIDED, ROWS), "copies", bz_cpu_emit_pad},
-    {BZ_OP_POOL, is_f32, FORMS(ROWS, ROWS, ROWS, ROWS), "channelwise", bz_cpu_emit_pool},
-    {BZ_OP_CONV, is_depthwise, FORMS(ROWS, STRIDED, ROWS, ROWS), "depthwise", bz_cpu_emit_depthwise},
-    {BZ_OP_CONV, is_stem, FORMS(STRIDED, DENSE, ROWS, ROWS), "stem", bz_cpu_emit_conv},
+    {BZ_OP_POOL, pools_image, FORMS(STRIDED, ROWS, ROWS, STRIDED), "channelwise", bz_cpu_emit_pool},
+    {BZ_OP_POOL, is_f32, FORMS(ROWS, ROWS, ROWS, STRIDED), "channelwise", bz_cpu_emit_pool},
+    {BZ_OP_CONV, filters_image, FORMS(STRIDED, STRIDED, ROWS, STRIDED), "depthwise", bz_cpu_emit_depthwise},
+    {BZ_OP_CONV, bz_cpu_is_depthwise, FORMS(ROWS, STRIDED, ROWS, STRIDED), "depthwise", bz_cpu_emit_depthwise},
+    {BZ_OP_CONV, bz_cpu_is_stem, FORMS(STRIDED, DENSE, ROWS, ROWS), "stem", bz_cpu_emit_conv},
     {BZ_OP_CONV, is_f32, FORMS(ROWS, DENSE, ROWS, ROWS), "tiles", bz_cpu_emit_conv},
     {BZ_OP_MATMUL, is_f32, FORMS(ROWS, STRIDED, ROWS, ROWS), "tiles", bz_cpu_emit_matmul},
     {BZ_OP_ATTENTION, is_f32, FORMS(ROWS, ROWS, STRIDED, ROWS), "blocks", bz_cpu_emit_attention},
@@ -118,14 +116,18 @@ static const char *precision_of(bz_type type) {
     return compute == BZ_F32 ? "fp32" : compute == BZ_F64 ? "fp64" : bz_type_of(type)->name;
 }
 
+bz_step bz_cpu_step_for(bz_planner *p, const bz_group *group, bz_table *packed) {
+    bz_cpu_emitter e = {p, p->g->dims, ((bz_cpu_device *)p->device)->isa, group, group->anchor, .packed = packed};
+    e.step = bz_step_for(p, group, "map", precision_of((e.anchor ? e.anchor : group->result)->type));
+    emit_group(&e);
+    return e.step;
+}
+
 bz_status bz_cpu_emit(bz_planner *p) {
     bz_table packed = {0};
-    for (int i = 0; i < p->groups.count && !p->g->status; i++) {
-        const bz_group *group = &p->groups.at[i];
-        bz_cpu_emitter e = {p, p->g->dims, ((bz_cpu_device *)p->device)->isa, group, group->anchor, .packed = &packed};
-        e.step = bz_step_for(p, group, "map", precision_of((e.anchor ? e.anchor : group->result)->type));
-        emit_group(&e);
-        BZ_PUSH(p->arena, p->steps, e.step);
+    for (int next = 0; next < p->groups.count && !p->g->status;) {
+        const bz_step step = bz_cpu_next_step(p, &next, &packed);
+        BZ_PUSH(p->arena, p->steps, step);
     }
     return p->g->status;
 }

@@ -31,6 +31,14 @@ typedef struct {
     bz_table *packed; /* weights, for all steps */
 } bz_cpu_emitter;
 
+/* The step that runs a group, which may be an altered copy of one of the planner's. */
+bz_step bz_cpu_step_for(bz_planner *p, const bz_group *group, bz_table *packed);
+/* The step for the planner's group number *next and any that form a chain with it. Moves *next past them. */
+bz_step bz_cpu_next_step(bz_planner *p, int *next, bz_table *packed);
+
+/* The place of a local tensor; see launch.h. */
+enum { BZ_CPU_LOCAL = -1 };
+bz_place bz_cpu_local_place(bz_dims *dims, const bz_shape *shape);
 /* Stand-ins for a launch's pointers: they become addresses when it is bound. */
 void *bz_cpu_reads(bz_cpu_emitter *e, const bz_place *place);
 void *bz_cpu_writes(bz_cpu_emitter *e, const bz_place *place);
@@ -40,6 +48,9 @@ bz_cpu_shape bz_cpu_shape_of(const bz_shape *shape);
 /* Starts a launch with these arguments, and adds more to the latest one. */
 void bz_cpu_launch(bz_cpu_emitter *e, const char *kernel, const void *arguments, size_t size);
 void bz_cpu_append(bz_cpu_emitter *e, const void *arguments, size_t size);
+
+/* Sets the field at this offset of a launch's arguments to the offset of what is added to them next. */
+void bz_cpu_point_at_end(bz_launch *launch, size_t field);
 
 /* The place of one of the anchor's operands, constant or not, in the form that its tactic asked for. */
 bz_place bz_cpu_operand_place(bz_cpu_emitter *e, int operand);
@@ -53,16 +64,22 @@ bz_place bz_cpu_anchor_place(bz_cpu_emitter *e, bool usable);
 void bz_cpu_append_map(bz_cpu_emitter *e, bz_value known, const bz_place *place);
 void bz_cpu_launch_map(bz_cpu_emitter *e, bz_value known, const bz_place *place);
 void bz_cpu_launch_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *from);
+void bz_cpu_append_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *from);
 /* Starts a launch whose arguments end in a bz_cpu_output, which this fills in. */
-void bz_cpu_launch_with_output(bz_cpu_emitter *e, const char *kernel, const void *arguments, size_t size);
+typedef struct {
+    const char *name;
+    size_t size; /* of its arguments */
+    bool local;  /* its result may be */
+} bz_cpu_producer;
+void bz_cpu_launch_with_output(bz_cpu_emitter *e, const bz_cpu_producer *kernel, const void *arguments);
 /* The map of the group's expression that alone reads `v`, once; or NULL. */
 bz_value bz_cpu_sole_reader(bz_cpu_emitter *e, bz_value v);
 /* The place as a matrix whose columns are its last axis, if its rows are evenly spaced. */
 bool bz_cpu_as_matrix(bz_cpu_emitter *e, const bz_place *place, bz_place *out);
 
-/* The anchor's windows over its first operand. Axes that it lacks are points. */
+/* The anchor's windows over its first operand, which lies at `x`. Axes that it lacks are points. */
 #define BZ_CPU_POINT_AXIS ((bz_cpu_axis){.in = 1, .out = 1, .size = 1, .stride = 1, .dilation = 1})
-bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e);
+bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e, const bz_place *x);
 /* The stand-in for a constant buffer that `pack` makes of a constant's folded floats. `how` is copied. */
 typedef struct {
     int64_t groups, columns, depth; /* of w[groups, columns, depth] */
@@ -80,6 +97,9 @@ void bz_cpu_emit_pad(bz_cpu_emitter *e);
 void bz_cpu_emit_pool(bz_cpu_emitter *e);
 void bz_cpu_emit_depthwise(bz_cpu_emitter *e);
 void bz_cpu_emit_conv(bz_cpu_emitter *e);
+bool bz_cpu_is_depthwise(bz_value conv);
+bool bz_cpu_is_stem(bz_value conv);
+bool bz_cpu_is_pointwise(bz_value conv);
 bool bz_cpu_is_staged(bz_value conv);        /* see bz_cpu_product; then x may have any strides */
 bool bz_cpu_try_winograd(bz_cpu_emitter *e); /* false where it would not be faster */
 void bz_cpu_emit_matmul(bz_cpu_emitter *e);

@@ -188,11 +188,18 @@ void bz_cpu_launch_map(bz_cpu_emitter *e, bz_value known, const bz_place *place)
     bz_cpu_append_map(e, known, place);
 }
 
-void bz_cpu_launch_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *from) {
-    bz_cpu_map map = {.tensors = 2, .registers = 2, .shape = bz_cpu_shape_of(&to->shape)};
+void bz_cpu_append_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *from) {
+    bz_cpu_map map = {2, to->type != from->type, 2, bz_cpu_shape_of(&to->shape)};
     bz_cpu_tensor tensors[2];
     tensors[0] = bz_cpu_tensor_at(bz_cpu_writes(e, to), to);
     tensors[1] = bz_cpu_tensor_at(bz_cpu_reads(e, from), from);
-    bz_cpu_launch(e, "map", &map, sizeof map);
+    bz_cpu_instruction cast = {BZ_FN_CAST, to->type, from->type, 0, {1, 1, 1, 1}};
+    bz_cpu_append(e, &map, sizeof map);
     bz_cpu_append(e, tensors, sizeof tensors);
+    bz_cpu_append(e, &cast, (size_t)map.instructions * sizeof cast);
+}
+
+void bz_cpu_launch_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *from) {
+    bz_cpu_launch(e, "map", NULL, 0);
+    bz_cpu_append_copy(e, to, from);
 }

@@ -1,7 +1,10 @@
 /* The arguments of the CPU's kernels: what tactics and kernels agree on.
  *
  * A launch's words are one of these structs, so every field is eight bytes. While planning, sizes are dims and pointers
- * are stand-ins (cpu/emit.h); binding turns both into the real thing. Strides count elements. */
+ * are stand-ins (cpu/emit.h); binding turns both into the real thing. Strides count elements.
+ *
+ * A tensor whose address is NULL is *local*: floats that never exist as a whole, as each task keeps the rows that it is
+ * working on in its scratch memory. */
 #ifndef BZ_CPU_LAUNCH_H
 #define BZ_CPU_LAUNCH_H
 
@@ -103,15 +106,14 @@ typedef struct {
     bz_cpu_map rest;
 } bz_cpu_output;
 
-/* Windows over x[batch, depth, height, width, channels], whose channels are contiguous unless a kernel says otherwise.
- */
+/* Windows over x[batch, depth, height, width, channels]: floats with contiguous channels, unless a kernel says more. */
 typedef struct {
     int64_t in, out, step; /* sizes of x and of the result, and x's stride */
     int64_t size, stride, dilation, before;
 } bz_cpu_axis;
 enum { BZ_CPU_DEPTH, BZ_CPU_HEIGHT, BZ_CPU_WIDTH };
 typedef struct {
-    const float *x;
+    const void *x;
     int64_t batch, batch_step, channels;
     bz_cpu_axis axes[BZ_MAX_SPATIAL];
 } bz_cpu_windows;
@@ -122,6 +124,8 @@ typedef enum {
     BZ_CPU_PANELS,  /* in panels of columns, each [depth, width]; the last one's width is rounded up to a vector */
     BZ_CPU_COLUMNS, /* as [columns, depth], for dot products */
 } bz_cpu_packing;
+
+enum { BZ_CPU_CACHED_WEIGHTS = 48 << 10 }; /* floats that stay in the second-level cache from one task to the next */
 
 /* A convolution or a batch of matrix products. Each window is a row of the first operand, with a segment for each tap.
  * Where those would be short, a task first copies the box of x that it reads, padding included: it is `staged`. */
@@ -150,14 +154,18 @@ typedef struct {
     bz_cpu_output output;
 } bz_cpu_winograd;
 
-/* Pooling by `fn`, or if that is MUL a depthwise convolution with weights[taps, channels]. */
+/* Pooling by `fn`, or if that is MUL a depthwise convolution with weights[taps, channels], one line after another.
+ * Other stages may lie behind it in memory, that many bytes from its start. If x is local, its lines come from `copy`,
+ * a bz_cpu_map, or from `feeder`, a bz_cpu_product. `follower` is a pointwise product that takes the lines of the
+ * result. */
 typedef struct {
     bz_cpu_windows windows;
     const float *weights;
     int64_t fn;
-    int64_t task_rows; /* bound */
+    int64_t copy, feeder, follower;
+    int64_t task_rows, held_lines; /* bound; line y of x is number y % held_lines of those in memory */
     bz_cpu_output output;
-} bz_cpu_channelwise;
+} bz_cpu_chain;
 
 /* A reduction, running total, softmax or norm over the middle axis of dense x[outer, count, inner]. */
 typedef struct {

@@ -37,13 +37,16 @@ static bool absorb(bz_cpu_emitter *e, bz_cpu_output *o, bz_value map, bz_value k
     return true;
 }
 
-void bz_cpu_launch_with_output(bz_cpu_emitter *e, const char *kernel, const void *arguments, size_t size) {
-    bz_place matrix, place = bz_cpu_anchor_place(e, bz_cpu_as_matrix(e, &e->group->to, &matrix));
+void bz_cpu_launch_with_output(bz_cpu_emitter *e, const bz_cpu_producer *kernel, const void *arguments) {
+    bz_place matrix, place = e->group->to;
+    const bz_shape *shape = &e->anchor->shape;
+    if (place.type != BZ_F32 || !bz_cpu_as_matrix(e, &place, &matrix))
+        place = kernel->local ? bz_cpu_local_place(e->dims, shape) : bz_scratch_place(e->p, BZ_F32, shape);
     bz_cpu_as_matrix(e, &place, &matrix);
     bz_cpu_output o = {bz_cpu_writes(e, &matrix), .to_down = matrix.strides[0], .low = -INFINITY, .high = INFINITY};
     bz_value known = e->anchor, map;
     while ((map = bz_cpu_sole_reader(e, known)) && absorb(e, &o, map, known)) known = map;
-    bz_cpu_launch(e, kernel, arguments, size - sizeof o);
+    bz_cpu_launch(e, kernel->name, arguments, kernel->size - sizeof o);
     bz_cpu_append(e, &o, offsetof(bz_cpu_output, rest));
     bz_cpu_append_map(e, known, &place);
 }

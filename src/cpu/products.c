@@ -9,6 +9,8 @@ enum {
     DOT_OVERHEAD = 6,     /* vector operations that end a dot product */
 };
 
+static const bz_cpu_producer kernel = {"product", sizeof(bz_cpu_product), .local = true};
+
 static bool pack_panels(const bz_cpu_weights *how, const float *w, float *out) {
     int64_t size = bz_round_up(how->columns, how->isa->lanes) * how->depth;
     memset(out, 0, (size_t)(how->groups * size) * sizeof *out);
@@ -39,7 +41,7 @@ static void use_weights(bz_cpu_emitter *e, bz_cpu_product *a, bz_value w, int64_
 }
 
 /* The rows of a matrix, which run along `axis` of the place, as windows. */
-static bz_cpu_windows line_of(const float *x, const bz_place *place, int axis) {
+static bz_cpu_windows line_of(const void *x, const bz_place *place, int axis) {
     bz_cpu_windows windows = {
         x, 1, 0, place->shape.dims[axis + 1], {BZ_CPU_POINT_AXIS, BZ_CPU_POINT_AXIS, BZ_CPU_POINT_AXIS}};
     bz_cpu_axis *width = &windows.axes[BZ_CPU_WIDTH];
@@ -59,22 +61,29 @@ bool bz_cpu_is_staged(bz_value conv) {
     return taps > 1 && taps <= STAGED_TAPS && conv->in[1]->shape.dims[window->rank + 1] < STAGED_CHANNELS;
 }
 
-/* A pointwise convolution of evenly spaced pixels is one long line of them. */
-static void straighten(bz_cpu_emitter *e, const bz_place *x, bz_cpu_windows *windows) {
-    bz_place matrix;
-    for (const bz_cpu_axis *axis = windows->axes; axis < windows->axes + BZ_MAX_SPATIAL; axis++)
-        if (axis->size != 1 || axis->stride != 1 || axis->before != 0 || axis->in != axis->out) return;
-    if (bz_cpu_as_matrix(e, x, &matrix)) *windows = line_of(windows->x, &matrix, 0);
+bool bz_cpu_is_stem(bz_value conv) {
+    return conv->type == BZ_F32 && bz_cpu_is_staged(conv) && conv->in[0]->shape.dims[conv->shape.rank - 1] <= 4;
+}
+
+bool bz_cpu_is_pointwise(bz_value conv) {
+    const bz_window *w = &conv->is.window;
+    for (int i = 0; i < w->rank; i++)
+        if (w->size[i] != 1 || w->stride[i] != 1 || w->before[i] != 0 ||
+            conv->shape.dims[i + 1] != conv->in[0]->shape.dims[i + 1])
+            return false;
+    return true;
 }
 
 void bz_cpu_emit_conv(bz_cpu_emitter *e) {
     bz_value w = e->anchor->in[1];
     bz_place x = bz_cpu_operand_place(e, 0);
     int last = x.shape.rank - 1;
-    bz_cpu_product a = {bz_cpu_windows_of(e), bz_cpu_is_staged(e->anchor),
+    bz_cpu_product a = {bz_cpu_windows_of(e, &x), bz_cpu_is_staged(e->anchor),
                         x.shape.dims[last] == 1 ? 1 : x.strides[last], e->anchor->is.groups};
-    if (a.channel_step == 1 && bz_cpu_try_winograd(e)) return;
-    straighten(e, &x, &a.windows);
+    if (a.channel_step == 1 && e->group->to.buffer != BZ_CPU_LOCAL && bz_cpu_try_winograd(e)) return;
+    bz_place pixels; /* evenly spaced ones are one long line to a pointwise convolution */
+    if (bz_cpu_is_pointwise(e->anchor) && bz_cpu_as_matrix(e, &x, &pixels))
+        a.windows = line_of(a.windows.x, &pixels, 0);
     bz_dim channels = a.windows.channels = w->shape.dims[last];
     bz_dim taps = bz_dim_product(e->dims, w->shape.dims + 1, last - 1);
     a.columns = bz_dim_div(e->dims, w->shape.dims[0], a.groups);
@@ -87,7 +96,7 @@ void bz_cpu_emit_conv(bz_cpu_emitter *e) {
         a.b_across = bz_dim_mul(e->dims, taps, channels);
         a.b_group = bz_dim_mul(e->dims, a.b_across, a.columns);
     }
-    bz_cpu_launch_with_output(e, "product", &a, sizeof a);
+    bz_cpu_launch_with_output(e, &kernel, &a);
 }
 
 /* Rows that are not evenly spaced are copied first. */
@@ -120,7 +129,7 @@ void bz_cpu_emit_matmul(bz_cpu_emitter *e) {
         memcpy(a.x_strides, x.strides, (size_t)batch_rank * sizeof(bz_dim));
         memcpy(a.b_strides, b.strides, (size_t)batch_rank * sizeof(bz_dim));
     }
-    bz_cpu_launch_with_output(e, "product", &a, sizeof a);
+    bz_cpu_launch_with_output(e, &kernel, &a);
 }
 
 void bz_cpu_emit_attention(bz_cpu_emitter *e) {

@@ -1,22 +1,33 @@
 /* Tactics that combine the elements of a window or along axes, each channel by itself. */
 #include "cpu/emit.h"
 
-bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e) {
+bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e, const bz_place *x) {
     const bz_window *w = &e->anchor->is.window;
-    bz_place x = bz_cpu_operand_place(e, 0);
-    bz_cpu_windows windows = {bz_cpu_reads(e, &x), x.shape.dims[0], x.strides[0], x.shape.dims[w->rank + 1]};
+    const bz_dim *in = x->shape.dims + 1, *out = e->anchor->shape.dims + 1, *steps = x->strides + 1;
+    bz_cpu_windows windows = {bz_cpu_reads(e, x), x->shape.dims[0], x->strides[0], in[w->rank]};
     for (int64_t axis = 0, i = w->rank - BZ_MAX_SPATIAL; axis < BZ_MAX_SPATIAL; axis++, i++)
         windows.axes[axis] =
-            i < 0 ? BZ_CPU_POINT_AXIS : (bz_cpu_axis){x.shape.dims[i + 1], e->anchor->shape.dims[i + 1],
-                                                      x.strides[i + 1],    w->size[i],
-                                                      w->stride[i],        w->dilation[i],
-                                                      w->before[i]};
+            i < 0 ? BZ_CPU_POINT_AXIS
+                  : (bz_cpu_axis){in[i], out[i], steps[i], w->size[i], w->stride[i], w->dilation[i], w->before[i]};
     return windows;
 }
 
-void bz_cpu_emit_pool(bz_cpu_emitter *e) {
-    bz_cpu_channelwise a = {bz_cpu_windows_of(e), .fn = e->anchor->is.fn};
-    bz_cpu_launch_with_output(e, "channelwise", &a, sizeof a);
+/* An input that is not rows of floats is copied a line at a time. */
+static void launch_chain(bz_cpu_emitter *e, bz_fn fn, const float *weights) {
+    static const bz_cpu_producer kernel = {"chain", sizeof(bz_cpu_chain), .local = true};
+    const bz_place x = bz_cpu_operand_place(e, 0), local = bz_cpu_local_place(e->dims, &x.shape);
+    const bool usable = x.type == BZ_F32 && bz_place_has_rows(e->dims, &x, x.shape.rank - 1, 1);
+    bz_cpu_launch_with_output(e, &kernel, &(bz_cpu_chain){bz_cpu_windows_of(e, usable ? &x : &local), weights, fn});
+    if (usable) return;
+    bz_cpu_point_at_end(&e->step.launches.at[e->step.launches.count - 1], offsetof(bz_cpu_chain, copy));
+    bz_cpu_append_copy(e, &local, &x);
+}
+
+void bz_cpu_emit_pool(bz_cpu_emitter *e) { launch_chain(e, (bz_fn)e->anchor->is.fn, NULL); }
+
+bool bz_cpu_is_depthwise(bz_value conv) {
+    const bz_shape *w = &conv->in[1]->shape;
+    return conv->type == BZ_F32 && conv->is.groups > 1 && w->dims[0] == conv->is.groups && w->dims[w->rank - 1] == 1;
 }
 
 /* The weights with their channels last. */
@@ -32,8 +43,7 @@ static bz_place depthwise_weights(bz_cpu_emitter *e) {
 
 void bz_cpu_emit_depthwise(bz_cpu_emitter *e) {
     bz_place weights = depthwise_weights(e);
-    bz_cpu_channelwise a = {bz_cpu_windows_of(e), bz_cpu_reads(e, &weights), BZ_FN_MUL};
-    bz_cpu_launch_with_output(e, "channelwise", &a, sizeof a);
+    launch_chain(e, BZ_FN_MUL, bz_cpu_reads(e, &weights));
 }
 
 void bz_cpu_emit_sort(bz_cpu_emitter *e) {

@@ -100,7 +100,8 @@ bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
     if (bz_cpu_holds_integers(e->p->g, v->in[0])) return false; /* quantised sums must stay exact */
     for (int i = 0; i < v->is.window.rank; i++)
         if (v->is.window.stride[i] != 1 || v->is.window.dilation[i] != 1) return false;
-    bz_cpu_winograd a = {bz_cpu_windows_of(e), .columns = w->shape.dims[0]};
+    const bz_place x = bz_cpu_operand_place(e, 0);
+    bz_cpu_winograd a = {bz_cpu_windows_of(e, &x), .columns = w->shape.dims[0]};
     int64_t channels = a.windows.channels = w->shape.dims[w->shape.rank - 1];
     if (channels >= FEWEST_CHANNELS && a.columns >= FEWEST_CHANNELS) choose_points(e, &a);
     if (!a.points_down) return false;
@@ -115,6 +116,6 @@ bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
     a.weights = bz_cpu_pack(e, w, pack, &how,
                             a.points_down * a.points_across * channels * bz_round_up(a.columns, e->isa->lanes));
     e->step.tactic = bz_format(e->p->arena, "winograd %dx%d", (int)a.points_down, (int)a.points_across);
-    bz_cpu_launch_with_output(e, "winograd", &a, sizeof a);
+    bz_cpu_launch_with_output(e, &(bz_cpu_producer){"winograd", sizeof a}, &a);
     return true;
 }

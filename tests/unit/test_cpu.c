@@ -164,6 +164,43 @@ static bz_value sliding(trial *t) {
     return bz_conv(t->g, x, weights(t, BZ_SHAPE(channels, size, size, 1)), &window, window.before, channels);
 }
 
+static bz_value pointwise(trial *t, bz_value x, int64_t filters) {
+    bz_value w = weights(t, BZ_SHAPE(filters, 1, 1, x->shape.dims[3]));
+    return bz_conv(t->g, x, w, &(bz_window){2, {1, 1}, {1, 1}, {1, 1}}, BZ_AXES(0), 1);
+}
+
+static bz_value activation(trial *t, bz_value x) {
+    x = bz_add(t->g, x, weights(t, BZ_SHAPE(x->shape.dims[3])));
+    return one_in(t, 2) ? bz_clamp(t->g, x, 0, 6) : bz_mul(t->g, x, bz_unary(t->g, BZ_FN_SIGMOID, x));
+}
+
+/* Layers whose results are large enough to be passed on a line at a time; at times planned for other sizes. */
+static bz_value chains(trial *t) {
+    int64_t channels = ONE_OF(t, 32, 37), size = ONE_OF(t, 2, 3, 3, 5), stride = ONE_OF(t, 1, 1, 2, 3);
+    int64_t gap = ONE_OF(t, 1, 1, 2), margin = between(t, 0, size - 1), width = ONE_OF(t, 26, 61, 330);
+    t->symbolic = one_in(t, 4);
+    bz_value x = noisy_input(t, BZ_SHAPE(2, 12 + 1600 / width, varying(t, width), 3));
+    if (one_in(t, 2)) x = pointwise(t, x, channels);
+    else
+        x = bz_conv(t->g, x, weights(t, BZ_SHAPE(channels, 2, 2, 3)), &(bz_window){2, {2, 2}, {1, 1}, {1, 1}, {1, 1}},
+                    BZ_AXES(0), 1);
+    x = activation(t, x);
+    bz_window window = {2, {size, BZ_MIN(size, 3)}, {stride, stride}, {gap, 1}, {margin, 1}};
+    if (one_in(t, 3)) x = bz_pool(t->g, BZ_FN_MAXIMUM, x, &window, window.before);
+    else
+        x = bz_conv(t->g, x, weights(t, BZ_SHAPE(channels, size, window.size[1], 1)), &window, window.before, channels);
+    return epilogue(t, pointwise(t, activation(t, x), ONE_OF(t, 1, 5)));
+}
+
+/* From planes to planes. */
+static bz_value planar_pool(trial *t) {
+    geometry m = any_geometry(t, ONE_OF(t, 3, 16, 37), false);
+    bz_shape planes = {m.x.rank, {m.x.dims[0], m.x.dims[m.x.rank - 1]}};
+    for (int i = 2; i < planes.rank; i++) planes.dims[i] = m.x.dims[i - 1];
+    bz_value x = bz_move_axis(t->g, noisy_input(t, &planes), 1, -1);
+    return bz_move_axis(t->g, bz_pool(t->g, one_in(t, 2) ? BZ_FN_ADD : BZ_FN_MAXIMUM, x, &m.window, m.after), -1, 1);
+}
+
 /* With ties, zeros of both signs and NaN. */
 static bz_value sort(trial *t) {
     bz_shape shape = any_shape(t, (int)between(t, 1, 3));
@@ -208,6 +245,11 @@ static bz_status run_trial(bz_arena *arena, void *argument) {
     bz_array expected;
     BZ_TRY(expect(&t, f->build, &expected));
     for (int i = 0; i < BZ_COUNT(targets); i++) {
+        if (i && t.symbolic) { /* a graph's symbols go into one plan only */
+            t = begin_trial(arena, f->seed);
+            bz_value result = f->build(&t);
+            BZ_PUSH(arena, t.g->outputs, result);
+        }
         bz_device *device;
         if (bz_cpu_backend.open(&(bz_device_request){.arch = targets[i], .threads = one_in(&t, 3) ? 3 : 1}, &device))
             continue;
@@ -265,6 +307,8 @@ int main(void) {
         FAMILY(reflection, 40, "strided"),
         FAMILY(clamped_indices, 20, "strided"),
         FAMILY(sliding, 100, "depthwise"),
+        FAMILY(chains, 24, "conv/tiles + conv/depthwise + "),
+        FAMILY(planar_pool, 40, "channelwise"),
         FAMILY(sparse_conv, 10, "tiles"),
         FAMILY(moves, 100, "strided"),
         FAMILY(lines, 150, "lines"),

@@ -6,39 +6,13 @@
 
 enum { PIXELS = 4, VECTORS = 2, LONE_VECTORS = 4, SLIDING_PIXELS = 8, WIDEST_SLIDE = 7 };
 
-/* Offsets from a window's origin in x, and into the weights. */
-typedef struct {
-    int64_t x, weight;
-} tap;
-
 /* Windows that lie side by side and have the same taps. */
 typedef struct {
     const float *x, *weights;
-    const tap *taps, *end;
+    const tap_offsets *taps, *end;
     int64_t origin, step, across, channels; /* `step` is to the next window, `across` to the next column */
     sink sink;
 } windows;
-
-static int64_t line_count(const bz_cpu_channelwise *a) {
-    return a->windows.batch * a->windows.axes[BZ_CPU_DEPTH].out * a->windows.axes[BZ_CPU_HEIGHT].out;
-}
-
-static int64_t tap_count(const bz_cpu_channelwise *a) {
-    int64_t count = 1;
-    for (int i = 0; i < BZ_MAX_SPATIAL; i++) count *= BZ_MIN(a->windows.axes[i].size, a->windows.axes[i].in + 1);
-    return count;
-}
-
-static bz_cpu_work prepare(void *arguments, int threads) {
-    bz_cpu_channelwise *a = arguments;
-    int64_t lines = line_count(a),
-            vectors = a->windows.axes[BZ_CPU_WIDTH].out * bz_ceil_div(a->windows.channels, LANES);
-    a->task_rows = share(lines, 1, threads);
-    pile p = {0};
-    take(&p, tap_count(a), sizeof(tap));
-    return (bz_cpu_work){vectors ? bz_ceil_div(lines, a->task_rows) : 0, p.used + bz_prepare_epilogue(&a->output.rest),
-                         (double)(lines * vectors) * (double)(tap_count(a) + 4)};
-}
 
 INLINE vec identity_of(bz_fn fn) { return splat(fn == BZ_FN_MAXIMUM ? -INFINITY : 0); }
 INLINE vec join(bz_fn fn, vec total, vec x) { return fn == BZ_FN_MAXIMUM ? maximum(total, x) : total + x; }
@@ -48,7 +22,7 @@ INLINE void combine(const windows *w, int64_t pixel, int64_t channel, int rows, 
     vec sums[PIXELS * VECTORS];
     EACH_SUM sums[ij] = identity_of(fn);
     int64_t origin = w->origin + pixel * w->step + channel;
-    for (const tap *t = w->taps; t < w->end; t++) {
+    for (const tap_offsets *t = w->taps; t < w->end; t++) {
         const float *x = w->x + (origin + t->x);
         EACH_SUM {
             vec value = load_some(x + i * w->step + j * LANES, lanes);
@@ -85,7 +59,7 @@ typedef struct {
 INLINE void slide_products(const windows *w, int64_t origin, int64_t c, uint32_t inside, vec *sums, int rows,
                            slide_form f) {
     UNROLL for (int i = 0; i < rows; i++) sums[i] = bias_at(&w->sink, c, LANES);
-    for (const tap *t = w->taps; t < w->end; t++) {
+    for (const tap_offsets *t = w->taps; t < w->end; t++) {
         vec weights[WIDEST_SLIDE];
         UNROLL for (int k = 0; k < f.size; k++) weights[k] = load(w->weights + t->weight + k * w->channels + c);
         int64_t at = origin + t->x + c;
@@ -106,7 +80,7 @@ INLINE void slide_pool(const windows *w, int64_t origin, int64_t c, uint32_t ins
                        slide_form f) {
     vec columns[2 * SLIDING_PIXELS + WIDEST_SLIDE];
     EACH_COLUMN columns[column] = identity_of(f.fn);
-    for (const tap *t = w->taps; t < w->end; t++)
+    for (const tap_offsets *t = w->taps; t < w->end; t++)
         EACH_COLUMN if (inside >> column & 1) columns[column] =
             join(f.fn, columns[column], load(w->x + (origin + t->x + c + column * w->across)));
     UNROLL for (int i = 0; i < rows; i++) {
@@ -161,7 +135,7 @@ SLIDES(DEFINE_SLIDE)
 
 typedef void slider(const windows *w, const bz_cpu_axis *axis);
 
-static slider *slider_for(const bz_cpu_channelwise *a) {
+static slider *slider_for(const bz_cpu_chain *a) {
     const bz_cpu_axis *axis = &a->windows.axes[BZ_CPU_WIDTH];
     if (a->windows.channels < LANES || axis->out < PIXELS || axis->dilation != 1) return NULL;
 #define MATCH_SLIDE(name, taps, by) \
@@ -170,61 +144,41 @@ static slider *slider_for(const bz_cpu_channelwise *a) {
     return NULL;
 }
 
-/* The taps of window number `index` that fall within x. */
-static range taps_inside(const bz_cpu_axis *axis, int64_t index) {
-    int64_t start = index * axis->stride - axis->before, first = BZ_MAX(-start, 0), end = BZ_MAX(axis->in - start, 0);
-    if (axis->dilation > 1) first = bz_ceil_div(first, axis->dilation), end = bz_ceil_div(end, axis->dilation);
-    return (range){first, BZ_MIN(end, axis->size) - first};
-}
-
-static tap *list_taps(const bz_cpu_windows *w, const int64_t *position, range x, tap *to) {
-    const bz_cpu_axis *deep = w->axes, *high = deep + 1, *wide = deep + 2;
-    range d = taps_inside(deep, position[0]), h = taps_inside(high, position[1]);
+/* Offsets are from the first line that is held of the window's plane. */
+static tap_offsets *list_taps(const bz_cpu_chain *a, int64_t plane, int64_t line, range x, tap_offsets *to) {
+    const bz_cpu_axis *deep = a->windows.axes, *high = deep + 1, *wide = deep + 2;
+    range d = taps_inside(deep, plane), h = taps_inside(high, line);
     for (int64_t i = d.first; i < d.first + d.count; i++)
-        for (int64_t j = h.first; j < h.first + h.count; j++)
+        for (int64_t j = h.first; j < h.first + h.count; j++) {
+            int64_t y = line * high->stride - high->before + j * high->dilation;
+            int64_t start = i * deep->dilation * deep->step + (y < a->held_lines ? y : y % a->held_lines) * high->step;
             for (int64_t k = x.first; k < x.first + x.count; k++)
-                *to++ = (tap){i * deep->dilation * deep->step + j * high->dilation * high->step +
-                                  k * wide->dilation * wide->step,
-                              ((i * high->size + j) * wide->size + k) * w->channels};
+                *to++ = (tap_offsets){start + k * wide->dilation * wide->step,
+                                      ((i * high->size + j) * wide->size + k) * a->windows.channels};
+        }
     return to;
 }
 
-static void run_line(const bz_cpu_channelwise *a, int64_t line, tap *taps) {
+void bz_combine_line(const bz_cpu_chain *a, const float *image, int64_t line, const sink *s, tap_offsets *taps) {
     const bz_cpu_axis *deep = a->windows.axes, *high = deep + 1, *wide = deep + 2;
-    int64_t plane = line / high->out, position[] = {plane % deep->out, line % high->out, 0};
+    int64_t plane = line / high->out % deep->out;
     int64_t room = wide->in + wide->before - (wide->size - 1) * wide->dilation;
     int64_t inside_end = BZ_MIN(bz_ceil_div(BZ_MAX(room, 0), wide->stride), wide->out);
-    windows w = {a->windows.x,
+    windows w = {image,
                  a->weights,
                  taps,
                  .step = wide->stride * wide->step,
                  .across = wide->step,
                  .channels = a->windows.channels};
     slider *sliding = slider_for(a);
-    for (int64_t *x = &position[BZ_CPU_WIDTH], count; *x < wide->out; *x += count) {
-        count = *x * wide->stride >= wide->before && *x < inside_end ? inside_end - *x : 1;
-        w.end = list_taps(&a->windows, position, sliding ? (range){0, 1} : taps_inside(wide, *x), taps);
-        w.origin = plane / deep->out * a->windows.batch_step;
-        for (int i = 0; i < BZ_MAX_SPATIAL; i++)
-            w.origin += (position[i] * deep[i].stride - deep[i].before) * deep[i].step;
-        w.sink = sink_from(sink_of(&a->output), line * wide->out + *x, 0);
+    for (int64_t x = 0, count; x < wide->out; x += count) {
+        count = x * wide->stride >= wide->before && x < inside_end ? inside_end - x : 1;
+        w.end = list_taps(a, plane, line % high->out, sliding ? (range){0, 1} : taps_inside(wide, x), taps);
+        w.origin = (plane * deep->stride - deep->before) * deep->step + (x * wide->stride - wide->before) * wide->step;
+        w.sink = sink_from(*s, x, 0);
         if (sliding) return sliding(&w, wide);
         if (a->fn == BZ_FN_MUL) combine_windows(w, count, BZ_FN_MUL);
         else if (a->fn == BZ_FN_ADD) combine_windows(w, count, BZ_FN_ADD);
         else combine_windows(w, count, BZ_FN_MAXIMUM);
     }
 }
-
-static void run(const void *arguments, int64_t task, void *scratch) {
-    const bz_cpu_channelwise *a = arguments;
-    pile p = {scratch};
-    tap *taps = take(&p, tap_count(a), sizeof(tap));
-    int64_t width = a->windows.axes[BZ_CPU_WIDTH].out;
-    range lines = piece(line_count(a), a->task_rows, task);
-    for (int64_t line = lines.first; line < lines.first + lines.count; line++) {
-        run_line(a, line, taps);
-        bz_run_map(&a->output.rest, (range){line * width, width}, (range){0, a->windows.channels}, take(&p, 0, 1));
-    }
-}
-
-KERNEL(channelwise, prepare, run);

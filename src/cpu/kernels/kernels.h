@@ -5,7 +5,7 @@
 #include "cpu/kernels/vector.h"
 #include "cpu/launch.h"
 
-#define KERNELS(X) X(evaluate) X(map) X(gather) X(product) X(winograd) X(channelwise) X(lines) X(sort) X(attention)
+#define KERNELS(X) X(evaluate) X(map) X(gather) X(product) X(winograd) X(chain) X(lines) X(sort) X(attention)
 #define DECLARE_KERNEL(name) extern const bz_cpu_kernel ISA(bz_cpu_kernel_##name);
 KERNELS(DECLARE_KERNEL)
 #define KERNEL(name, prepare, run) const bz_cpu_kernel ISA(bz_cpu_kernel_##name) = {#name, prepare, run}
@@ -18,6 +18,9 @@ KERNELS(DECLARE_KERNEL)
 #define bz_prepare_epilogue ISA(bz_prepare_epilogue)
 #define bz_run_map ISA(bz_run_map)
 #define bz_multiply ISA(bz_multiply)
+#define bz_prepare_stage ISA(bz_prepare_stage)
+#define bz_run_stage ISA(bz_run_stage)
+#define bz_combine_line ISA(bz_combine_line)
 
 typedef struct {
     int64_t first, count;
@@ -84,10 +87,12 @@ int64_t bz_find_loop(const bz_cpu_instruction *instruction);
 /* Every register that it names has contiguous rows. */
 void bz_run_instruction(const bz_cpu_instruction *instruction, const block *registers, int64_t rows, int64_t columns);
 
-/* Binds a map that a kernel will run on parts of its result, and returns the scratch bytes that this takes. */
-int64_t bz_prepare_epilogue(bz_cpu_map *map);
-/* Runs a map, if it has any tensors, on some of its elements. Columns are the last axis, and rows all the others. */
-void bz_run_map(const bz_cpu_map *map, range rows, range columns, void *scratch);
+/* Binds a map that a kernel will run on parts of its result, and returns the scratch bytes that this takes. Local rows
+ * will be `local_down` apart. */
+int64_t bz_prepare_epilogue(bz_cpu_map *map, int64_t local_down);
+/* Runs a map, if it has any tensors, on some of its elements. Columns are the last axis, and rows all the others. The
+ * first of these elements of a local tensor is at `local`. */
+void bz_run_map(const bz_cpu_map *map, range rows, range columns, float *local, void *scratch);
 
 /* What is done to sums on their way to memory: a bz_cpu_output, from some row and column on. */
 typedef struct {
@@ -108,8 +113,15 @@ static inline sink sink_from(sink s, int64_t row, int64_t column) {
     return s;
 }
 
-static inline sink sink_of(const bz_cpu_output *o) {
-    return (sink){o->to, o->bias, o->addend, o->to_down, o->addend_down, (float)o->low, (float)o->high};
+/* If the result is local, the element at this row and column goes to `local`. */
+static inline sink sink_of(const bz_cpu_output *o, int64_t row, int64_t column, float *local) {
+    return (sink){.to = o->to ? o->to + row * o->to_down + column : local,
+                  .bias = o->bias ? o->bias + column : NULL,
+                  .addend = o->addend ? o->addend + row * o->addend_down + column : NULL,
+                  .to_down = o->to_down,
+                  .addend_down = o->addend_down,
+                  .low = (float)o->low,
+                  .high = (float)o->high};
 }
 
 /* For a tile of `rows` by `vectors` sums, in registers. */
@@ -176,5 +188,26 @@ typedef struct {
 /* Computes some columns of a product: they start a panel, and end one or the matrix. `scratch` has MULTIPLY_SCRATCH
  * floats. */
 void bz_multiply(const factors *f, range columns, float *scratch);
+
+/* A convolution without groups, as a stage of a chain. It is run on one line of its result at a time. `x` and `to` are
+ * that line of a local input and of a local result that the next stage reads; otherwise NULL. */
+bz_cpu_work bz_prepare_stage(bz_cpu_product *a);
+void bz_run_stage(const bz_cpu_product *a, range line, const float *x, float *to, void *scratch);
+
+/* The taps of window number `index` that fall within x. */
+static inline range taps_inside(const bz_cpu_axis *axis, int64_t index) {
+    int64_t start = index * axis->stride - axis->before, first = BZ_MAX(-start, 0), end = BZ_MAX(axis->in - start, 0);
+    if (axis->dilation > 1) first = bz_ceil_div(first, axis->dilation), end = bz_ceil_div(end, axis->dilation);
+    return (range){first, BZ_MIN(end, axis->size) - first};
+}
+
+/* Offsets from a window's origin in x, and into the weights. */
+typedef struct {
+    int64_t x, weight;
+} tap_offsets;
+
+/* Computes a line of a chain's pool or depthwise convolution. `image` is the start of that image of x, and `taps` has
+ * room for those of a window that can fall within it. */
+void bz_combine_line(const bz_cpu_chain *a, const float *image, int64_t line, const sink *s, tap_offsets *taps);
 
 #endif

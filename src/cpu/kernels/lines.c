@@ -112,7 +112,7 @@ static bz_cpu_work prepare(void *arguments, int threads) {
     int64_t lines = a->count || a->op == BZ_OP_REDUCE ? line_count(a) : 0;
     int64_t vectors = a->inner == 1 ? a->count / LANES + 8 : a->count;
     a->task_lines = share(lines, 1, threads);
-    return (bz_cpu_work){bz_ceil_div(lines, a->task_lines), bz_prepare_epilogue(&a->rest),
+    return (bz_cpu_work){bz_ceil_div(lines, a->task_lines), bz_prepare_epilogue(&a->rest, 0),
                          (double)lines * (double)vectors * (a->op == BZ_OP_REDUCE ? 1.5 : 8)};
 }
 
@@ -124,7 +124,7 @@ static void run_rows(const bz_cpu_lines *a, range lines, void *scratch) {
         if ((++i - finished) * a->count < EPILOGUE_BLOCK && i < end) continue;
         if (!a->rest.tensors) continue;
         int64_t columns = a->rest.shape.dims[a->rest.shape.rank - 1], rows = a->count / columns;
-        bz_run_map(&a->rest, (range){finished * rows, (i - finished) * rows}, (range){0, columns}, scratch);
+        bz_run_map(&a->rest, (range){finished * rows, (i - finished) * rows}, (range){0, columns}, NULL, scratch);
         finished = i;
     }
 }

@@ -37,7 +37,14 @@ static int64_t prepare_blocks(bz_cpu_map *map, bool keep_rows) {
     return map->registers * (map->register_bytes + (int64_t)(sizeof(block) + sizeof(cursor)));
 }
 
-int64_t bz_prepare_epilogue(bz_cpu_map *map) { return map->tensors ? prepare_blocks(map, true) : 0; }
+int64_t bz_prepare_epilogue(bz_cpu_map *map, int64_t local_down) {
+    if (!map->tensors) return 0;
+    int64_t scratch = prepare_blocks(map, true);
+    for (bz_cpu_tensor *t = tensors_of(map); t < tensors_of(map) + map->tensors; t++)
+        for (int64_t i = map->shape.rank - 2, stride = local_down; i >= 0 && !t->at; stride *= map->shape.dims[i--])
+            t->strides[i] = stride;
+    return scratch;
+}
 
 static block block_at(const bz_cpu_map *map, const bz_cpu_tensor *t, const cursor *c, int64_t row, int64_t column) {
     const int64_t *strides = t->strides + map->shape.rank - 2;
@@ -73,7 +80,7 @@ static void run_block(const bz_cpu_map *map, range rows, range columns, char *me
     if (registers[0].at != result.at) bz_copy_block(result, registers[0], rows.count, columns.count, tensors->size);
 }
 
-void bz_run_map(const bz_cpu_map *map, range rows, range columns, void *scratch) {
+void bz_run_map(const bz_cpu_map *map, range rows, range columns, float *local, void *scratch) {
     if (!map->tensors) return;
     const bz_cpu_tensor *tensors = tensors_of(map);
     block *registers = (block *)((char *)scratch + map->registers * map->register_bytes);
@@ -82,9 +89,11 @@ void bz_run_map(const bz_cpu_map *map, range rows, range columns, void *scratch)
     int64_t width = BZ_MIN(map->block_columns, columns.count), step = map->block_rows * (map->block_columns / width);
     for (int64_t row = rows.first, end = row + rows.count; row < end;) {
         int64_t matrix = row / height, top = row % height, count = BZ_MIN(end - row, height - top);
-        for (int64_t t = 0; t < map->tensors; t++)
-            cursors[t].matrix =
-                tensors[t].at + offset_of(matrix, map->shape.dims, tensors[t].strides, outer) * tensors[t].size;
+        for (int64_t t = 0; t < map->tensors; t++) {
+            int64_t offset = offset_of(matrix, map->shape.dims, tensors[t].strides, outer);
+            if (!tensors[t].at) offset -= rows.first * tensors[t].strides[outer] + columns.first;
+            cursors[t].matrix = (tensors[t].at ? tensors[t].at : (char *)local) + offset * tensors[t].size;
+        }
         for (int64_t i = 0; i < count; i += step)
             for (int64_t j = 0; j < columns.count; j += width)
                 run_block(map, (range){top + i, BZ_MIN(step, count - i)},
@@ -110,7 +119,7 @@ static void run(const void *arguments, int64_t task, void *scratch) {
     const bz_cpu_map *map = arguments;
     int64_t across = bz_ceil_div(column_count(map), map->task_columns);
     bz_run_map(map, piece(row_count(map), map->task_rows, task / across),
-               piece(column_count(map), map->task_columns, task % across), scratch);
+               piece(column_count(map), map->task_columns, task % across), NULL, scratch);
 }
 
 KERNEL(map, prepare, run);

@@ -2,8 +2,7 @@
 #include "cpu/kernels/kernels.h"
 
 enum {
-    CACHED_WEIGHTS = 48 << 10, /* floats that stay in the second-level cache from one task to the next */
-    FEW_ROWS = 48,             /* a task's, if the weights do; more if they must be fetched again */
+    FEW_ROWS = 48, /* a task's, if the weights stay in cache; more if they must be fetched again */
     MANY_ROWS = 204,
     SMALL_BLOCK = 12 << 10, /* floats that a task of short rows reads and writes */
     TASK_COLUMNS = 256,
@@ -18,7 +17,7 @@ typedef struct {
 
 typedef struct {
     const float **table;
-    float *zeros, *staged, *panel;
+    float *zeros, *staged, *panel, *result;
     int32_t *places;
     void *map;
 } workspace;
@@ -45,6 +44,7 @@ static workspace lay_out(const bz_cpu_product *a, pile *p) {
     w.places = take(p, a->staged ? a->depth : 0, sizeof *w.places);
     w.staged = take(p, a->staged ? count_of(box_for(a, a->task_rows).sizes, CHANNELS + 1) : 0, sizeof(float));
     w.panel = take(p, MULTIPLY_SCRATCH, sizeof(float));
+    w.result = take(p, a->output.to ? 0 : a->task_rows * a->output.to_down, sizeof(float));
     w.map = take(p, 0, 1);
     return w;
 }
@@ -64,7 +64,7 @@ static void cut_rows(bz_cpu_product *a, int64_t most) {
 }
 
 static void cut_tasks(bz_cpu_product *a, int threads) {
-    bool cached = a->segments * a->depth * a->columns <= CACHED_WEIGHTS && a->packing != BZ_CPU_STRIDED;
+    bool cached = a->segments * a->depth * a->columns <= BZ_CPU_CACHED_WEIGHTS && a->packing != BZ_CPU_STRIDED;
     int64_t rows = cached ? BZ_MAX(FEW_ROWS, SMALL_BLOCK / (a->columns + (a->staged ? 0 : a->depth) + 8)) : MANY_ROWS;
     cut_rows(a, rows = BZ_MIN(BZ_MIN(rows, a->rows), MOST_POINTERS / a->segments + 1));
     a->task_columns = even_size(a->columns, cached ? 4 * TASK_COLUMNS : TASK_COLUMNS, PANEL);
@@ -75,8 +75,7 @@ static void cut_tasks(bz_cpu_product *a, int threads) {
     }
 }
 
-static bz_cpu_work prepare(void *arguments, int threads) {
-    bz_cpu_product *a = arguments;
+static bz_cpu_work prepare_tasks(bz_cpu_product *a, int threads, bool whole_rows) {
     a->rows = a->windows.batch, a->segments = 1, a->depth = a->windows.channels;
     for (int i = 0; i < BZ_MAX_SPATIAL; i++) {
         bool joined = a->staged && (i == BZ_CPU_WIDTH || a->packing != BZ_CPU_COLUMNS);
@@ -86,12 +85,17 @@ static bz_cpu_work prepare(void *arguments, int threads) {
     int64_t results = count_of(a->batches.dims, a->batches.rank) * a->groups * a->rows * a->columns;
     if (!results) return (bz_cpu_work){0};
     cut_tasks(a, threads);
+    if (whole_rows) a->task_columns = a->columns;
+    if (!a->output.to) a->output.to_down = BZ_MIN(a->task_columns, a->columns);
     pile p = {0};
     lay_out(a, &p);
     double reuse = 1 + 2.0 / (double)a->rows; /* fetching a weight costs about two rows */
-    return (bz_cpu_work){task_count(a), p.used + bz_prepare_epilogue(&a->output.rest),
+    return (bz_cpu_work){task_count(a), p.used + bz_prepare_epilogue(&a->output.rest, a->output.to_down),
                          (double)results * reuse * (double)(a->segments * a->depth + 4) / (2 * LANES)};
 }
+
+static bz_cpu_work prepare(void *arguments, int threads) { return prepare_tasks(arguments, threads, false); }
+bz_cpu_work bz_prepare_stage(bz_cpu_product *a) { return prepare_tasks(a, 1, true); }
 
 /* Where the window of a row starts in x; it may be in the padding. */
 static const float *locate(const bz_cpu_product *a, const float *x, int64_t row, int64_t *start) {
@@ -174,35 +178,56 @@ static void list_segments(const bz_cpu_product *a, const workspace *w, const flo
     }
 }
 
-static void run(const void *arguments, int64_t task, void *scratch) {
-    const bz_cpu_product *a = arguments;
-    workspace w = lay_out(a, &(pile){scratch});
-    int64_t across = bz_ceil_div(a->columns, a->task_columns), down = strip_count(a);
-    int64_t group = task / across % a->groups, strip = task / across / a->groups, batch = strip / down;
-    range columns = piece(a->columns, a->task_columns, task % across);
-    int64_t in_span = bz_ceil_div(a->span, a->task_rows);
-    range rows = piece(a->span, a->task_rows, strip % in_span);
-    rows.first += strip % down / in_span * a->span;
+/* Some rows and columns of one group of one matrix of the batch. */
+typedef struct {
+    int64_t batch, group;
+    range rows, columns;
+} part;
+
+/* `next` is the first column of the part that is likely to follow, or -1. */
+static void multiply_part(const bz_cpu_product *a, const workspace *w, const void *start, part p, int64_t next) {
     const bz_cpu_shape *batches = &a->batches;
-    const float *x = a->windows.x + offset_of(batch, batches->dims, a->x_strides, batches->rank);
-    const float *b = a->b + offset_of(batch, batches->dims, a->b_strides, batches->rank) + group * a->b_group;
-    (a->staged ? stage : list_segments)(a, &w, x + group * a->windows.channels * a->channel_step, rows);
-    range to_rows = {batch * a->rows + rows.first, rows.count};
-    range to_columns = {group * a->columns + columns.first, columns.count};
-    factors f = {w.table,
-                 rows.count,
+    int64_t offset = offset_of(p.batch, batches->dims, a->x_strides, batches->rank) +
+                     p.group * a->windows.channels * a->channel_step;
+    const float *b = a->b + offset_of(p.batch, batches->dims, a->b_strides, batches->rank) + p.group * a->b_group;
+    (a->staged ? stage : list_segments)(a, w, (const float *)start + offset, p.rows);
+    range to_rows = {p.batch * a->rows + p.rows.first, p.rows.count};
+    range to_columns = {p.group * a->columns + p.columns.first, p.columns.count};
+    factors f = {w->table,
+                 p.rows.count,
                  0,
                  a->segments,
                  a->depth,
                  {(float *)b, a->b_down, a->b_across},
                  (bz_cpu_packing)a->packing,
-                 .sink = sink_from(sink_of(&a->output), to_rows.first, to_columns.first)};
-    f.padding = w.zeros;
-    if (a->staged && a->packing != BZ_CPU_COLUMNS) f.places = w.places;
-    if (across > 1 && a->packing == BZ_CPU_PANELS)
-        f.next = b + (task + 1) % across * a->task_columns * a->segments * a->depth;
-    bz_multiply(&f, columns, w.panel);
-    bz_run_map(&a->output.rest, to_rows, to_columns, w.map);
+                 .padding = w->zeros,
+                 .sink = sink_of(&a->output, to_rows.first, to_columns.first, w->result)};
+    if (a->staged && a->packing != BZ_CPU_COLUMNS) f.places = w->places;
+    if (next >= 0 && a->packing == BZ_CPU_PANELS) f.next = b + next * a->segments * a->depth;
+    bz_multiply(&f, p.columns, w->panel);
+    bz_run_map(&a->output.rest, to_rows, to_columns, w->result, w->map);
+}
+
+static void run(const void *arguments, int64_t task, void *scratch) {
+    const bz_cpu_product *a = arguments;
+    workspace w = lay_out(a, &(pile){scratch});
+    int64_t across = bz_ceil_div(a->columns, a->task_columns), down = strip_count(a);
+    int64_t strip = task / across / a->groups, in_span = bz_ceil_div(a->span, a->task_rows);
+    part p = {strip / down, task / across % a->groups, piece(a->span, a->task_rows, strip % in_span),
+              piece(a->columns, a->task_columns, task % across)};
+    p.rows.first += strip % down / in_span * a->span;
+    multiply_part(a, &w, a->windows.x, p, across > 1 ? (task + 1) % across * a->task_columns : -1);
+}
+
+void bz_run_stage(const bz_cpu_product *a, range line, const float *x, float *to, void *scratch) {
+    workspace w = lay_out(a, &(pile){scratch});
+    int64_t size = BZ_MIN(even_size(line.count, a->task_rows, TILE_ROWS), a->task_rows);
+    for (int64_t i = 0; i * size < line.count; i++) {
+        part p = {.rows = piece(line.count, size, i), .columns = {0, a->columns}};
+        if (to) w.result = to + p.rows.first * a->columns;
+        p.rows.first += line.first;
+        multiply_part(a, &w, x ? x - line.first * a->windows.channels : a->windows.x, p, -1);
+    }
 }
 
 KERNEL(product, prepare, run);

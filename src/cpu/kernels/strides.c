@@ -61,21 +61,32 @@ INLINE void copy_elements(block to, block from, int64_t rows, int64_t columns, i
     }
 }
 
-/* Rows of floats that are contiguous, or with `repeat` are one value each. */
-INLINE void copy_rows(block to, block from, int64_t rows, int64_t columns, bool repeat) {
+/* Contiguous rows of a vector's bytes or more. The C library's memcpy takes a string instruction for long ones, which
+ * on some cores is ten times slower where the two addresses nearly agree in their low bits. */
+static void copy_bytes(block to, block from, int64_t rows, int64_t bytes, int64_t size) {
+    for (int64_t row = 0; row < rows; row++) {
+        char *out = (char *)to.at + row * to.down * size;
+        const char *in = (const char *)from.at + row * from.down * size;
+        _Pragma("GCC unroll 4") for (int64_t i = 0; i < bytes - VECTOR_BYTES; i += VECTOR_BYTES)
+            store(out + i, load(in + i));
+        store(out + bytes - VECTOR_BYTES, load(in + bytes - VECTOR_BYTES));
+    }
+}
+
+/* Rows of 4-byte elements that are each one value. */
+static void fill_rows(block to, block from, int64_t rows, int64_t columns) {
     for (int64_t row = 0; row < rows; row++) {
         float *out = (float *)to.at + row * to.down;
-        const float *in = (const float *)from.at + row * from.down;
-        int32_t bits; /* the elements may be integers, which arithmetic on floats could alter */
-        memcpy(&bits, in, sizeof bits);
-        vec same = (vec)((ivec){0} + bits);
-        if (columns < LANES) {
-            store_part(out, repeat ? same : load_part(in, (int)columns), (int)columns);
-            continue;
-        }
-        for (int64_t i = 0; i < columns - LANES; i += LANES) store(out + i, repeat ? same : load(in + i));
-        store(out + columns - LANES, repeat ? same : load(in + columns - LANES));
+        vec same = splat_bits((const float *)from.at + row * from.down);
+        for (int64_t i = 0; i < columns - LANES; i += LANES) store(out + i, same);
+        store_some(out + BZ_MAX(columns - LANES, 0), same, columns);
     }
+}
+
+/* Contiguous rows of 4-byte elements that do not fill a vector. */
+static void copy_short_rows(block to, block from, int64_t rows, int columns) {
+    for (int64_t row = 0; row < rows; row++)
+        store_part((float *)to.at + row * to.down, load_part((float *)from.at + row * from.down, columns), columns);
 }
 
 /* Every other float of rows that fill a vector. */
@@ -105,15 +116,12 @@ static block transposed(block b) { return (block){b.at, b.across, b.down}; }
 
 void bz_copy_block(block to, block from, int64_t rows, int64_t columns, int64_t size) {
     if (rows <= 0 || columns <= 0) return;
-    if (to.across == 1 && from.across == 1 && columns * size >= (size == 4 ? 1024 : 16)) {
-        for (int64_t row = 0; row < rows; row++)
-            memcpy((char *)to.at + row * to.down * size, (char *)from.at + row * from.down * size,
-                   (size_t)(columns * size));
-        return;
-    }
+    if (to.across != 1 && to.down == 1) return bz_copy_block(transposed(to), transposed(from), columns, rows, size);
+    if (to.across == 1 && from.across == 1 && columns * size >= VECTOR_BYTES)
+        return copy_bytes(to, from, rows, columns * size, size);
     if (size == 4 && to.across == 1 && columns >= 4) {
-        if (from.across == 1) return copy_rows(to, from, rows, columns, false);
-        if (from.across == 0) return copy_rows(to, from, rows, columns, true);
+        if (from.across == 1) return copy_short_rows(to, from, rows, (int)columns);
+        if (from.across == 0) return fill_rows(to, from, rows, columns);
         if (from.across == 2 && columns >= LANES) return copy_alternate(to, from, rows, columns);
         if (from.down == 1 && rows >= LANES && columns >= LANES) return copy_transposed(to, from, rows, columns);
     }

@@ -49,14 +49,22 @@
 
 typedef float vec __attribute__((vector_size(4 * LANES)));
 typedef int32_t ivec __attribute__((vector_size(4 * LANES))); /* also a comparison's mask */
-typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(4), may_alias));
+typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
+enum { VECTOR_BYTES = sizeof(vec) };
 
 INLINE vec splat(float x) { return x - (vec){0}; }
-INLINE vec load(const float *from) { return *(const unaligned_vec *)from; }
-INLINE void store(float *to, vec x) { *(unaligned_vec *)to = x; }
+INLINE vec load(const void *from) { return *(const unaligned_vec *)from; }
+INLINE void store(void *to, vec x) { *(unaligned_vec *)to = x; }
 INLINE vec choose(ivec mask, vec a, vec b) { return (vec)((mask & (ivec)a) | (~mask & (ivec)b)); }
 INLINE vec magnitude(vec x) { return (vec)((ivec)x & INT32_MAX); }
 INLINE vec with_sign_of(vec sign, vec positive) { return (vec)((ivec)positive | ((ivec)sign & INT32_MIN)); }
+
+/* Of four bytes that may be integers, which arithmetic on floats could alter. */
+INLINE vec splat_bits(const void *from) {
+    int32_t word;
+    memcpy(&word, from, sizeof word);
+    return (vec)((ivec){0} + word);
+}
 
 INLINE ivec lane_numbers(void) {
     ivec numbers = {0};

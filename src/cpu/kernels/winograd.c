@@ -5,11 +5,9 @@
 enum {
     MOST = BZ_CPU_MOST_POINTS,
     PAIRS = MOST / 2 - 1,
-    SPAN = 64,                 /* channels transformed at a time, and columns in a strip */
-    SKEW = 16,                 /* floats between positions, which keep them out of each other's cache sets */
-    CACHED_WEIGHTS = 48 << 10, /* floats; more than this must be fetched again for each task, so tasks are larger */
-    FEW_TILES = 12,
-
+    SPAN = 64,      /* channels transformed at a time, and columns in a strip */
+    SKEW = 16,      /* floats between positions, which keep them out of each other's cache sets */
+    FEW_TILES = 12, /* a task's, if the weights stay in cache; more if they must be fetched again */
 };
 
 typedef struct {
@@ -46,7 +44,7 @@ static bz_cpu_work prepare(void *arguments, int threads) {
     a->tiles_down = bz_ceil_div(a->windows.axes[BZ_CPU_HEIGHT].out, results_down(a));
     a->tiles_across = bz_ceil_div(a->windows.axes[BZ_CPU_WIDTH].out, results_across(a));
     int64_t tiles = tile_count(a), weights = a->points_down * a->points_across * a->windows.channels * a->columns;
-    int64_t blocks = bz_ceil_div(tiles, weights <= CACHED_WEIGHTS ? FEW_TILES : BZ_CPU_MOST_TILES);
+    int64_t blocks = bz_ceil_div(tiles, weights <= BZ_CPU_CACHED_WEIGHTS ? FEW_TILES : BZ_CPU_MOST_TILES);
     if (tiles >= FEW_TILES * threads) blocks = bz_round_up(blocks, threads);
     a->task_tiles = BZ_MAX(bz_ceil_div(tiles, BZ_MAX(blocks, 1)), 1);
     if (blocks > 4 * threads) a->task_tiles = bz_round_up(a->task_tiles, TILE_ROWS);
@@ -55,7 +53,7 @@ static bz_cpu_work prepare(void *arguments, int threads) {
     pile p = {0};
     lay_out(a, &p);
     return (bz_cpu_work){blocks * bz_ceil_div(a->columns, a->task_columns),
-                         p.used + bz_prepare_epilogue(&a->output.rest), (double)tiles * (double)weights / LANES};
+                         p.used + bz_prepare_epilogue(&a->output.rest, 0), (double)tiles * (double)weights / LANES};
 }
 
 /* Applies to d[0], d[2], d[4]... the coefficients of the product of (t - p^2) over all pairs of points but `skipped`.
@@ -143,7 +141,8 @@ static corner corner_of(const bz_cpu_winograd *a, int64_t tile) {
 static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner at, float *to) {
     const bz_cpu_axis *high = &a->windows.axes[BZ_CPU_HEIGHT], *wide = high + 1;
     const int64_t down = a->points_down, across = a->points_across, step = w->input_step;
-    const float *image = a->windows.x + at.image * a->windows.batch_step, *pixels[MOST][MOST], *halfway[MOST];
+    const float *image = (const float *)a->windows.x + at.image * a->windows.batch_step, *pixels[MOST][MOST],
+                *halfway[MOST];
     for (int64_t j = 0, x = at.x - wide->before; j < across; j++, x++) {
         halfway[j] = w->halfway + j * SPAN;
         for (int64_t i = 0, y = at.y - high->before; i < down; i++, y++)
@@ -168,7 +167,7 @@ static void restore_tile(const bz_cpu_winograd *a, const workspace *w, corner at
     const int64_t across = a->points_across, step = w->product_step, width = a->windows.axes[BZ_CPU_WIDTH].out;
     const int64_t high = results_down(a), wide = results_across(a);
     int64_t rows = BZ_MIN(high, a->windows.axes[BZ_CPU_HEIGHT].out - at.y), pixels = BZ_MIN(wide, width - at.x);
-    sink s = sink_from(sink_of(&a->output), row_of(a, at), columns.first);
+    sink s = sink_of(&a->output, row_of(a, at), columns.first, NULL);
     WITH_POINTS(a->points_down, for (int64_t j = 0; j < across; j++) transform_output(
                                     from + j * step, across * step, plain_sink(w->halfway + j * SPAN, across * SPAN),
                                     high, rows, columns.count, false, points))
@@ -186,7 +185,7 @@ static void restore_tiles(const bz_cpu_winograd *a, const workspace *w, range ti
             restore_tile(a, w, at, w->products + t * SPAN, columns);
         for (int64_t i = 0; i < BZ_MIN(results_down(a), height - at.y); i++)
             bz_run_map(&a->output.rest, (range){row_of(a, start) + i * width, BZ_MIN(at.x, width) - start.x}, columns,
-                       w->map);
+                       NULL, w->map);
     }
 }
 
