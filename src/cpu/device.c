@@ -3,11 +3,17 @@
 #include "cpu/cpu.h"
 #include "cpu/threads.h"
 
+#ifdef __x86_64__
+#include <cpuid.h>
+#endif
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-extern const bz_cpu_isa bz_cpu_isa_portable, bz_cpu_isa_avx2, bz_cpu_isa_avx512;
+extern const bz_cpu_isa bz_cpu_isa_portable, bz_cpu_isa_avx2, bz_cpu_isa_avx512, bz_cpu_isa_vnni_avx2,
+    bz_cpu_isa_vnni_avx512;
+
+enum { AVX_VNNI_BIT = 4 }; /* in EAX of CPUID's leaf 7.1 */
 
 typedef struct {
     const bz_cpu_isa *isa;
@@ -16,11 +22,19 @@ typedef struct {
 
 /* The target of this name, or the best that is present if `name` is NULL. */
 static target find_target(const char *name) {
+#ifdef __x86_64__
+    unsigned features = 0, unused;
+    __get_cpuid_count(7, 1, &features, &unused, &unused, &unused);
+    const bool avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    const bool avx512 =
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq");
+#endif
     const target targets[] = {
 #ifdef __x86_64__
-        {&bz_cpu_isa_avx512, __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw") &&
-                                 __builtin_cpu_supports("avx512dq")},
-        {&bz_cpu_isa_avx2, __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")},
+        {&bz_cpu_isa_vnni_avx512, avx512 && __builtin_cpu_supports("avx512vnni")},
+        {&bz_cpu_isa_avx512, avx512},
+        {&bz_cpu_isa_vnni_avx2, avx2 && features >> AVX_VNNI_BIT & 1},
+        {&bz_cpu_isa_avx2, avx2},
 #endif
         {&bz_cpu_isa_portable, true},
     };

@@ -68,10 +68,18 @@ bool bz_cpu_is_light(const bz_planner *p, bz_value node) {
     return node->op == BZ_OP_MAP;
 }
 
+/* Whether the anchor's tactic takes its first operand as bytes. */
+static bool reads_levels(bz_value v) {
+    if (!v->in_count || !bz_cpu_levels(v->in[0])) return false;
+    if (v->op == BZ_OP_POOL || (v->op == BZ_OP_CONV && bz_cpu_is_depthwise(v))) return v->is.window.rank <= 2;
+    return v->op == BZ_OP_GATHER || v->op == BZ_OP_PAD || bz_cpu_multiplies_levels(v);
+}
+
 bz_operand_need bz_cpu_operand(const bz_planner *p, bz_value node, int operand) {
     if (bz_cpu_is_light(p, node))
         return (bz_operand_need){bz_op_is_view(node->in[operand]->op) ? BZ_OPERAND_STRIDED : BZ_OPERAND_INLINE};
-    return (bz_operand_need){tactic_for(node)->forms[BZ_MIN(operand, 3)]};
+    return (bz_operand_need){tactic_for(node)->forms[BZ_MIN(operand, 3)],
+                             operand == 0 && reads_levels(node) ? node->in[0]->levels : BZ_NO_TYPE};
 }
 
 bz_result_form bz_cpu_result(const bz_planner *p, bz_value anchor) {
@@ -83,15 +91,16 @@ bz_place bz_cpu_operand_place(bz_cpu_emitter *e, int operand) {
     bz_value v = e->anchor->in[operand];
     if (!v->constant) return e->group->operands[operand];
     bz_place place;
-    bz_operand_form form = bz_cpu_operand(e->p, e->anchor, operand).form;
+    const bz_operand_need need = bz_cpu_operand(e->p, e->anchor, operand);
+    const bz_operand_form form = need.form;
+    if (need.type) return bz_constant_place(e->p, bz_cast(e->p->g, v, need.type));
     bool fits = form != BZ_OPERAND_DENSE && bz_find_place(e->p, e->group, v, &place) &&
                 (form == BZ_OPERAND_STRIDED || bz_place_has_rows(e->dims, &place, v->shape.rank - 1, 1));
     return fits ? place : bz_constant_place(e->p, v);
 }
 
-bz_place bz_cpu_anchor_place(bz_cpu_emitter *e, bool usable) {
-    if (usable && e->group->to.type == e->anchor->type) return e->group->to;
-    return bz_scratch_place(e->p, e->anchor->type, &e->anchor->shape);
+bz_place bz_cpu_anchor_place(bz_cpu_emitter *e, bz_type type, bool usable) {
+    return usable && e->group->to.type == type ? e->group->to : bz_scratch_place(e->p, type, &e->anchor->shape);
 }
 
 static void emit_group(bz_cpu_emitter *e) {
@@ -111,14 +120,17 @@ static void emit_group(bz_cpu_emitter *e) {
     }
 }
 
-static const char *precision_of(bz_type type) {
-    bz_type compute = bz_type_of(type)->compute;
+static const char *precision_of(const bz_group *group) {
+    bz_value v = group->anchor ? group->anchor : group->result;
+    const bool exact = v->op != BZ_OP_CONV || bz_product_levels(v);
+    if (group->anchor ? reads_levels(v) && exact : group->to.type != v->type && v->levels) return "int8";
+    const bz_type type = v->type, compute = bz_type_of(type)->compute;
     return compute == BZ_F32 ? "fp32" : compute == BZ_F64 ? "fp64" : bz_type_of(type)->name;
 }
 
 bz_step bz_cpu_step_for(bz_planner *p, const bz_group *group, bz_table *packed) {
     bz_cpu_emitter e = {p, p->g->dims, ((bz_cpu_device *)p->device)->isa, group, group->anchor, .packed = packed};
-    e.step = bz_step_for(p, group, "map", precision_of((e.anchor ? e.anchor : group->result)->type));
+    e.step = bz_step_for(p, group, "map", precision_of(group));
     emit_group(&e);
     return e.step;
 }

@@ -19,6 +19,13 @@ bz_value bz_cpu_with_operands(bz_graph *g, bz_value node, const bz_value *in);
 bool bz_cpu_holds_integers(bz_graph *g, bz_value v);
 bz_value bz_cpu_integers_as_floats(bz_rewriter *r, bz_value node);
 
+/* The type of a value's levels if they are integers, which is how the CPU stores it; else none. */
+static inline bz_type bz_cpu_levels(bz_value v) {
+    return v->levels == BZ_I8 || v->levels == BZ_U8 ? v->levels : BZ_NO_TYPE;
+}
+/* Whether a product has levels for both operands, constant weights, and sums that fit i32. */
+bool bz_cpu_multiplies_levels(bz_value product);
+
 /* The step that is being made for a group. */
 typedef struct {
     bz_planner *p;
@@ -57,8 +64,8 @@ bz_place bz_cpu_operand_place(bz_cpu_emitter *e, int operand);
 /* The place of a value that the group reads, or false if it computes the value. */
 bool bz_cpu_find_place(bz_cpu_emitter *e, bz_value v, bz_place *out);
 
-/* Where the anchor's own result goes: the group's place if that has its type and is `usable`, else a dense scratch. */
-bz_place bz_cpu_anchor_place(bz_cpu_emitter *e, bool usable);
+/* Where the anchor's own result goes: the group's place if that has this type and is `usable`, else a dense scratch. */
+bz_place bz_cpu_anchor_place(bz_cpu_emitter *e, bz_type type, bool usable);
 /* These compute the group's result into its place, if that remains to be done: as the bz_cpu_map that ends the latest
  * launch, or as a launch. `known`, unless NULL, is a node of the expression that lies at `place` by then. */
 void bz_cpu_append_map(bz_cpu_emitter *e, bz_value known, const bz_place *place);
@@ -70,6 +77,7 @@ typedef struct {
     const char *name;
     size_t size; /* of its arguments */
     bool local;  /* its result may be */
+    bool scales; /* it applies the output's `scale` */
 } bz_cpu_producer;
 void bz_cpu_launch_with_output(bz_cpu_emitter *e, const bz_cpu_producer *kernel, const void *arguments);
 /* The map of the group's expression that alone reads `v`, once; or NULL. */
@@ -85,6 +93,7 @@ typedef struct {
     int64_t groups, columns, depth; /* of w[groups, columns, depth] */
     int64_t taps_down, taps_across, points_down, points_across;
     const bz_cpu_isa *isa;
+    int64_t packing, x_offset; /* of levels; the kernel adds the latter to those of x */
 } bz_cpu_weights;
 typedef bool bz_cpu_packer(const bz_cpu_weights *how, const float *w, float *out); /* false if memory ran out */
 void *bz_cpu_pack(bz_cpu_emitter *e, bz_value w, bz_cpu_packer *pack, const bz_cpu_weights *how, int64_t floats);

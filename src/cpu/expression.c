@@ -33,6 +33,11 @@ bool bz_cpu_find_place(bz_cpu_emitter *e, bz_value v, bz_place *out) {
     return bz_find_place(e->p, e->group, v, out);
 }
 
+static bz_cpu_instruction instruction(int64_t fn, bz_type type, bz_type operand_type) {
+    return (bz_cpu_instruction){fn, type, operand_type, .ramp = {1, -0.0, -INFINITY, INFINITY}};
+}
+
+/* A node that is stored as bytes is a cast of them. */
 static term *term_of(compiler *c, bz_value v) {
     term *t = bz_table_find(&c->seen, &v->id, sizeof v->id);
     if (t) return t;
@@ -42,7 +47,12 @@ static term *term_of(compiler *c, bz_value v) {
     bz_place place;
     if (v == c->known) place = *c->known_place;
     else if (!bz_cpu_find_place(c->e, v, &place)) return t;
-    t->reg = t->tensor = c->tensors.count;
+    term *stored = t;
+    if (place.type != v->type) {
+        t->does = instruction(BZ_FN_CAST, v->type, place.type);
+        t->in[t->in_count++] = stored = BZ_NEW(c->arena, term, 1);
+    }
+    stored->reg = stored->tensor = c->tensors.count;
     BZ_PUSH(c->arena, c->tensors, bz_cpu_tensor_at(bz_cpu_reads(c->e, &place), &place));
     return t;
 }
@@ -70,8 +80,12 @@ static bool is_damping(compiler *c, bz_value v) {
 /* Gives a term that is computed its instruction and operands. */
 static void open_term(compiler *c, term *t) {
     bz_value v = t->node;
-    t->does =
-        (bz_cpu_instruction){v->is.fn, v->type, v->in[v->in_count - 1]->type, .ramp = {1, -0.0, -INFINITY, INFINITY}};
+    t->does = instruction(v->is.fn, v->type, v->in[v->in_count - 1]->type);
+    const bool stores = v->is.fn == BZ_FN_CAST && v->type == bz_cpu_levels(v->in[0]);
+    if (stores || v->is.fn == BZ_FN_TO_I8 || v->is.fn == BZ_FN_TO_U8) {
+        t->does.fn = BZ_FN_REQUANTISE, t->does.levels = stores ? v->type : v->levels;
+        t->does.terms[0] = (bz_cpu_term){BZ_F32, 1, -0.0};
+    }
     for (int k = v->in_count - 1; k >= 0; k--) {
         double number;
         int stage = ramp_stage(c, v, k, &number);
@@ -123,10 +137,47 @@ static bool swallow(term *t, int k) {
     return true;
 }
 
+/* Operand `k`, if it is this instruction, gives floats, and nothing else reads it; else NULL. */
+static term *lone_operand(const term *t, int k, int64_t fn) {
+    term *operand = t->in[k];
+    return !operand->tensor && operand->readers == 1 && operand->does.fn == fn && operand->does.type == BZ_F32 ? operand
+                                                                                                               : NULL;
+}
+
+/* The operand's own operands take its place. */
+static void bypass(term *t, int k) {
+    term *operand = t->in[k];
+    t->in_count += operand->in_count - 1;
+    while (operand->in_count) operand->in_count--, t->in[k + operand->in_count] = operand->in[operand->in_count];
+}
+
+static void fuse_requantisation(term *t) {
+    bz_cpu_instruction *does = &t->does;
+    const term *operand = lone_operand(t, 0, BZ_FN_REQUANTISE);
+    if (operand && operand->does.levels == does->levels) {
+        const int64_t type = does->type;
+        *does = operand->does, does->type = type;
+        return bypass(t, 0);
+    }
+    if ((operand = lone_operand(t, 0, BZ_FN_RAMP)))
+        memcpy(does->ramp, operand->does.ramp, sizeof does->ramp), bypass(t, 0);
+    if (lone_operand(t, 0, BZ_FN_ADD)) does->terms[1] = does->terms[0], bypass(t, 0);
+    for (int k = 0; k < t->in_count; k++) {
+        bz_cpu_term *sum = &does->terms[k];
+        if (t->in_count == 2 && (operand = lone_operand(t, k, BZ_FN_RAMP)) && operand->stage <= BZ_CPU_LOW)
+            sum->scale = operand->does.ramp[BZ_CPU_SCALE], sum->shift = operand->does.ramp[BZ_CPU_SHIFT], bypass(t, k);
+        if ((operand = lone_operand(t, k, BZ_FN_CAST)) && bz_cpu_levels(operand->node) == operand->does.operand_type)
+            sum->type = operand->does.operand_type, bypass(t, k);
+    }
+}
+
 static void fuse(terms *computed) {
     int kept = 0;
-    for (int i = 0; i < computed->count; i++)
-        if (!swallow(computed->at[i], 0) && computed->at[i]->in_count == 2) swallow(computed->at[i], 1);
+    for (int i = 0; i < computed->count; i++) {
+        term *t = computed->at[i];
+        if (t->does.fn == BZ_FN_REQUANTISE) fuse_requantisation(t);
+        else if (!swallow(t, 0) && t->in_count == 2) swallow(t, 1);
+    }
     for (int i = 0; i < computed->count; i++)
         if (computed->at[i]->in_count) computed->at[kept++] = computed->at[i];
     computed->count = kept;
@@ -153,16 +204,17 @@ static bz_cpu_instruction *assign_registers(compiler *c, int64_t *registers) {
 static compiler compile(bz_cpu_emitter *e, bz_value known, const bz_place *place) {
     compiler c = {e, e->p->arena, known, place};
     BZ_PUSH(c.arena, c.tensors, bz_cpu_tensor_at(bz_cpu_writes(e, &e->group->to), &e->group->to));
-    collect(&c, e->group->result);
+    collect(&c, bz_cast(e->p->g, e->group->result, e->group->to.type));
     return c;
 }
 
 bz_value bz_cpu_sole_reader(bz_cpu_emitter *e, bz_value v) {
     if (v == e->group->result) return NULL;
-    compiler c = compile(e, v, &e->group->to);
+    const bz_place place = bz_cpu_local_place(e->dims, &v->shape);
+    compiler c = compile(e, v, &place);
     for (int i = 0; i < c.computed.count && term_of(&c, v)->readers == 1; i++)
-        for (int k = 0; k < c.computed.at[i]->node->in_count; k++)
-            if (c.computed.at[i]->node->in[k] == v) return c.computed.at[i]->node;
+        for (int k = 0; k < c.computed.at[i]->in_count; k++)
+            if (c.computed.at[i]->in[k]->node == v) return c.computed.at[i]->node;
     return NULL;
 }
 
@@ -173,6 +225,7 @@ static bool is_done(const bz_cpu_emitter *e, bz_value known, const bz_place *pla
 void bz_cpu_append_map(bz_cpu_emitter *e, bz_value known, const bz_place *place) {
     if (is_done(e, known, place)) return bz_cpu_append(e, &(bz_cpu_map){0}, sizeof(bz_cpu_map));
     const bz_place *to = &e->group->to;
+    if (known == e->group->result && place->type == to->type) return bz_cpu_append_copy(e, to, place);
     compiler c = compile(e, known, place);
     fuse(&c.computed);
     bz_cpu_map map = {c.tensors.count, c.computed.count, c.tensors.count, bz_cpu_shape_of(&to->shape)};

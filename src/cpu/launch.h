@@ -30,6 +30,7 @@ typedef struct {
     int lanes;                           /* floats in a vector */
     int panel;                           /* columns in a full panel of packed weights */
     const bz_cpu_kernel *const *kernels; /* ends in NULL */
+    bool quads;                          /* it sums four products of bytes in one instruction */
 } bz_cpu_isa;
 
 typedef struct {
@@ -71,14 +72,30 @@ typedef struct {
 
 /* Instructions beyond the scalar functions. A ramp is min(max(a * scale + shift, low), high), rounded as those four
  * maps would. A gated function of a is multiplied by b. A selection is a < b ? c : d. Damping is pow(a, -0.75), which
- * nearly every LRN takes. */
-enum { BZ_FN_RAMP = BZ_FN_COUNT, BZ_FN_GATED_RAMP, BZ_FN_GATED_SIGMOID, BZ_FN_SELECTION, BZ_FN_DAMPING };
+ * nearly every LRN takes. A requantisation is the nearest of its `levels` to a ramp of the sum of its terms; its result
+ * and its operands may each be floats or bytes. */
+enum {
+    BZ_FN_RAMP = BZ_FN_COUNT,
+    BZ_FN_GATED_RAMP,
+    BZ_FN_GATED_SIGMOID,
+    BZ_FN_SELECTION,
+    BZ_FN_DAMPING,
+    BZ_FN_REQUANTISE
+};
 enum { BZ_CPU_SCALE, BZ_CPU_SHIFT, BZ_CPU_LOW, BZ_CPU_HIGH, BZ_CPU_RAMP_STAGES };
+
+/* An operand of this type, times `scale`, plus `shift`. Without a type there is no such operand. */
+typedef struct {
+    int64_t type;
+    double scale, shift;
+} bz_cpu_term;
 
 typedef struct {
     int64_t fn, type, operand_type; /* the latter is that of the last operand */
     int64_t to, in[4];              /* registers */
     double ramp[BZ_CPU_RAMP_STAGES];
+    int64_t levels;
+    bz_cpu_term terms[2];
     int64_t loop; /* bound */
 } bz_cpu_instruction;
 
@@ -96,11 +113,12 @@ typedef struct {
     bz_cpu_tensor tensors[];
 } bz_cpu_gather;
 
-/* Where a kernel puts its rows of floats, and the part of the epilogue that it applies in registers: it adds `bias` by
- * column and `addend` by element, unless they are NULL, and clamps. `rest` does whatever else there is. */
+/* Where a kernel puts its rows of floats, and the part of the epilogue that it applies in registers. Those that are not
+ * NULL come in this order: `bias`, `scale` and `shift` by column; `addend` by element. Then it clamps.
+ * `rest` does whatever else there is. */
 typedef struct {
     float *to;
-    const float *bias, *addend;
+    const float *bias, *scale, *shift, *addend;
     int64_t to_down, addend_down;
     double low, high;
     bz_cpu_map rest;
@@ -121,19 +139,34 @@ typedef struct {
 /* How the second operand of a product, b[depth, columns], is laid out. */
 typedef enum {
     BZ_CPU_STRIDED, /* the kernel packs it as it goes */
-    BZ_CPU_PANELS,  /* in panels of columns, each [depth, width]; the last one's width is rounded up to a vector */
     BZ_CPU_COLUMNS, /* as [columns, depth], for dot products */
+    BZ_CPU_PANELS,  /* in panels of columns, each [depth, width]; the last one's width is rounded up to a vector */
+    /* Levels. Panels hold this many bytes of depth in place of a float, and follow a row of i32 that the sums start
+     * from. Pairs are widened to 16 bits. Quads are signed, and multiply unsigned bytes: signed x has 128 added. */
+    BZ_CPU_PAIRS,
+    BZ_CPU_QUADS,
 } bz_cpu_packing;
+
+/* How many levels a step of depth has, or 0 for floats; and the steps that panels have for this many. */
+static inline int bz_cpu_step_levels(int64_t packing) {
+    return packing == BZ_CPU_PAIRS ? 2 : packing == BZ_CPU_QUADS ? 4 : 0;
+}
+enum { BZ_CPU_STEP_GRAIN = 4 };
+static inline int64_t bz_cpu_level_steps(int64_t packing, int64_t levels) {
+    return bz_round_up(bz_ceil_div(levels, bz_cpu_step_levels(packing)), BZ_CPU_STEP_GRAIN);
+}
 
 enum { BZ_CPU_CACHED_WEIGHTS = 48 << 10 }; /* floats that stay in the second-level cache from one task to the next */
 
 /* A convolution or a batch of matrix products. Each window is a row of the first operand, with a segment for each tap.
- * Where those would be short, a task first copies the box of x that it reads, padding included: it is `staged`. */
+ * Where those would be short, a task first copies the box of x that it reads, padding included: it is `staged`.
+ * Levels are always copied, each window to one segment. */
 typedef struct {
     bz_cpu_windows windows; /* `channels` are a group's */
     int64_t staged, channel_step, groups, columns;
     const float *b;
     int64_t packing, b_down, b_across, b_group;
+    int64_t signed_x, signed_b; /* of levels */
     bz_cpu_shape batches;
     int64_t x_strides[BZ_MAX_RANK], b_strides[BZ_MAX_RANK];       /* over `batches` */
     int64_t rows, span, segments, depth, task_rows, task_columns; /* bound; no task crosses a multiple of `span` */

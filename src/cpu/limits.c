@@ -29,7 +29,7 @@ static double bytes_per_second(char *memory, int threads) {
 bz_limits bz_cpu_limits(bz_device *device) {
     const bz_cpu_device *cpu = (bz_cpu_device *)device;
     /* Two vector multiply-adds a cycle; without that instruction, a multiplication and an addition. */
-    const int per_cycle = !strcmp(device->target, "avx512") ? 64 : !strcmp(device->target, "avx2") ? 32 : 8;
+    const int per_cycle = cpu->isa->lanes * (cpu->isa->lanes > 4 ? 4 : 2);
     bz_limits limits = {0};
     char *memory = malloc((size_t)BLOCKS * BLOCK);
     if (memory) memset(memory, 1, (size_t)BLOCKS * BLOCK);

@@ -2,7 +2,7 @@
 #include "cpu/emit.h"
 
 void bz_cpu_emit_gather(bz_cpu_emitter *e) {
-    bz_place x = bz_cpu_operand_place(e, 0), to = bz_cpu_anchor_place(e, true);
+    bz_place x = bz_cpu_operand_place(e, 0), to = bz_cpu_anchor_place(e, x.type, true);
     bz_cpu_gather a = {bz_cpu_shape_of(&to.shape), bz_cpu_fault_of(e), .tensor_count = 1 + e->anchor->in_count};
     bz_cpu_tensor tensors[2] = {bz_cpu_tensor_at(bz_cpu_writes(e, &to), &to)};
     tensors[1] = (bz_cpu_tensor){bz_cpu_reads(e, &x), tensors[0].size};
@@ -30,7 +30,8 @@ static bz_place part_of(bz_dims *dims, bz_place place, int axis, bz_dim start, b
 /* Fills the two borders of one axis after another, and copies x into what is left. */
 void bz_cpu_emit_pad(bz_cpu_emitter *e) {
     bz_place x = bz_cpu_operand_place(e, 0), scalar = bz_cpu_operand_place(e, 1);
-    bz_place to = bz_cpu_anchor_place(e, true), inside = to;
+    bz_place to = bz_cpu_anchor_place(e, e->group->result == e->anchor ? e->group->to.type : e->anchor->type, true),
+             inside = to;
     bz_place filler = {scalar.buffer, scalar.type, inside.shape, scalar.offset};
     for (int axis = 0; axis < x.shape.rank; axis++) {
         bz_dim before = e->anchor->is.before[axis], end = bz_dim_add(e->dims, before, x.shape.dims[axis]);

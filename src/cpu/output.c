@@ -10,25 +10,43 @@ bool bz_cpu_as_matrix(bz_cpu_emitter *e, const bz_place *place, bz_place *out) {
     return bz_place_reshape(e->dims, place, BZ_SHAPE(rows, columns), out) && (columns == 1 || out->strides[1] == 1);
 }
 
+/* The place of floats that the epilogue reads, as a matrix. */
+static bool find_matrix(bz_cpu_emitter *e, bz_value v, bz_place *out) {
+    bz_place place;
+    return bz_cpu_find_place(e, v, &place) && place.type == BZ_F32 && bz_cpu_as_matrix(e, &place, out);
+}
+
+/* The address of the one row that `v` repeats, or NULL. With `spread`, a row is made of a lone number. */
+static const float *find_row(bz_cpu_emitter *e, bz_value v, bool spread) {
+    bz_graph *g = e->p->g;
+    const bz_dim columns = v->shape.dims[v->shape.rank - 1];
+    bz_place row;
+    double number;
+    if (spread && bz_dim_is_fixed(columns) && bz_fold_uniform(g, v, &number))
+        row = bz_constant_place(e->p, bz_broadcast(g, bz_real(g, BZ_F32, number), BZ_SHAPE(columns)));
+    else if (!find_matrix(e, v, &row) || (row.strides[0] != 0 && row.shape.dims[0] != 1)) return NULL;
+    return bz_cpu_reads(e, &row);
+}
+
 static bool absorb_sum(bz_cpu_emitter *e, bz_cpu_output *o, bz_value term) {
-    bz_place place, matrix;
-    if (o->low > -INFINITY || o->high < INFINITY) return false;
-    if (!bz_cpu_find_place(e, term, &place) || !bz_cpu_as_matrix(e, &place, &matrix)) return false;
-    if (!o->bias && !o->addend && (matrix.strides[0] == 0 || matrix.shape.dims[0] == 1)) {
-        o->bias = bz_cpu_reads(e, &matrix);
-        return true;
-    }
+    bz_place matrix;
     if (o->addend) return false;
+    const float **row = o->scale ? &o->shift : &o->bias;
+    if (!*row && (*row = find_row(e, term, o->scale))) return true;
+    if (!find_matrix(e, term, &matrix)) return false;
     o->addend = bz_cpu_reads(e, &matrix);
     o->addend_down = matrix.strides[0];
     return true;
 }
 
 /* Whether the kernel can also apply `map` to `known`. It raises to the lower bound before it cuts to the upper. */
-static bool absorb(bz_cpu_emitter *e, bz_cpu_output *o, bz_value map, bz_value known) {
+static bool absorb(bz_cpu_emitter *e, const bz_cpu_producer *kernel, bz_cpu_output *o, bz_value map, bz_value known) {
     if (map->in_count != 2) return false;
     bz_value other = map->in[map->in[0] == known];
-    if (map->is.fn == BZ_FN_ADD) return absorb_sum(e, o, other);
+    const bool clamped = o->low > -INFINITY || o->high < INFINITY;
+    if (map->is.fn == BZ_FN_ADD) return !clamped && absorb_sum(e, o, other);
+    if (map->is.fn == BZ_FN_MUL)
+        return kernel->scales && !clamped && !o->scale && !o->addend && (o->scale = find_row(e, other, true));
     double bound;
     if (!bz_fold_uniform(e->p->g, other, &bound) || isnan(bound)) return false;
     if (map->is.fn == BZ_FN_MINIMUM) o->high = fmin(o->high, bound);
@@ -45,7 +63,7 @@ void bz_cpu_launch_with_output(bz_cpu_emitter *e, const bz_cpu_producer *kernel,
     bz_cpu_as_matrix(e, &place, &matrix);
     bz_cpu_output o = {bz_cpu_writes(e, &matrix), .to_down = matrix.strides[0], .low = -INFINITY, .high = INFINITY};
     bz_value known = e->anchor, map;
-    while ((map = bz_cpu_sole_reader(e, known)) && absorb(e, &o, map, known)) known = map;
+    while ((map = bz_cpu_sole_reader(e, known)) && absorb(e, kernel, &o, map, known)) known = map;
     bz_cpu_launch(e, kernel->name, arguments, kernel->size - sizeof o);
     bz_cpu_append(e, &o, offsetof(bz_cpu_output, rest));
     bz_cpu_append_map(e, known, &place);

@@ -9,7 +9,10 @@ enum {
     DOT_OVERHEAD = 6,     /* vector operations that end a dot product */
 };
 
-static const bz_cpu_producer kernel = {"product", sizeof(bz_cpu_product), .local = true};
+static void launch_product(bz_cpu_emitter *e, const bz_cpu_product *a) {
+    const bz_cpu_producer kernel = {"product", sizeof *a, .local = true, .scales = bz_cpu_step_levels(a->packing)};
+    bz_cpu_launch_with_output(e, &kernel, a);
+}
 
 static bool pack_panels(const bz_cpu_weights *how, const float *w, float *out) {
     int64_t size = bz_round_up(how->columns, how->isa->lanes) * how->depth;
@@ -22,9 +25,54 @@ static bool pack_panels(const bz_cpu_weights *how, const float *w, float *out) {
     return true;
 }
 
+/* The floats' worth of memory that a group's levels take. */
+static int64_t level_words(const bz_cpu_weights *how) {
+    const int64_t bytes = bz_cpu_level_steps(how->packing, how->depth) * bz_cpu_step_levels(how->packing);
+    return bz_round_up(how->columns, how->isa->lanes) * (1 + bytes / 4);
+}
+
+static bool pack_levels(const bz_cpu_weights *how, const float *w, float *out) {
+    const int64_t size = level_words(how), steps = bz_cpu_level_steps(how->packing, how->depth);
+    const int count = bz_cpu_step_levels(how->packing);
+    memset(out, 0, (size_t)(how->groups * size) * sizeof *out);
+    for (int64_t group = 0; group < how->groups; group++, out += size)
+        for (int64_t column = 0, down; column < how->columns; column++) {
+            uint8_t *to = (uint8_t *)(out + bz_round_up(how->columns, how->isa->lanes));
+            to += bz_cpu_panel_offset(how->isa, how->columns, steps, column, &down) * count;
+            int32_t start = 0;
+            for (int64_t k = 0; k < how->depth; to += down * count)
+                for (int i = 0; i < count && k < how->depth; i++, k++) {
+                    const int32_t level = (int32_t)*w++;
+                    to[i] = (uint8_t)level, start -= level * (int32_t)how->x_offset;
+                }
+            memcpy(out + column, &start, sizeof start);
+        }
+    return true;
+}
+
+bool bz_cpu_multiplies_levels(bz_value v) {
+    if (!bz_product_levels(v) || !bz_cpu_levels(v->in[0])) return false;
+    bz_value w = v->in[1];
+    if (!w->constant || (v->op == BZ_OP_MATMUL && w->shape.rank != 2)) return false;
+    const int64_t depth = bz_shape_count(&w->shape) / w->shape.dims[v->op == BZ_OP_MATMUL];
+    return depth <= INT32_MAX / (UINT8_MAX * (w->levels == BZ_I8 ? -INT8_MIN : UINT8_MAX));
+}
+
+static void use_levels(bz_cpu_emitter *e, bz_cpu_product *a, bz_value w, int64_t depth) {
+    a->signed_x = e->anchor->in[0]->levels == BZ_I8, a->signed_b = w->levels == BZ_I8;
+    const bool quads = e->isa->quads && a->signed_b;
+    a->packing = quads ? BZ_CPU_QUADS : BZ_CPU_PAIRS;
+    const bz_cpu_weights how = {a->groups,     a->columns, depth,
+                                .isa = e->isa, a->packing, quads && a->signed_x ? -INT8_MIN : 0};
+    a->b_group = level_words(&how);
+    a->b = bz_cpu_pack(e, w, pack_levels, &how, a->groups * a->b_group);
+    e->step.tactic = quads ? "quads" : "pairs";
+}
+
 /* Sets b to the constant w[groups, columns, segments * depth]. With few columns, vectors are better spent on depth. */
 static void use_weights(bz_cpu_emitter *e, bz_cpu_product *a, bz_value w, int64_t segments, int64_t depth) {
     int64_t lanes = e->isa->lanes, total = segments * depth;
+    if (bz_cpu_multiplies_levels(e->anchor)) return use_levels(e, a, w, total);
     if (a->columns < lanes && a->columns * (segments * bz_ceil_div(depth, lanes) + DOT_OVERHEAD) < total) {
         bz_place place = bz_constant_place(e->p, w);
         a->b = bz_cpu_reads(e, &place);
@@ -51,6 +99,7 @@ static bz_cpu_windows line_of(const void *x, const bz_place *place, int axis) {
 }
 
 bool bz_cpu_is_staged(bz_value conv) {
+    if (bz_cpu_multiplies_levels(conv)) return false;
     const bz_window *window = &conv->is.window;
     int64_t taps = 1;
     for (int i = 0; i < window->rank; i++) {
@@ -96,7 +145,7 @@ void bz_cpu_emit_conv(bz_cpu_emitter *e) {
         a.b_across = bz_dim_mul(e->dims, taps, channels);
         a.b_group = bz_dim_mul(e->dims, a.b_across, a.columns);
     }
-    bz_cpu_launch_with_output(e, &kernel, &a);
+    launch_product(e, &a);
 }
 
 /* Rows that are not evenly spaced are copied first. */
@@ -129,13 +178,13 @@ void bz_cpu_emit_matmul(bz_cpu_emitter *e) {
         memcpy(a.x_strides, x.strides, (size_t)batch_rank * sizeof(bz_dim));
         memcpy(a.b_strides, b.strides, (size_t)batch_rank * sizeof(bz_dim));
     }
-    bz_cpu_launch_with_output(e, &kernel, &a);
+    launch_product(e, &a);
 }
 
 void bz_cpu_emit_attention(bz_cpu_emitter *e) {
     bz_value v = e->anchor;
     const bz_dim *q = v->in[0]->shape.dims, *values = v->in[2]->shape.dims;
-    bz_place to = bz_cpu_anchor_place(e, true);
+    bz_place to = bz_cpu_anchor_place(e, BZ_F32, true);
     bz_cpu_attention a = {bz_cpu_tensor_at(bz_cpu_writes(e, &to), &to),
                           .batch = q[0],
                           .heads = q[1],

@@ -14,7 +14,7 @@ bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e, const bz_place *x) {
 
 /* An input that is not rows of floats is copied a line at a time. */
 static void launch_chain(bz_cpu_emitter *e, bz_fn fn, const float *weights) {
-    static const bz_cpu_producer kernel = {"chain", sizeof(bz_cpu_chain), .local = true};
+    const bz_cpu_producer kernel = {"chain", sizeof(bz_cpu_chain), .local = true, .scales = fn == BZ_FN_MUL};
     const bz_place x = bz_cpu_operand_place(e, 0), local = bz_cpu_local_place(e->dims, &x.shape);
     const bool usable = x.type == BZ_F32 && bz_place_has_rows(e->dims, &x, x.shape.rank - 1, 1);
     bz_cpu_launch_with_output(e, &kernel, &(bz_cpu_chain){bz_cpu_windows_of(e, usable ? &x : &local), weights, fn});
@@ -62,7 +62,8 @@ void bz_cpu_emit_sort(bz_cpu_emitter *e) {
 
 void bz_cpu_emit_lines(bz_cpu_emitter *e) {
     bz_value v = e->anchor;
-    bz_place x = bz_cpu_operand_place(e, 0), to = bz_cpu_anchor_place(e, bz_place_is_dense(e->dims, &e->group->to));
+    bz_place x = bz_cpu_operand_place(e, 0),
+             to = bz_cpu_anchor_place(e, BZ_F32, bz_place_is_dense(e->dims, &e->group->to));
     bz_cpu_lines a = {bz_cpu_reads(e, &x), bz_cpu_writes(e, &to), v->op, v->is.fn, .outer = 1, .count = 1, .inner = 1};
     if (v->op == BZ_OP_NORM) a.centred = v->is.norm.centred, a.epsilon = v->is.norm.epsilon;
     int64_t axes = v->op == BZ_OP_CUMULATIVE ? 1 << v->is.axis : v->is.axes;

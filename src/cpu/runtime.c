@@ -205,6 +205,7 @@ const bz_backend bz_cpu_backend = {
     .open = bz_cpu_open,
     .close = close_device,
     .row_alignment = 1,
+    .stores_levels = true,
     .prepare = bz_cpu_prepare,
     .is_light = bz_cpu_is_light,
     .operand = bz_cpu_operand,

@@ -97,7 +97,8 @@ static void choose_points(const bz_cpu_emitter *e, bz_cpu_winograd *a) {
 bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
     bz_value v = e->anchor, w = v->in[1];
     if (!w->constant || v->is.groups != 1 || v->is.window.rank > 2) return false;
-    if (bz_cpu_holds_integers(e->p->g, v->in[0])) return false; /* quantised sums must stay exact */
+    if (bz_product_levels(v) || bz_cpu_holds_integers(e->p->g, v->in[0]))
+        return false; /* quantised sums must stay exact */
     for (int i = 0; i < v->is.window.rank; i++)
         if (v->is.window.stride[i] != 1 || v->is.window.dilation[i] != 1) return false;
     const bz_place x = bz_cpu_operand_place(e, 0);

@@ -238,8 +238,77 @@ static bz_value integers(trial *t) {
     return bz_cast(t->g, y, BZ_U8);
 }
 
+static bz_value times(trial *t, bz_value x, double factor) { return bz_mul(t->g, x, bz_scalar_like(t->g, x, factor)); }
+static bz_value plus(trial *t, bz_value x, double term) { return bz_add(t->g, x, bz_scalar_like(t->g, x, term)); }
+static bz_value any_levels(trial *t, bz_value x) { return bz_unary(t->g, one_in(t, 2) ? BZ_FN_TO_I8 : BZ_FN_TO_U8, x); }
+
+/* Many are at the ends of their range, where sums of two products would saturate 16 bits. */
+static bz_value quantised(trial *t, bz_value x) { return any_levels(t, times(t, x, 400)); }
+
+/* Sums of this many products are scaled to the range of bytes, and take some of the maps that follow in a network. */
+static bz_value requantised(trial *t, bz_value y, int64_t depth) {
+    bz_graph *g = t->g;
+    const bz_shape shape = y->shape, *channels = BZ_SHAPE(shape.dims[shape.rank - 1]);
+    t->each_element = true;
+    if (one_in(t, 6)) return bz_cast(g, bz_cast(g, y, BZ_I32), BZ_U8); /* the lowest bits */
+    if (one_in(t, 5)) y = bz_add(g, y, quantised(t, weights(t, channels)));
+    y = one_in(t, 3) ? times(t, y, 0.01 / (double)depth)
+                     : bz_mul(g, y, times(t, weights(t, channels), 0.02 / (double)depth));
+    if (!one_in(t, 4)) y = one_in(t, 4) ? plus(t, y, 3) : bz_add(g, y, times(t, weights(t, channels), 20));
+    if (one_in(t, 4)) y = times(t, plus(t, any_levels(t, y), -9), 0.75);
+    if (one_in(t, 2))
+        y = bz_add(g, y,
+                   one_in(t, 4) ? input(t, &shape)
+                                : times(t, bz_cast(g, bz_cast(g, quantised(t, input(t, &shape)), BZ_U8), BZ_F32), 0.5));
+    if (one_in(t, 3)) y = bz_clamp(g, y, -7.5, 100.25);
+    if (one_in(t, 5)) return y;
+    y = any_levels(t, y);
+    return one_in(t, 2) ? bz_cast(g, y, y->levels) : y;
+}
+
+static bz_value level_conv(trial *t) {
+    int64_t groups = ONE_OF(t, 1, 1, 1, 3, 19), channels = groups > 3 ? 1 : ONE_OF(t, 1, 3, 13, 32, 70);
+    geometry m = any_geometry(t, groups * channels, false);
+    bz_shape w = {m.x.rank, {groups * (groups > 3 ? 1 : ONE_OF(t, 1, 7, 16, 21, channels > 13 ? 9 : 70))}};
+    for (int i = 0; i < m.window.rank; i++) w.dims[i + 1] = m.window.size[i];
+    w.dims[w.rank - 1] = channels;
+    bz_value x = quantised(t, input(t, &m.x)), kernel = quantised(t, weights(t, &w));
+    return requantised(t, bz_conv(t->g, x, kernel, &m.window, m.after, groups), bz_shape_count(&w) / w.dims[0]);
+}
+
+/* Some bytes are read straight from an input, which ends at a fence. */
+static bz_value level_matmul(trial *t) {
+    int64_t m = ONE_OF(t, 1, 2, 7, 17, 230), k = ONE_OF(t, 1, 6, 33, m > 99 ? 9 : 1100, m > 99 ? 20 : 2500);
+    int64_t n = ONE_OF(t, 1, 3, 16, 45, k > 99 ? 70 : 290);
+    bz_array bytes = noise(t, BZ_SHAPE(m, k));
+    bytes.type = one_in(t, 2) ? BZ_I8 : BZ_U8, bytes.data = (char *)bytes.data + 3 * m * k;
+    bz_value x = one_in(t, 2) ? bz_cast(t->g, given(t, bytes), BZ_F32) : quantised(t, input(t, &bytes.shape));
+    return requantised(t, bz_matmul(t->g, x, quantised(t, weights(t, BZ_SHAPE(k, n)))), k);
+}
+
+/* Bytes go through what only moves them, and are then read as floats. NaN becomes 0. */
+static bz_value level_moves(trial *t) {
+    bz_graph *g = t->g;
+    const bz_array array = noise(t, BZ_SHAPE(2, 5, between(t, 3, 20), ONE_OF(t, 3, 16, 37)));
+    *(float *)array.data = NAN;
+    bz_value x = quantised(t, given(t, array));
+    const bz_window window = {2, {3, 3}, {1, 2}, {1, 1}, {1, 1}};
+    for (int64_t steps = between(t, 1, 4); steps--;) {
+        bz_value pooled = bz_pool(g, BZ_FN_MAXIMUM, x, &(bz_window){2, {2, 2}, {1, 1}, {1, 1}}, BZ_AXES(1, 1));
+        switch (between(t, 0, 4)) {
+        case 0: x = bz_pool(g, BZ_FN_MAXIMUM, x, &window, window.before); break;
+        case 1: x = bz_concat(g, (bz_value[]){x, pooled}, 2, between(t, 1, 3)); break;
+        case 2: x = bz_pad_axis(g, x, between(t, 1, 3), 1, 2); break;
+        case 3: x = bz_take(g, x, bz_dim_vector(g, BZ_AXES(1, 0, 1), 3), between(t, 1, 3)); break;
+        default: x = any_levels(t, plus(t, bz_add(g, times(t, x, 0.5), times(t, plus(t, pooled, -3), 0.25)), 1));
+        }
+    }
+    t->each_element = true;
+    return one_in(t, 2) ? bz_pool(g, BZ_FN_ADD, x, &window, window.before) : times(t, x, 3);
+}
+
 static bz_status run_trial(bz_arena *arena, void *argument) {
-    static const char *const targets[] = {"portable", "avx2", "avx512"};
+    static const char *const targets[] = {"portable", "avx2", "avx2_vnni", "avx512", "avx512_vnni"};
     family *f = argument;
     trial t = begin_trial(arena, f->seed);
     bz_array expected;
@@ -303,6 +372,9 @@ int main(void) {
         FAMILY(sort, 40, "heap"),
         FAMILY(cumulative, 30, "cumulative/lines"),
         FAMILY(integers, 30, "matmul/tiles"),
+        FAMILY(level_conv, 120, "conv/pairs"),
+        FAMILY(level_matmul, 80, "matmul/pairs"),
+        FAMILY(level_moves, 80, "channelwise"),
         FAMILY(stem, 50, "stem"),
         FAMILY(reflection, 40, "strided"),
         FAMILY(clamped_indices, 20, "strided"),

@@ -63,7 +63,7 @@ static bz_cpu_work prepare(void *arguments, int threads) {
 /* Makes the lines of x that this line of the result reads. *made counts lines through all images, up to the latest. */
 static void feed(const bz_cpu_chain *a, const workspace *w, int64_t line, int64_t *made) {
     const bz_cpu_axis *high = &a->windows.axes[BZ_CPU_HEIGHT], *wide = high + 1;
-    int64_t above = line / high->out * high->in, top = line % high->out * high->stride - high->before;
+    int64_t above = line / high->out * high->in, top = start_of(high, line % high->out);
     for (int64_t y = BZ_MAX(BZ_MAX(top, 0), *made - above); y < BZ_MIN(top + span_of(high), high->in); y++) {
         float *to = w->held + y % a->held_lines * wide->in * a->windows.channels;
         range rows = {(above + y) * wide->in, wide->in};

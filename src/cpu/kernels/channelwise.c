@@ -31,6 +31,7 @@ INLINE void combine(const windows *w, int64_t pixel, int64_t channel, int rows, 
         }
     }
     if (w->sink.bias) EACH_SUM sums[ij] += bias_at(&w->sink, channel + j * LANES, lanes);
+    if (fn == BZ_FN_MUL) scale_sums(&w->sink, channel, sums, rows, vectors, lanes);
     deliver(&w->sink, pixel, channel, sums, rows, vectors, lanes);
 }
 
@@ -97,6 +98,7 @@ INLINE void slide(const windows *w, int64_t pixel, uint32_t inside, int rows, sl
         vec sums[SLIDING_PIXELS];
         if (f.fn == BZ_FN_MUL) slide_products(w, origin, c, inside, sums, rows, f);
         else slide_pool(w, origin, c, inside, sums, rows, f);
+        if (f.fn == BZ_FN_MUL) scale_sums(&w->sink, c, sums, rows, 1, LANES);
         deliver(&w->sink, pixel, c, sums, rows, 1, LANES);
     }
 }
@@ -147,10 +149,10 @@ static slider *slider_for(const bz_cpu_chain *a) {
 /* Offsets are from the first line that is held of the window's plane. */
 static tap_offsets *list_taps(const bz_cpu_chain *a, int64_t plane, int64_t line, range x, tap_offsets *to) {
     const bz_cpu_axis *deep = a->windows.axes, *high = deep + 1, *wide = deep + 2;
-    range d = taps_inside(deep, plane), h = taps_inside(high, line);
+    range d = taps_inside(deep, start_of(deep, plane)), h = taps_inside(high, start_of(high, line));
     for (int64_t i = d.first; i < d.first + d.count; i++)
         for (int64_t j = h.first; j < h.first + h.count; j++) {
-            int64_t y = line * high->stride - high->before + j * high->dilation;
+            int64_t y = start_of(high, line) + j * high->dilation;
             int64_t start = i * deep->dilation * deep->step + (y < a->held_lines ? y : y % a->held_lines) * high->step;
             for (int64_t k = x.first; k < x.first + x.count; k++)
                 *to++ = (tap_offsets){start + k * wide->dilation * wide->step,
@@ -173,8 +175,9 @@ void bz_combine_line(const bz_cpu_chain *a, const float *image, int64_t line, co
     slider *sliding = slider_for(a);
     for (int64_t x = 0, count; x < wide->out; x += count) {
         count = x * wide->stride >= wide->before && x < inside_end ? inside_end - x : 1;
-        w.end = list_taps(a, plane, line % high->out, sliding ? (range){0, 1} : taps_inside(wide, x), taps);
-        w.origin = (plane * deep->stride - deep->before) * deep->step + (x * wide->stride - wide->before) * wide->step;
+        w.end =
+            list_taps(a, plane, line % high->out, sliding ? (range){0, 1} : taps_inside(wide, start_of(wide, x)), taps);
+        w.origin = start_of(deep, plane) * deep->step + start_of(wide, x) * wide->step;
         w.sink = sink_from(*s, x, 0);
         if (sliding) return sliding(&w, wide);
         if (a->fn == BZ_FN_MUL) combine_windows(w, count, BZ_FN_MUL);

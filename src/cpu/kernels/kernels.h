@@ -2,7 +2,7 @@
 #ifndef BZ_CPU_KERNELS_KERNELS_H
 #define BZ_CPU_KERNELS_KERNELS_H
 
-#include "cpu/kernels/vector.h"
+#include "cpu/kernels/bytes.h"
 #include "cpu/launch.h"
 
 #define KERNELS(X) X(evaluate) X(map) X(gather) X(product) X(winograd) X(chain) X(lines) X(sort) X(attention)
@@ -20,6 +20,8 @@ KERNELS(DECLARE_KERNEL)
 #define bz_multiply ISA(bz_multiply)
 #define bz_prepare_stage ISA(bz_prepare_stage)
 #define bz_run_stage ISA(bz_run_stage)
+#define bz_requantise ISA(bz_requantise)
+#define bz_copy_windows ISA(bz_copy_windows)
 #define bz_combine_line ISA(bz_combine_line)
 
 typedef struct {
@@ -87,6 +89,13 @@ int64_t bz_find_loop(const bz_cpu_instruction *instruction);
 /* Every register that it names has contiguous rows. */
 void bz_run_instruction(const bz_cpu_instruction *instruction, const block *registers, int64_t rows, int64_t columns);
 
+INLINE vec ramp(vec x, const vec *k) {
+    return at_most(at_least(rounded(x * k[BZ_CPU_SCALE]) + k[BZ_CPU_SHIFT], k[BZ_CPU_LOW]), k[BZ_CPU_HIGH]);
+}
+
+/* BZ_FN_REQUANTISE; `r` has the result and then the operands. */
+void bz_requantise(const bz_cpu_instruction *instruction, const block *r, int64_t rows, int64_t columns);
+
 /* Binds a map that a kernel will run on parts of its result, and returns the scratch bytes that this takes. Local rows
  * will be `local_down` apart. */
 int64_t bz_prepare_epilogue(bz_cpu_map *map, int64_t local_down);
@@ -97,7 +106,7 @@ void bz_run_map(const bz_cpu_map *map, range rows, range columns, float *local, 
 /* What is done to sums on their way to memory: a bz_cpu_output, from some row and column on. */
 typedef struct {
     float *to;
-    const float *bias, *addend;
+    const float *bias, *scale, *shift, *addend;
     int64_t to_down, addend_down;
     float low, high;
 } sink;
@@ -109,6 +118,8 @@ static inline sink plain_sink(float *to, int64_t down) {
 static inline sink sink_from(sink s, int64_t row, int64_t column) {
     s.to += row * s.to_down + column;
     if (s.bias) s.bias += column;
+    if (s.scale) s.scale += column;
+    if (s.shift) s.shift += column;
     if (s.addend) s.addend += row * s.addend_down + column;
     return s;
 }
@@ -117,6 +128,8 @@ static inline sink sink_from(sink s, int64_t row, int64_t column) {
 static inline sink sink_of(const bz_cpu_output *o, int64_t row, int64_t column, float *local) {
     return (sink){.to = o->to ? o->to + row * o->to_down + column : local,
                   .bias = o->bias ? o->bias + column : NULL,
+                  .scale = o->scale ? o->scale + column : NULL,
+                  .shift = o->shift ? o->shift + column : NULL,
                   .addend = o->addend ? o->addend + row * o->addend_down + column : NULL,
                   .to_down = o->to_down,
                   .addend_down = o->addend_down,
@@ -135,6 +148,17 @@ INLINE float *opaque(float *address) {
 
 INLINE vec bias_at(const sink *s, int64_t column, int64_t lanes) {
     return s->bias ? load_some(s->bias + column, lanes) : splat(0);
+}
+
+/* Applies the scale and the shift, rounding after each. Kernels that are never given them leave this out. */
+INLINE void scale_sums(const sink *s, int64_t column, vec *sums, int rows, int vectors, int64_t lanes) {
+    if (!s->scale) return;
+    UNROLL for (int j = 0; j < vectors; j++, column += LANES) {
+        int64_t count = j + 1 < vectors ? LANES : lanes;
+        vec scale = load_some(s->scale + column, count),
+            shift = s->shift ? load_some(s->shift + column, count) : splat(0);
+        UNROLL for (int i = 0; i < rows; i++) sums[i * vectors + j] = rounded(sums[i * vectors + j] * scale) + shift;
+    }
 }
 
 /* Finishes and stores sums that hold the bias already. Of each row's last vector, up to `lanes` count. */
@@ -181,9 +205,16 @@ typedef struct {
     bz_cpu_packing packing;
     const float *next; /* the packed weights to fetch ahead at the end, or NULL */
     const int32_t *places;
-    const float *padding; /* the segment that is all zeros, if there is one */
-    sink sink;            /* from the first of `columns` on */
+    const float *padding;  /* the segment that is all zeros, if there is one */
+    sink sink;             /* from the first of `columns` on */
+    const int32_t *starts; /* of sums of levels, by column. Their `depth` is in steps */
+    bool signed_b;
 } factors;
+
+/* The address of an entry of the panels. */
+static inline const float *packed_at(const factors *f, int64_t index) {
+    return (const float *)f->b.at + (f->packing == BZ_CPU_PAIRS ? index / 2 : index);
+}
 
 /* Computes some columns of a product: they start a panel, and end one or the matrix. `scratch` has MULTIPLY_SCRATCH
  * floats. */
@@ -194,12 +225,31 @@ void bz_multiply(const factors *f, range columns, float *scratch);
 bz_cpu_work bz_prepare_stage(bz_cpu_product *a);
 void bz_run_stage(const bz_cpu_product *a, range line, const float *x, float *to, void *scratch);
 
-/* The taps of window number `index` that fall within x. */
-static inline range taps_inside(const bz_cpu_axis *axis, int64_t index) {
-    int64_t start = index * axis->stride - axis->before, first = BZ_MAX(-start, 0), end = BZ_MAX(axis->in - start, 0);
+static inline int64_t start_of(const bz_cpu_axis *axis, int64_t window) { return window * axis->stride - axis->before; }
+
+/* The taps that fall within x, of the window that begins at `start`. */
+static inline range taps_inside(const bz_cpu_axis *axis, int64_t start) {
+    int64_t first = BZ_MAX(-start, 0), end = BZ_MAX(axis->in - start, 0);
     if (axis->dilation > 1) first = bz_ceil_div(first, axis->dilation), end = bz_ceil_div(end, axis->dilation);
     return (range){first, BZ_MIN(end, axis->size) - first};
 }
+
+/* Where the window of a row starts in its image, perhaps in the padding; returns the image's offset in x. */
+static inline int64_t locate(const bz_cpu_windows *w, int64_t row, int64_t *start) {
+    for (int i = BZ_CPU_WIDTH; i >= 0; row /= w->axes[i--].out) start[i] = start_of(&w->axes[i], row % w->axes[i].out);
+    return row * w->batch_step;
+}
+
+/* Whether an image has the line under tap (i, j) of the window at `start`, and its offset there. */
+static inline bool find_line(const bz_cpu_windows *w, const int64_t *start, int64_t i, int64_t j, int64_t *offset) {
+    const bz_cpu_axis *deep = &w->axes[BZ_CPU_DEPTH], *high = deep + 1;
+    int64_t z = start[BZ_CPU_DEPTH] + i * deep->dilation, y = start[BZ_CPU_HEIGHT] + j * high->dilation;
+    *offset = z * deep->step + y * high->step;
+    return z >= 0 && z < deep->in && y >= 0 && y < high->in;
+}
+
+/* Copies each window of levels to a row of `to` as the product's packing has it. A vector more may be written. */
+void bz_copy_windows(const bz_cpu_product *a, const uint8_t *x, range rows, block to);
 
 /* Offsets from a window's origin in x, and into the weights. */
 typedef struct {

@@ -3,10 +3,6 @@
 #include "cpu/kernels/maths.h"
 #include "graph/evaluate.h"
 
-INLINE vec ramp(vec x, const vec *k) {
-    return at_most(at_least(rounded(x * k[BZ_CPU_SCALE]) + k[BZ_CPU_SHIFT], k[BZ_CPU_LOW]), k[BZ_CPU_HIGH]);
-}
-
 INLINE vec damping(vec x) {
     vec root = square_root(choose(x == -INFINITY, -x, x));
     return 1 / (root * square_root(root));
@@ -195,6 +191,7 @@ void bz_run_instruction(const bz_cpu_instruction *instruction, const block *regi
     bool dense = true;
     UNROLL for (int k = 0; k < BZ_COUNT(r); k++) dense &= r[k].down == columns;
     if (dense) columns *= rows, rows = 1;
+    if (instruction->fn == BZ_FN_REQUANTISE) return bz_requantise(instruction, r, rows, columns);
     if (instruction->loop >= 0 && loops[instruction->loop].run(r, rows, columns, instruction->ramp)) return;
     if (instruction->fn == BZ_FN_CAST)
         convert_rows((bz_type)instruction->type, (bz_type)instruction->operand_type, r, rows, columns);

@@ -126,22 +126,22 @@ INLINE vec vector_floor(vec x) {
     return choose(nearest > x, nearest - 1, nearest);
 }
 
-typedef double wide __attribute__((vector_size(2 * sizeof(vec))));
-typedef uint64_t wide_bits __attribute__((vector_size(sizeof(wide))));
-#define WIDEN(x) __builtin_convertvector(x, wide)
+typedef double doubles __attribute__((vector_size(2 * sizeof(vec))));
+typedef uint64_t wide_bits __attribute__((vector_size(sizeof(doubles))));
+#define WIDEN(x) __builtin_convertvector(x, doubles)
 
 /* exp(y log(x)) for x >= 0. It is worked out in doubles, so that a power that a float can hold comes out exactly. */
 INLINE vec power_of_positive(vec x, vec y) {
     const double ln2 = 0.6931471805599453, rounder = 0x1.8p52 + DBL_MAX_EXP - 1;
     vec n;
-    wide m = WIDEN(log_parts(x, &n)), s = (m - 1) / (m + 1), t = s * s;
+    doubles m = WIDEN(log_parts(x, &n)), s = (m - 1) / (m + 1), t = s * s;
     n = choose(x == 0, splat(-INFINITY), choose(x < INFINITY, n, x));
-    wide series = 1 + t * (1. / 3 + t * (1. / 5 + t * (1. / 7 + t * (1. / 9 + t * (1. / 11)))));
-    wide exponent = WIDEN(y) * (WIDEN(n) + s * (2 / ln2) * series), shifted = exponent + rounder;
-    wide r = (exponent - (shifted - rounder)) * ln2,
-         tail = 1. / 120 + r * (1. / 720 + r * (1. / 5040 + r * (1. / 40320)));
-    wide power =
-        (1 + r * (1 + r * (1. / 2 + r * (1. / 6 + r * (1. / 24 + r * tail))))) * (wide)((wide_bits)shifted << 52);
+    doubles series = 1 + t * (1. / 3 + t * (1. / 5 + t * (1. / 7 + t * (1. / 9 + t * (1. / 11)))));
+    doubles exponent = WIDEN(y) * (WIDEN(n) + s * (2 / ln2) * series), shifted = exponent + rounder;
+    doubles r = (exponent - (shifted - rounder)) * ln2,
+            tail = 1. / 120 + r * (1. / 720 + r * (1. / 5040 + r * (1. / 40320)));
+    doubles power =
+        (1 + r * (1 + r * (1. / 2 + r * (1. / 6 + r * (1. / 24 + r * tail))))) * (doubles)((wide_bits)shifted << 52);
     vec rough = __builtin_convertvector(exponent, vec);
     return choose(magnitude(rough) < 200, __builtin_convertvector(power, vec), at_least(rough * INFINITY, splat(0)));
 }

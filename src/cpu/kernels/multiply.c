@@ -2,16 +2,18 @@
  *
  * A tile of TILE_ROWS rows by one panel is summed in registers. The first operand is read where it lies, one broadcast
  * element at a time. Depth is cut into chunks so that a panel stays in the nearer caches while all rows pass it,
- * and meanwhile the next panel is fetched. */
+ * and meanwhile the next panel is fetched. Levels go the same way, with several of them in the place of each float. */
 #include "cpu/kernels/kernels.h"
 
-enum { LINE = 64, STEPS = 4, FETCHES = PANEL > 16 ? 4 : 2 }; /* lines fetched ahead in STEPS of depth */
+enum { LINE = 64, STEPS = BZ_CPU_STEP_GRAIN, FETCHES = PANEL > 16 ? 4 : 2 }; /* lines fetched ahead in STEPS of depth */
 
 /* How a pass finds its operands. All but the first have one segment, and a panel without gaps. */
 typedef enum {
     SEGMENTS,
     SCATTERED, /* through `places` */
     SIMPLE,    /* a depth in whole STEPS; with little of it, the other forms' preparations take as long as the sums */
+    PAIRS,     /* as SIMPLE, with sums that are i32 */
+    QUADS,
     FORM_COUNT
 } form;
 
@@ -26,13 +28,36 @@ typedef struct {
     const int32_t *places;
     const float *padding;
     sink sink;
+    const int32_t *starts; /* of i32 sums; NULL if they go on from what an earlier chunk stored */
+    bool last;
     vec bias[PANEL_VECTORS];
 } pass;
 
-INLINE void add_step(vec *sums, const float *const *a, int64_t k, const float *b, int rows, int vectors) {
+INLINE vec add_term(form how, vec total, vec a, vec b) {
+#ifdef QUAD_PREFIX
+    if (how == QUADS) return add_quads(total, a, b);
+#endif
+    return how == PAIRS ? add_pairs(total, a, b) : add_product(total, a, b);
+}
+
+INLINE void add_step(vec *sums, const float *const *a, int64_t k, const float *b, int rows, int vectors, form how) {
     vec column[PANEL_VECTORS];
     UNROLL for (int j = 0; j < vectors; j++) column[j] = load(b + j * LANES);
-    EACH_SUM sums[ij] = add_product(sums[ij], splat(a[i][k]), column[j]);
+    EACH_SUM sums[ij] = add_term(how, sums[ij], how >= PAIRS ? splat_bits(a[i] + k) : splat(a[i][k]), column[j]);
+}
+
+INLINE vec add_integers(vec a, vec b) { return (vec)((ivec)a + (ivec)b); }
+
+/* Until the last chunk, i32 sums are stored as they are. */
+INLINE void finish_integers(const pass *p, int64_t row, vec *sums, int rows, int vectors, int64_t lanes) {
+    const sink *s = &p->sink;
+    if (!p->starts)
+        EACH_SUM sums[ij] = add_integers(
+            sums[ij], load_some(s->to + (row + i) * s->to_down + j * LANES, j + 1 < vectors ? LANES : lanes));
+    if (!p->last) return;
+    EACH_SUM sums[ij] = __builtin_convertvector((ivec)sums[ij], vec);
+    if (s->bias) EACH_SUM sums[ij] += bias_at(s, j * LANES, j + 1 < vectors ? LANES : lanes);
+    scale_sums(s, 0, sums, rows, vectors, lanes);
 }
 
 INLINE bool is_padding(const pass *p, const float *const *segments, int rows) {
@@ -43,7 +68,7 @@ INLINE bool is_padding(const pass *p, const float *const *segments, int rows) {
 /* A tile with few sums keeps two sets of them, for alternate steps, as each would wait for its own last result. */
 INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, form how) {
     vec sums[TILE_ROWS * PANEL_VECTORS], other[TILE_ROWS * PANEL_VECTORS];
-    bool scattered = how == SCATTERED, paired = rows * vectors <= TILE_ROWS;
+    bool scattered = how == SCATTERED, paired = rows * vectors <= TILE_ROWS && how != PAIRS;
     EACH_SUM sums[ij] = p->bias[j], other[ij] = splat(0);
     const float *b = p->b, *const *table = p->table + row;
     const int32_t *places = scattered ? p->places + p->offset + p->depth : NULL;
@@ -57,22 +82,27 @@ INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, form how)
         const float *a[TILE_ROWS];
         UNROLL for (int i = 0; i < rows; i++) a[i] = table[i] + (scattered ? 0 : p->offset + p->depth);
         int64_t k = -p->depth;
-        for (; how != SIMPLE && k & (STEPS - 1); k++, b += down)
-            add_step(sums, a, scattered ? places[k] : k, b, rows, vectors);
+        for (; how < SIMPLE && k & (STEPS - 1); k++, b += down)
+            add_step(sums, a, scattered ? places[k] : k, b, rows, vectors, how);
         for (; k; k += STEPS) UNROLL for (int step = 0; step < STEPS; step++, b += down) {
                 if (!scattered && step % (STEPS / FETCHES) == 0) __builtin_prefetch(ahead, 0, 2), ahead += ahead_step;
                 add_step(paired && step % 2 ? other : sums, a, scattered ? places[k + step] : k + step, b, rows,
-                         vectors);
+                         vectors, how);
             }
     }
     p->ahead = ahead;
-    if (paired) EACH_SUM sums[ij] += other[ij];
-    deliver(&p->sink, row, 0, sums, rows, vectors, p->columns - (vectors - 1) * LANES);
+    const int64_t lanes = p->columns - (vectors - 1) * LANES;
+    if (paired) EACH_SUM sums[ij] = how >= PAIRS ? add_integers(sums[ij], other[ij]) : sums[ij] + other[ij];
+    if (how >= PAIRS) finish_integers(p, row, sums, rows, vectors, lanes);
+    deliver(&p->sink, row, 0, sums, rows, vectors, lanes);
 }
 
 INLINE void multiply_rows(pass *p, int vectors, form how) {
     int64_t row = 0, rest = p->rows % TILE_ROWS;
-    UNROLL for (int j = 0; j < vectors; j++) p->bias[j] = bias_at(&p->sink, j * LANES, p->columns - j * LANES);
+    UNROLL for (int j = 0; j < vectors; j++) p->bias[j] = how < PAIRS
+                                                              ? bias_at(&p->sink, j * LANES, p->columns - j * LANES)
+                                                          : p->starts ? load(p->starts + j * LANES)
+                                                                      : splat(0);
     if (rest && rest <= 2 && p->rows > TILE_ROWS) rest += TILE_ROWS; /* two fair tiles beat a full and a poor one */
     for (int64_t end = p->rows - rest; row < end; row += TILE_ROWS) multiply_tile(p, row, TILE_ROWS, vectors, how);
     while (rest) {
@@ -93,13 +123,25 @@ INLINE void multiply_rows(pass *p, int vectors, form how) {
 #else
 #define WIDTHS(X) X(1) X(2)
 #endif
+#ifdef QUAD_PREFIX
+#define FORMS(X, vectors) \
+    X(vectors, SEGMENTS) X(vectors, SCATTERED) X(vectors, SIMPLE) X(vectors, PAIRS) X(vectors, QUADS)
+#else
+#define FORMS(X, vectors) X(vectors, SEGMENTS) X(vectors, SCATTERED) X(vectors, SIMPLE) X(vectors, PAIRS)
+#endif
 #define DEFINE_PASS(vectors, how) \
     static void pass_##vectors##_##how(pass *p) { multiply_rows(p, vectors, how); }
-#define DEFINE_PASSES(vectors) \
-    DEFINE_PASS(vectors, SEGMENTS) DEFINE_PASS(vectors, SCATTERED) DEFINE_PASS(vectors, SIMPLE)
-#define LIST_PASSES(vectors) {pass_##vectors##_SEGMENTS, pass_##vectors##_SCATTERED, pass_##vectors##_SIMPLE},
+#define LIST_PASS(vectors, how) [how] = pass_##vectors##_##how,
+#define DEFINE_PASSES(vectors) FORMS(DEFINE_PASS, vectors)
+#define LIST_PASSES(vectors) {FORMS(LIST_PASS, vectors)},
 WIDTHS(DEFINE_PASSES)
 static void (*const passes[][FORM_COUNT])(pass *) = {WIDTHS(LIST_PASSES)};
+
+INLINE void widen_pairs(float *to, const float *from, int64_t count, bool is_signed) {
+    for (int64_t i = 0; i < count; i += STEPS * LANES)
+        UNROLL for (int j = 0; j < STEPS * LANES; j += LANES)
+            store(to + i + j, load_pairs(from + i / 2 + j / 2, is_signed));
+}
 
 static int64_t panel_width(int64_t columns) { return BZ_MIN(PANEL, bz_round_up(columns, LANES)); }
 
@@ -109,12 +151,17 @@ static void find_panel(const factors *f, pass *p, int64_t top, int64_t column, r
     int64_t end = columns.first + columns.count;
     const float *b = f->b.at, *next = NULL;
     p->b_down = width;
-    if (f->packing == BZ_CPU_PANELS) {
-        p->b = b + column * total + top * width;
-        if (column + PANEL < end) next = b + (column + PANEL) * total + top * panel_width(end - column - PANEL);
-        else
-            next = top + height < total ? b + columns.first * total + (top + height) * panel_width(columns.count)
-                                        : f->next;
+    if (f->packing >= BZ_CPU_PANELS) {
+        p->b = packed_at(f, column * total + top * width);
+        if (column + PANEL < end)
+            next = packed_at(f, (column + PANEL) * total + top * panel_width(end - column - PANEL));
+        else if (p->last) next = f->next;
+        else next = packed_at(f, columns.first * total + (top + height) * panel_width(columns.count));
+        if (f->packing == BZ_CPU_PAIRS) {
+            if (f->signed_b) widen_pairs(scratch, p->b, height * width, true);
+            else widen_pairs(scratch, p->b, height * width, false);
+            p->b = scratch;
+        }
     } else {
         p->b = b += top * f->b.down + column * f->b.across;
         if (f->b.across == 1 && p->columns == width && f->rows <= 2 * TILE_ROWS && !f->places) {
@@ -126,31 +173,40 @@ static void find_panel(const factors *f, pass *p, int64_t top, int64_t column, r
             p->b = scratch;
         }
     }
-    int64_t bytes = STEPS * PANEL * (int64_t)sizeof(float) / FETCHES;
+    int64_t bytes = STEPS * PANEL * (f->packing == BZ_CPU_PAIRS ? 2 : 4) / FETCHES;
     p->ahead = (const char *)(next ? next : p->b);
     p->ahead_step = next ? BZ_MIN(LINE, (uint32_t)(bytes * TILE_ROWS) / (uint32_t)f->rows + 1) : 0;
 }
 
-/* The first chunk adds the bias and the addend, later ones add what is there, and the last one clamps. */
+static form form_of(const factors *f, const pass *p) {
+    if (f->packing > BZ_CPU_PANELS) return f->packing == BZ_CPU_PAIRS ? PAIRS : QUADS;
+    if (f->places) return SCATTERED;
+    return f->segments == 1 && p->depth % STEPS == 0 && p->b_down == panel_width(p->columns) ? SIMPLE : SEGMENTS;
+}
+
+/* Of floats, the first chunk adds the bias and the addend, later ones add what is there, and the last one clamps. Of
+ * levels, the last does it all. */
 static void multiply_chunk(const factors *f, range segments, range depth, range columns, float *scratch) {
     int64_t top = segments.first * f->depth + depth.first;
+    bool levels = f->packing > BZ_CPU_PANELS, last = top + segments.count * depth.count == f->segments * f->depth;
     sink s = f->sink;
-    if (top) s.bias = NULL, s.addend = s.to, s.addend_down = s.to_down;
-    if (top + segments.count * depth.count < f->segments * f->depth)
-        s.low = -__builtin_inff(), s.high = __builtin_inff();
+    if (top && !levels) s.bias = NULL, s.addend = s.to, s.addend_down = s.to_down;
+    if (!last && levels) s.addend = NULL;
+    if (!last) s.low = -__builtin_inff(), s.high = __builtin_inff();
     pass p = {f->table + segments.first * f->rows,
               f->rows,
               f->offset + depth.first,
               segments.count,
               depth.count,
               .places = f->places,
-              .padding = f->padding};
+              .padding = f->padding,
+              .last = last};
     for (int64_t j = 0; j < columns.count; j += PANEL) {
         p.columns = BZ_MIN(PANEL, columns.count - j);
         p.sink = sink_from(s, 0, j);
         find_panel(f, &p, top, columns.first + j, columns, scratch);
-        bool simple = f->segments == 1 && p.depth % STEPS == 0 && p.b_down == panel_width(p.columns);
-        passes[(p.columns - 1) / LANES][f->places ? SCATTERED : simple ? SIMPLE : SEGMENTS](&p);
+        if (levels && !top) p.starts = f->starts + columns.first + j;
+        passes[(p.columns - 1) / LANES][form_of(f, &p)](&p);
     }
 }
 

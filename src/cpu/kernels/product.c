@@ -7,6 +7,7 @@ enum {
     SMALL_BLOCK = 12 << 10, /* floats that a task of short rows reads and writes */
     TASK_COLUMNS = 256,
     MOST_POINTERS = 16 << 10,
+    MOST_LEVEL_STEPS = 64 << 10, /* in the windows that a task copies, beyond FEW_ROWS of them */
 };
 
 /* The part of x that a staged task reads: sizes and steps along depth, height, width and channels. */
@@ -37,12 +38,18 @@ static box box_for(const bz_cpu_product *a, int64_t rows) {
     return b;
 }
 
+static bool has_levels(const bz_cpu_product *a) { return bz_cpu_step_levels(a->packing); }
+
+/* Floats from one copied window of levels to the next: an odd count of cache lines, with room for a vector too many. */
+static int64_t window_step(const bz_cpu_product *a) { return bz_round_up(a->depth + LANES, 16) | 16; }
+
 static workspace lay_out(const bz_cpu_product *a, pile *p) {
     workspace w;
     w.table = take(p, a->segments * a->task_rows, sizeof *w.table);
     w.zeros = take(p, a->depth, sizeof(float));
     w.places = take(p, a->staged ? a->depth : 0, sizeof *w.places);
-    w.staged = take(p, a->staged ? count_of(box_for(a, a->task_rows).sizes, CHANNELS + 1) : 0, sizeof(float));
+    int64_t copied = has_levels(a) ? a->task_rows * window_step(a) : 0;
+    w.staged = take(p, a->staged ? count_of(box_for(a, a->task_rows).sizes, CHANNELS + 1) : copied, sizeof(float));
     w.panel = take(p, MULTIPLY_SCRATCH, sizeof(float));
     w.result = take(p, a->output.to ? 0 : a->task_rows * a->output.to_down, sizeof(float));
     w.map = take(p, 0, 1);
@@ -66,6 +73,7 @@ static void cut_rows(bz_cpu_product *a, int64_t most) {
 static void cut_tasks(bz_cpu_product *a, int threads) {
     bool cached = a->segments * a->depth * a->columns <= BZ_CPU_CACHED_WEIGHTS && a->packing != BZ_CPU_STRIDED;
     int64_t rows = cached ? BZ_MAX(FEW_ROWS, SMALL_BLOCK / (a->columns + (a->staged ? 0 : a->depth) + 8)) : MANY_ROWS;
+    if (has_levels(a)) rows = BZ_MIN(BZ_MAX(rows, 2 * FEW_ROWS), FEW_ROWS + MOST_LEVEL_STEPS / window_step(a));
     cut_rows(a, rows = BZ_MIN(BZ_MIN(rows, a->rows), MOST_POINTERS / a->segments + 1));
     a->task_columns = even_size(a->columns, cached ? 4 * TASK_COLUMNS : TASK_COLUMNS, PANEL);
     while (threads > 1 && task_count(a) < 4 * threads && (a->task_columns > PANEL || rows > TILE_ROWS)) {
@@ -82,6 +90,7 @@ static bz_cpu_work prepare_tasks(bz_cpu_product *a, int threads, bool whole_rows
         a->rows *= a->windows.axes[i].out;
         *(joined ? &a->depth : &a->segments) *= a->windows.axes[i].size;
     }
+    if (has_levels(a)) a->depth = bz_cpu_level_steps(a->packing, a->segments * a->depth), a->segments = 1;
     int64_t results = count_of(a->batches.dims, a->batches.rank) * a->groups * a->rows * a->columns;
     if (!results) return (bz_cpu_work){0};
     cut_tasks(a, threads);
@@ -96,13 +105,6 @@ static bz_cpu_work prepare_tasks(bz_cpu_product *a, int threads, bool whole_rows
 
 static bz_cpu_work prepare(void *arguments, int threads) { return prepare_tasks(arguments, threads, false); }
 bz_cpu_work bz_prepare_stage(bz_cpu_product *a) { return prepare_tasks(a, 1, true); }
-
-/* Where the window of a row starts in x; it may be in the padding. */
-static const float *locate(const bz_cpu_product *a, const float *x, int64_t row, int64_t *start) {
-    for (int i = BZ_CPU_WIDTH; i >= 0; row /= a->windows.axes[i--].out)
-        start[i] = row % a->windows.axes[i].out * a->windows.axes[i].stride - a->windows.axes[i].before;
-    return x + row * a->windows.batch_step;
-}
 
 static void fill_box(const bz_cpu_product *a, const box *b, const float *from, const int64_t *start, float *to) {
     int64_t counts[BZ_MAX_SPATIAL], channels = a->windows.channels;
@@ -138,7 +140,7 @@ static void stage(const bz_cpu_product *a, const workspace *w, const float *x, r
     const bz_cpu_axis *high = &a->windows.axes[BZ_CPU_HEIGHT], *wide = high + 1;
     int64_t start[BZ_MAX_SPATIAL], width = BZ_MIN(wide->out, rows.count), lines = a->windows.axes->size * high->size;
     box b = box_for(a, rows.count);
-    fill_box(a, &b, locate(a, x, rows.first, start), start, w->staged);
+    fill_box(a, &b, x + locate(&a->windows, rows.first, start), start, w->staged);
     const float **entry = w->table;
     int32_t *place = w->places;
     int64_t down = high->stride * b.steps[BZ_CPU_HEIGHT], across = wide->stride * b.steps[BZ_CPU_WIDTH];
@@ -166,16 +168,18 @@ static void list_segments(const bz_cpu_product *a, const workspace *w, const flo
     memset(w->zeros, 0, (size_t)a->depth * sizeof(float));
     for (int64_t done = 0, count; done < rows.count; done += count) {
         int64_t start[BZ_MAX_SPATIAL];
-        const float *image = locate(a, x, rows.first + done, start), **to = w->table + done;
+        const float *image = x + locate(&a->windows, rows.first + done, start), **to = w->table + done;
         count = BZ_MIN(rows.count - done, wide->out - (rows.first + done) % wide->out);
-        for (int64_t i = 0, z = start[BZ_CPU_DEPTH]; i < deep->size; i++, z += deep->dilation)
-            for (int64_t j = 0, y = start[BZ_CPU_HEIGHT]; j < high->size; j++, y += high->dilation) {
-                bool inside = z >= 0 && z < deep->in && y >= 0 && y < high->in;
-                list_line(wide, inside ? image + z * deep->step + y * high->step : NULL, w->zeros, start[BZ_CPU_WIDTH],
-                          count, to, rows.count);
-                to += wide->size * rows.count;
-            }
+        for (int64_t i = 0; i < deep->size; i++)
+            for (int64_t j = 0, offset; j < high->size; j++, to += wide->size * rows.count)
+                list_line(wide, find_line(&a->windows, start, i, j, &offset) ? image + offset : NULL, w->zeros,
+                          start[BZ_CPU_WIDTH], count, to, rows.count);
     }
+}
+
+static void copy_levels(const bz_cpu_product *a, const workspace *w, const uint8_t *x, range rows) {
+    for (int64_t i = 0; i < rows.count; i++) w->table[i] = w->staged + i * window_step(a);
+    bz_copy_windows(a, x, rows, (block){w->staged, window_step(a) * (int64_t)sizeof(float)});
 }
 
 /* Some rows and columns of one group of one matrix of the batch. */
@@ -190,7 +194,9 @@ static void multiply_part(const bz_cpu_product *a, const workspace *w, const voi
     int64_t offset = offset_of(p.batch, batches->dims, a->x_strides, batches->rank) +
                      p.group * a->windows.channels * a->channel_step;
     const float *b = a->b + offset_of(p.batch, batches->dims, a->b_strides, batches->rank) + p.group * a->b_group;
-    (a->staged ? stage : list_segments)(a, w, (const float *)start + offset, p.rows);
+    const int32_t *starts = (const int32_t *)b;
+    if (has_levels(a)) copy_levels(a, w, (const uint8_t *)start + offset, p.rows), b += bz_round_up(a->columns, LANES);
+    else (a->staged ? stage : list_segments)(a, w, (const float *)start + offset, p.rows);
     range to_rows = {p.batch * a->rows + p.rows.first, p.rows.count};
     range to_columns = {p.group * a->columns + p.columns.first, p.columns.count};
     factors f = {w->table,
@@ -201,9 +207,11 @@ static void multiply_part(const bz_cpu_product *a, const workspace *w, const voi
                  {(float *)b, a->b_down, a->b_across},
                  (bz_cpu_packing)a->packing,
                  .padding = w->zeros,
-                 .sink = sink_of(&a->output, to_rows.first, to_columns.first, w->result)};
+                 .sink = sink_of(&a->output, to_rows.first, to_columns.first, w->result),
+                 .starts = starts,
+                 .signed_b = a->signed_b};
     if (a->staged && a->packing != BZ_CPU_COLUMNS) f.places = w->places;
-    if (next >= 0 && a->packing == BZ_CPU_PANELS) f.next = b + next * a->segments * a->depth;
+    if (next >= 0 && a->packing >= BZ_CPU_PANELS) f.next = packed_at(&f, next * a->segments * a->depth);
     bz_multiply(&f, p.columns, w->panel);
     bz_run_map(&a->output.rest, to_rows, to_columns, w->result, w->map);
 }
