@@ -60,14 +60,17 @@ typedef struct {
     int64_t max_batch; /* if not 0, the first size of each input without a range is 1 to this, and is tuned for this */
 
     bz_allocator allocator; /* all NULL for the driver's own; not saved, and kept for the engine's whole life */
+
+    /* See precision.h. The engine saves the pins, and the ranges that calibration ends with. */
+    const struct bz_pin *pins;
+    int pin_count;
+    const struct bz_calibration *calibration;
 } bz_options;
 
 #define BZ_OPTIONS_INIT                                                                                               \
     {                                                                                                                 \
         sizeof(bz_options), BZ_DEVICE_DEFAULT, 0, NULL, 0, {NULL, NULL, NULL}, BZ_PRECISION_FP32, 2, INT64_MAX, NULL, \
-            0, NULL, 0, 0, {                                                                                          \
-            NULL, NULL, NULL                                                                                          \
-        }                                                                                                             \
+            0, NULL, 0, 0, {NULL, NULL, NULL}, NULL, 0, NULL                                                          \
     }
 
 /* "fp16"; NULL for a number that is no precision. */

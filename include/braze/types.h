@@ -67,8 +67,16 @@ typedef struct {
 /* What a network was read from. One that is made by hand counts as ONNX. */
 typedef enum { BZ_FORMAT_ONNX, BZ_FORMAT_CAFFE, BZ_FORMAT_PADDLE } bz_model_format;
 
-/* The lowest precision that the builder may use for convolutions, products and attention. */
-typedef enum { BZ_PRECISION_FP32, BZ_PRECISION_TF32, BZ_PRECISION_FP16, BZ_PRECISION_BF16 } bz_precision;
+/* The lowest precision that the builder may use for convolutions, products and attention. The last two need
+ * calibration (precision.h), and allow FP16 for what does not get 8 bits. */
+typedef enum {
+    BZ_PRECISION_FP32,
+    BZ_PRECISION_TF32,
+    BZ_PRECISION_FP16,
+    BZ_PRECISION_BF16,
+    BZ_PRECISION_INT8,
+    BZ_PRECISION_FP8,
+} bz_precision;
 
 typedef enum { BZ_LOG_ERROR, BZ_LOG_WARNING, BZ_LOG_INFO, BZ_LOG_VERBOSE } bz_severity;
 

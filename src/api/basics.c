@@ -1,5 +1,6 @@
 /* Names, arrays and tensor files. */
 #include "api/api.h"
+#include "braze/precision.h"
 #include "formats/onnx.h"
 
 #include <math.h>
@@ -10,8 +11,13 @@ const char *bz_last_error(void) { return bz_error_text(); }
 void bz_free(void *memory) { free(memory); }
 
 const char *bz_precision_name(bz_precision precision) {
-    static const char *const names[] = {"fp32", "tf32", "fp16", "bf16"};
+    static const char *const names[] = {"fp32", "tf32", "fp16", "bf16", "int8", "fp8"};
     return (unsigned)precision < (unsigned)BZ_COUNT(names) ? names[precision] : NULL;
+}
+
+const char *bz_calibration_method_name(bz_calibration_method method) {
+    static const char *const names[] = {"percentile", "minmax", "entropy"};
+    return (unsigned)method < (unsigned)BZ_COUNT(names) ? names[method] : NULL;
 }
 
 const char *bz_type_name(bz_type type) { return bz_type_of(type) ? bz_type_of(type)->name : NULL; }

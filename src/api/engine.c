@@ -1,9 +1,11 @@
 /* Building, saving and loading engines, and asking about them. */
 #include "api/api.h"
+#include "calibrate/calibrate.h"
 #include "engine/file.h"
 #include "inspect/report.h"
 #include "network/copy.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -23,7 +25,20 @@ static bz_status check_options(const bz_options *o) {
     BZ_REQUIRE(o->max_batch >= 0 && !o->allocator.allocate == !o->allocator.release);
     BZ_REQUIRE(o->output_count == 0 || (o->output_count > 0 && o->outputs));
     for (int i = 0; i < o->output_count; i++) BZ_REQUIRE(o->outputs[i] != NULL);
+    BZ_REQUIRE(o->pin_count == 0 || (o->pin_count > 0 && o->pins));
+    for (int i = 0; i < o->pin_count; i++) BZ_REQUIRE(o->pins[i].layers && bz_precision_name(o->pins[i].precision));
     BZ_TRY(bz_check_ranges(o->shapes, o->shape_count));
+    return BZ_OK;
+}
+
+static bz_status check_calibration(const bz_calibration *c) {
+    if (c->size != sizeof *c) return bz_error(BZ_INVALID_ARGUMENT, "the calibration is not from BZ_CALIBRATION_INIT");
+    BZ_REQUIRE(c->sample_count == 0 || (c->sample_count > 0 && c->samples));
+    BZ_REQUIRE(bz_calibration_method_name(c->method) && c->percentile > 0 && c->percentile <= 100);
+    BZ_REQUIRE(!isnan(c->max_error) && (c->cache || !c->cache_size));
+    BZ_REQUIRE(c->range_count == 0 || (c->range_count > 0 && c->ranges));
+    for (int i = 0; i < c->range_count; i++)
+        BZ_REQUIRE(c->ranges[i].tensor && isfinite(c->ranges[i].limit) && c->ranges[i].limit >= 0);
     return BZ_OK;
 }
 
@@ -40,6 +55,7 @@ static bz_status create(creation how, const bz_options *options, bz_engine **out
     if (options) memcpy(&how.options, options, options->size);
     how.options.size = sizeof how.options;
     BZ_TRY(check_options(&how.options));
+    if (how.options.calibration) BZ_TRY(check_calibration(how.options.calibration));
     const bz_status status = bz_protect(create_and_fill, &how);
     if (status) {
         bz_engine_release(how.engine);
@@ -50,10 +66,33 @@ static bz_status create(creation how, const bz_options *options, bz_engine **out
     return BZ_OK;
 }
 
-static bz_status build(bz_engine *e, const creation *how) {
-    BZ_TRY(bz_network_copy(how->network, true, &e->network));
+static void release_arena(void *arena) { bz_arena_release(arena); }
+
+/* For what is let go early, or at the latest with the engine. */
+static bz_arena *side_arena(bz_engine *e) {
+    bz_arena *arena = BZ_NEW(&e->arena, bz_arena, 1);
+    bz_arena_defer(&e->arena, release_arena, arena);
+    return arena;
+}
+
+static bz_status prepare(bz_engine *e, const creation *how, bz_samples *samples) {
+    *samples = (bz_samples){side_arena(e)};
+    BZ_TRY(how->network ? bz_network_copy(how->network, true, &e->network)
+                        : bz_network_parse_file(how->model_path, &e->network));
     BZ_TRY(bz_engine_open_device(e));
+    return how->options.calibration ? bz_calibration_gather(e, how->options.calibration, samples) : BZ_OK;
+}
+
+static bz_status calibrate_and_plan(bz_engine *e, const bz_samples *samples) {
+    if (e->options.calibration) BZ_TRY(bz_calibrate(e, samples));
+    bz_arena_release(samples->arena);
     return bz_engine_plan(e);
+}
+
+static bz_status build(bz_engine *e, const creation *how) {
+    bz_samples samples;
+    BZ_TRY(prepare(e, how, &samples));
+    return calibrate_and_plan(e, &samples);
 }
 
 bz_status bz_engine_build(bz_network *network, const bz_options *options, bz_engine **out) {
@@ -85,26 +124,23 @@ bz_status bz_engine_load(const void *bytes, size_t size, const bz_options *optio
     return create((creation){load_bytes, .bytes = {bytes, size}}, options, out);
 }
 
-static void release_arena(void *arena) { bz_arena_release(arena); }
-
 static bz_status load_or_build(bz_engine *e, const creation *how) {
     const bz_monitor *monitor = &e->options.monitor;
-    BZ_TRY(how->network ? bz_network_copy(how->network, true, &e->network)
-                        : bz_network_parse_file(how->model_path, &e->network));
-    BZ_TRY(bz_engine_open_device(e));
-    bz_arena *mapping = BZ_NEW(&e->arena, bz_arena, 1); /* apart, so that a stale file can be let go */
-    bz_arena_defer(&e->arena, release_arena, mapping);
+    bz_samples samples;
+    BZ_TRY(prepare(e, how, &samples));
+    bz_arena *mapping = side_arena(e);
     bz_bytes file;
     if (!bz_file_map(mapping, how->engine_path, &file) && !bz_engine_file_is_current(e, file)) {
         bz_log(monitor, BZ_LOG_INFO, "loading '%s'", how->engine_path);
         bz_network_release(e->network);
         e->network = NULL;
+        bz_arena_release(samples.arena);
         return bz_engine_read(e, file);
     }
     bz_log(monitor, BZ_LOG_INFO, "building '%s': %s", how->engine_path,
            access(how->engine_path, F_OK) ? "there is no such file yet" : bz_error_text());
     bz_arena_release(mapping);
-    BZ_TRY(bz_engine_plan(e));
+    BZ_TRY(calibrate_and_plan(e, &samples));
     return bz_engine_save(e, how->engine_path);
 }
 
@@ -165,6 +201,14 @@ bz_status bz_engine_serialise(const bz_engine *engine, void **bytes, size_t *siz
     BZ_REQUIRE_OUT(bytes);
     BZ_REQUIRE(engine && size);
     return bz_with_arena(save, &(saving){engine, NULL, bytes, size});
+}
+
+bz_status bz_engine_calibration_cache(const bz_engine *engine, char **text) {
+    BZ_REQUIRE_OUT(text);
+    BZ_REQUIRE(engine != NULL);
+    const bz_calibration *c = engine->options.calibration;
+    if (!c || !c->range_count) return bz_error(BZ_INVALID_ARGUMENT, "the engine has no ranges to write a cache from");
+    return bz_calibration_cache_write(c, text);
 }
 
 const bz_options *bz_engine_options(const bz_engine *engine) { return engine ? &engine->options : NULL; }

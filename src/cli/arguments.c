@@ -68,12 +68,36 @@ bool cli_parse_device(cli_arguments *a, const char *text) {
     return !*text || (take(&text, ":") && parse_int(text, 0, INT_MAX, &a->options.device_index));
 }
 
-bool cli_parse_precision(cli_arguments *a, const char *text) {
-    for (bz_precision p = 0; bz_precision_name(p); p++) {
-        a->options.precision = p;
-        if (!strcmp(text, bz_precision_name(p))) return true;
-    }
+static bool find_precision(const char *text, bz_precision *out) {
+    for (*out = 0; bz_precision_name(*out); ++*out)
+        if (!strcmp(text, bz_precision_name(*out))) return true;
     return false;
+}
+
+bool cli_parse_precision(cli_arguments *a, const char *text) { return find_precision(text, &a->options.precision); }
+
+static bool parse_pin(cli_arguments *a, const char *text) {
+    const char *precision = strrchr(text, '=');
+    if (!precision) return false;
+    bz_pin *pin = &a->pins[a->options.pin_count++];
+    pin->layers = cli_format("%.*s", (int)(precision - text), text);
+    return find_precision(precision + 1, &pin->precision);
+}
+
+static bool parse_method(cli_arguments *a, const char *text) {
+    bz_calibration *c = &a->calibration;
+    if (take(&text, "percentile:")) {
+        c->method = BZ_CALIBRATION_PERCENTILE;
+        return parse_amount(text, &c->percentile) && c->percentile > 0 && c->percentile <= 100;
+    }
+    for (c->method = 0; bz_calibration_method_name(c->method); c->method++)
+        if (!strcmp(text, bz_calibration_method_name(c->method))) return true;
+    return false;
+}
+
+static bool parse_max_error(cli_arguments *a, const char *text) {
+    a->calibration.max_error = INFINITY;
+    return !strcmp(text, "none") || parse_amount(text, &a->calibration.max_error);
 }
 
 static bool parse_workspace(cli_arguments *a, const char *text) {
@@ -158,8 +182,22 @@ static const struct cli_option {
     {"device", "cpu|cuda[:N]", BUILDS | CLI_INSPECT,
      "default: an engine's own kind; for a model, the GPU if there is one", cli_parse_device},
     {"arch", "sm_90", CLI_BUILD, "build for this GPU without having one", FIELD(options.arch)},
-    {"precision", "fp32|tf32|fp16|bf16", BUILDS, "the lowest precision allowed; default fp32", cli_parse_precision,
+    {"precision", "fp32|tf32|fp16|bf16|int8|fp8", BUILDS, "the lowest precision allowed; default fp32",
+     cli_parse_precision, .shapes_engine = true},
+    {"pin", "LAYERS=PRECISION", BUILDS, "hold a layer, or those of a pattern such as 'head.*', at this; repeatable",
+     parse_pin, .shapes_engine = true},
+    {"calibrate", "DIR", BUILDS,
+     "samples, for 8-bit ranges and the error budget: .npy files, images, or folders of input_K.npy", FIELD(calibrate),
      .shapes_engine = true},
+    {"method", "percentile[:P]|minmax|entropy", BUILDS, "how samples give int8 its ranges; default percentile:99.999",
+     parse_method, .shapes_engine = true},
+    {"max-error", "X|none", BUILDS, "the most relative error over the samples; default by the precision",
+     parse_max_error, .shapes_engine = true},
+    {"ranges", "FILE", BUILDS, "take 8-bit ranges from this TensorRT calibration cache", FIELD(ranges),
+     .shapes_engine = true},
+    {"save-ranges", "FILE", CLI_BUILD, "write the ranges as such a cache", FIELD(save_ranges)},
+    {"timing-only", NULL, CLI_BUILD | TIMES, "make up 8-bit ranges: the speed is true and the results are not",
+     FIELD(calibration.timing_only), .shapes_engine = true},
     {"shape", "NAME=SHAPE|NAME=MIN:OPT:MAX", PARSES,
      "fix or bound an input, as 1x3x224x224; repeat a NAME for more profiles", parse_shape},
     {"output", "NAME", CLI_BUILD | RUNS | CLI_CONVERT,
@@ -230,6 +268,8 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
                            .options = BZ_OPTIONS_INIT,
                            .parsing = BZ_PARSE_OPTIONS_INIT,
                            .shapes = CLI_NEW(bz_shape_range, argc),
+                           .pins = CLI_NEW(bz_pin, argc),
+                           .calibration = BZ_CALIBRATION_INIT,
                            .tolerance = -1,
                            .timing = BZ_TIMING_INIT,
                            .image.crop = 1};
@@ -250,8 +290,11 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
         return cli_fail(CLI_MISUSED, "--arch names a GPU, and so does not go with --device cpu");
     if (out->parsing.weights_path && out->parsing.random_weights)
         return cli_fail(CLI_MISUSED, "--weights does not go with --random-weights");
+    if (out->calibration.max_error >= 0 && !out->calibrate)
+        return cli_fail(CLI_MISUSED, "--max-error needs the samples of --calibrate");
     out->operands = (cli_words){(const char **)argv + optind, argc - optind};
     out->options.shapes = out->shapes;
+    out->options.pins = out->pins;
     out->parsing.shapes = out->shapes;
     if (out->parsing.random_weights || !(command & BUILDS)) out->parsing.shape_count = out->options.shape_count;
     out->options.outputs = out->outputs.at;

@@ -168,7 +168,8 @@ static const char *model_path(const char *folder) {
     return cli_format("%s/model.onnx", folder);
 }
 
-static cli_status run_case(test_case *t, bz_options options) {
+static cli_status run_case(test_case *t, const cli_arguments *a) {
+    bz_options options = a->options;
     cli_session *s = &t->session;
     CLI_TRY(read_rules(t, options.precision));
     CLI_TRY(cli_open_model(model_path(t->folder), NULL, s));
@@ -176,7 +177,7 @@ static cli_status run_case(test_case *t, bz_options options) {
     bz_shape_range *ranges = CLI_NEW(bz_shape_range, s->input_count);
     options.shapes = ranges;
     for (int i = 0; i < s->input_count; i++) options.shape_count += cover(t, i, &ranges[options.shape_count]);
-    CLI_TRY(cli_build_engine(&options, s));
+    CLI_TRY(cli_build_calibrated(a, options, s));
     CLI_TRY(cli_create_context(s));
     for (int k = 0; k < t->set_count; k++)
         if (run_set(t, k)) return cli_fail(CLI_FAILED, "set %d: %s", k, cli_error());
@@ -185,7 +186,7 @@ static cli_status run_case(test_case *t, bz_options options) {
 
 static verdict check_case(const cli_arguments *a, const char *folder, json_t *result) {
     test_case t = {folder, .verdict = REFUSED};
-    if (!run_case(&t, a->options)) t.verdict = PASSED;
+    if (!run_case(&t, a)) t.verdict = PASSED;
     if (t.session.engine && !json_object_get(result, "device")) {
         cli_add_device(t.session.engine, result);
         cli_print("device: %s (%s)", json_string_value(json_object_get(result, "device")),

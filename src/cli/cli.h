@@ -3,6 +3,7 @@
 #define BZ_CLI_CLI_H
 
 #include <braze/inspect.h>
+#include <braze/precision.h>
 #include <jansson.h>
 
 #define CLI_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
@@ -41,6 +42,9 @@ typedef struct {
     bz_options options;
     bz_parse_options parsing;
     bz_shape_range *shapes;
+    bz_pin *pins;
+    bz_calibration calibration;
+    const char *calibrate, *ranges, *save_ranges;
     const char *build_option; /* one that was given and means nothing to a built engine */
     const char *engine_path, *save;
     const char *html, *trace, *against;
@@ -120,6 +124,9 @@ cli_status cli_create_context(cli_session *s);
 /* All of it, for the source and the inputs that the arguments name: without a context, and with one. */
 cli_status cli_prepare_session(const cli_arguments *a, cli_session *s);
 cli_status cli_start_session(const cli_arguments *a, cli_session *s);
+
+/* calibration.c. cli_build_engine() with the samples and ranges that the arguments name. */
+cli_status cli_build_calibrated(const cli_arguments *a, bz_options options, cli_session *s);
 
 /* plugins.c */
 cli_status cli_load_plugins(cli_words libraries);

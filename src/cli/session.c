@@ -70,7 +70,7 @@ static cli_status build_for_inputs(const cli_arguments *a, cli_session *s) {
                             port->name, bz_shape_format(&shape).chars, bz_shape_format(&port->shape).chars);
         ranges[options.shape_count++] = (bz_shape_range){port->name, shape, shape, shape};
     }
-    return cli_build_engine(&options, s);
+    return cli_build_calibrated(a, options, s);
 }
 
 /* Then the build chooses sizes that suit the model, and values are generated for those. */
@@ -87,7 +87,7 @@ cli_status cli_prepare_session(const cli_arguments *a, cli_session *s) {
     if (built && a->build_option)
         return cli_fail(CLI_MISUSED, "--%s is for building, and '%s' is an engine already", a->build_option, path);
     CLI_TRY(built ? cli_open_engine(path, &a->options, s) : cli_open_model(path, &a->parsing, s));
-    if (!built && leaves_sizes_open(a, s)) CLI_TRY(cli_build_engine(&a->options, s));
+    if (!built && leaves_sizes_open(a, s)) CLI_TRY(cli_build_calibrated(a, a->options, s));
     CLI_TRY(cli_read_inputs(a, s));
     return s->engine ? CLI_OK : build_for_inputs(a, s);
 }

@@ -1,7 +1,6 @@
 /* From a Network to variants: lower, optimise, plan. */
 #include "engine/file.h"
 #include "lower/lower.h"
-#include "passes/passes.h"
 
 static bz_status check_range(const bz_shape_range *r) {
     bool sound = r->min.rank == r->opt.rank && r->opt.rank == r->max.rank && bz_shape_count(&r->max) >= 0;
@@ -106,6 +105,14 @@ static void record_names(const bz_network *network, bz_variant *v) {
     }
 }
 
+static void record_quantised(const bz_quantisation *q, bz_variant *v) {
+    for (int i = 0; i < q->products.count; i++) {
+        const bz_origin o = q->products.at[i];
+        BZ_PUSH(&v->arena, v->quantised,
+                (bz_origin){o.count, bz_arena_copy(&v->arena, o.layers, (size_t)o.count * sizeof(int))});
+    }
+}
+
 static bz_status build_variant(bz_arena *scratch, void *argument) {
     variant_job *job = argument;
     bz_engine *e = job->engine;
@@ -122,11 +129,14 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     BZ_TRY(lowered);
 
     BZ_TRY(bz_progress(&o->monitor, "optimising", 0, 1));
-    BZ_TRY(bz_optimise(g));
+    bz_quantisation quantisation;
+    BZ_TRY(bz_engine_quantisation(scratch, e, &quantisation));
+    BZ_TRY(bz_optimise_as(g, &quantisation));
+    BZ_TRY(bz_engine_check_quantisation(e, &quantisation));
 
     BZ_TRY(bz_progress(&o->monitor, "planning", 0, 1));
     bz_variant *v = job->variant = bz_variant_create();
-    bz_plan_options plan_options = {o->precision, o->workspace, o->effort, &o->monitor};
+    bz_plan_options plan_options = {bz_float_precision(o->precision), o->workspace, o->effort, &o->monitor};
     if (!bz_hints_are_valid(g)) {
         bz_log(&o->monitor, BZ_LOG_INFO, "tactics are not timed, as the model does not take the shapes to tune for");
         plan_options.effort = 0;
@@ -135,6 +145,7 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     BZ_TRY(bz_plan_build(&v->arena, g, e->device, &plan_options, &v->plan));
     record_dependencies(job, requests);
     record_names(e->network, v);
+    record_quantised(&quantisation, v);
     BZ_TRY(bz_variant_check_plugins(scratch, e, v));
     bz_log(&o->monitor, BZ_LOG_VERBOSE, "profile %d: %d layers became %d steps, with %zu bytes of constants",
            job->profile, v->layers.count, v->plan->steps.count, v->plan->constants.size);

@@ -11,7 +11,7 @@ void bz_engine_create(const bz_options *options, bz_engine **out) {
     *e = (bz_engine){.arena = arena, .options = *options, .lock = PTHREAD_MUTEX_INITIALIZER};
     if (options->arch) e->options.arch = bz_format(&e->arena, "%s", options->arch);
     /* There and back again is a deep copy. */
-    bz_options_unpack(&e->arena, bz_options_pack(&e->arena, options), &e->options);
+    bz_options_unpack(&e->arena, bz_options_pack(&e->arena, options, &e->findings), &e->options, &e->findings);
 }
 
 void bz_engine_release(bz_engine *e) {
@@ -40,6 +40,9 @@ static bz_status open_as(bz_engine *e, bz_device_kind kind) {
 }
 
 bz_status bz_engine_open_device(bz_engine *e) {
+    if (e->options.calibration && e->options.calibration->timing_only)
+        bz_log(&e->options.monitor, BZ_LOG_WARNING,
+               "the engine is only for timing: its ranges are made up, and so are its results");
     if (e->options.device == BZ_DEVICE_NONE) return bz_error(BZ_INVALID_ARGUMENT, "building needs a device");
     if (e->options.device != BZ_DEVICE_DEFAULT) return open_as(e, e->options.device);
     const bz_status status = open_as(e, BZ_DEVICE_CUDA);

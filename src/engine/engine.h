@@ -3,8 +3,9 @@
 #ifndef BZ_ENGINE_ENGINE_H
 #define BZ_ENGINE_ENGINE_H
 
-#include "braze/braze.h"
+#include "braze/precision.h"
 #include "network/network.h"
+#include "passes/passes.h"
 #include "plan/backend.h"
 
 #include <pthread.h>
@@ -21,6 +22,7 @@ typedef struct {
     int profile;
     bz_array *pinned; /* for each input, the elements that the plan depends on; `data` is NULL if there are none */
     bz_names layers, layer_types; /* what the steps' origins stand for */
+    bz_origins quantised;         /* the products that ranges made 8-bit; not saved */
     /* Set by bz_variant_load(). */
     const bz_backend *backend;
     bz_program *program;
@@ -49,10 +51,19 @@ typedef struct {
 
 typedef BZ_LIST(bz_tensor_info) bz_tensor_infos;
 
+/* What calibration found, beside the ranges and pins that it leaves in the options. */
+typedef struct {
+    bz_hash request; /* of the options and samples that it started from */
+    int sample_count;
+    double error; /* over the samples */
+} bz_findings;
+
 struct bz_engine {
     bz_arena arena; /* holds the engine itself */
     atomic_int sharers;
     bz_options options;
+    bz_findings findings;
+    bool is_probe;     /* calibration's own: it names every tensor that may need a range */
     bz_device *device; /* NULL if the engine is only inspected */
     const char *target;
     bz_tensor_infos inputs, outputs;
@@ -107,6 +118,15 @@ bz_status bz_engine_replan(bz_engine *e, bz_network *network);
 
 /* calls.c. Fails unless each plugin that the variant calls is loaded, and runs on the engine's kind of device. */
 bz_status bz_variant_check_plugins(bz_arena *scratch, const bz_engine *e, const bz_variant *v);
+
+/* precision.c */
+/* What the options ask of the passes. Fails on a pin that matches no layer or that the precision does not allow. */
+bz_status bz_engine_quantisation(bz_arena *arena, const bz_engine *e, bz_quantisation *out);
+/* Tells how the passes fared; fails if 8 bits were asked for and there was nothing to take ranges from. */
+bz_status bz_engine_check_quantisation(const bz_engine *e, const bz_quantisation *q);
+static inline bool bz_has_8_bits(bz_precision p) { return p == BZ_PRECISION_INT8 || p == BZ_PRECISION_FP8; }
+/* The precision of what does not get 8 bits. */
+static inline bz_precision bz_float_precision(bz_precision p) { return bz_has_8_bits(p) ? BZ_PRECISION_FP16 : p; }
 
 /* builder.c */
 /* Plans e->network for each profile, and fills in the engine's inputs and outputs. */

@@ -100,7 +100,7 @@ static bz_parts write_with_source(const bz_engine *e, bz_arena *arena, bz_bytes 
 
     writer w = {arena, h};
     append(&w, &(bz_bytes){h, header_size}, 1);
-    add_section(&w, OPTIONS, (bz_bytes[]){bz_options_pack(arena, &e->options)}, 1);
+    add_section(&w, OPTIONS, (bz_bytes[]){bz_options_pack(arena, &e->options, &e->findings)}, 1);
     add_section(&w, MODEL, &model, 1);
     add_section(&w, MODEL_WEIGHTS, weights.at, weights.count);
     add_section(&w, MAKER, (bz_bytes[]){bz_maker_pack(arena, e)}, 1);
@@ -241,7 +241,7 @@ bz_status bz_engine_read(bz_engine *e, bz_bytes file) {
     e->model_weights = section_at(h, MODEL_WEIGHTS);
     bz_bytes options;
     BZ_TRY(read_section(h, OPTIONS, &options));
-    BZ_TRY(bz_options_unpack(&e->arena, options, &e->options));
+    BZ_TRY(bz_options_unpack(&e->arena, options, &e->options, &e->findings));
     bz_maker maker;
     BZ_TRY(read_maker(&e->arena, h, &maker));
     BZ_TRY(choose_device(e, &maker));
@@ -253,14 +253,23 @@ typedef struct {
     const header *head;
 } comparison;
 
+/* Calibration changes the options, so there it is what they started from that counts. */
+static bool has_same_options(bz_arena *scratch, const bz_engine *e, const header *h) {
+    const bz_bytes own = bz_options_pack(scratch, &e->options, &e->findings);
+    if (!e->options.calibration) return bz_hash_equal(h->table[OPTIONS].checksum, bz_checksum(&own, 1));
+    bz_options saved;
+    bz_findings findings = {0};
+    return !bz_options_unpack(scratch, section_at(h, OPTIONS).bytes, &saved, &findings) &&
+           bz_hash_equal(findings.request, e->findings.request);
+}
+
 static bz_status compare(bz_arena *scratch, void *argument) {
     const bz_engine *e = ((comparison *)argument)->engine;
     const header *h = ((comparison *)argument)->head;
     bz_maker maker;
     BZ_TRY(read_maker(scratch, h, &maker));
     BZ_TRY(check_maker(e, &maker));
-    if (!bz_hash_equal(h->table[OPTIONS].checksum, bz_checksum((bz_bytes[]){bz_options_pack(scratch, &e->options)}, 1)))
-        return bz_error(BZ_INVALID_ENGINE, "the engine was built with other options");
+    if (!has_same_options(scratch, e, h)) return bz_error(BZ_INVALID_ENGINE, "the engine was built with other options");
     bz_bytes model;
     bz_parts weights = {0};
     BZ_TRY(source_parts(e, scratch, &model, &weights));

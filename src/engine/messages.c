@@ -48,7 +48,60 @@ static Bz__Engine__Range *pack_range(bz_arena *a, const bz_shape_range *range) {
     return m;
 }
 
-bz_bytes bz_options_pack(bz_arena *arena, const bz_options *options) {
+static Bz__Engine__Pin *pack_pin(bz_arena *a, const bz_pin *pin) {
+    Bz__Engine__Pin *m = NEW_MESSAGE(a, pin);
+    m->layers = (char *)pin->layers;
+    m->precision = (int32_t)pin->precision;
+    m->reason = (char *)pin->reason;
+    return m;
+}
+
+static void pack_calibration(bz_arena *a, const bz_calibration *c, const bz_findings *findings,
+                             Bz__Engine__Options *out) {
+    Bz__Engine__Calibration *m = out->calibration = NEW_MESSAGE(a, calibration);
+    m->method = (int32_t)c->method;
+    m->percentile = c->percentile;
+    m->max_error = c->max_error;
+    m->timing_only = c->timing_only;
+    m->n_tensors = m->n_limits = (size_t)c->range_count;
+    m->tensors = BZ_NEW(a, char *, c->range_count);
+    m->limits = BZ_NEW(a, float, c->range_count);
+    for (int i = 0; i < c->range_count; i++)
+        m->tensors[i] = (char *)c->ranges[i].tensor, m->limits[i] = c->ranges[i].limit;
+    out->findings = NEW_MESSAGE(a, findings);
+    out->findings->request = (ProtobufCBinaryData){sizeof findings->request, (uint8_t *)&findings->request};
+    out->findings->sample_count = findings->sample_count;
+    out->findings->error = findings->error;
+}
+
+static bz_status unpack_precision(bz_arena *a, const Bz__Engine__Options *m, bz_options *out, bz_findings *findings) {
+    bz_pin *pins = BZ_NEW(a, bz_pin, m->n_pins);
+    for (size_t i = 0; i < m->n_pins; i++) {
+        pins[i] = (bz_pin){m->pins[i]->layers, (bz_precision)m->pins[i]->precision, m->pins[i]->reason};
+        if (!bz_precision_name(pins[i].precision)) return malformed("pins");
+    }
+    out->pins = pins, out->pin_count = (int)m->n_pins, out->calibration = NULL;
+    const Bz__Engine__Calibration *c = m->calibration;
+    if (!c) return BZ_OK;
+    if (c->n_tensors != c->n_limits || !bz_calibration_method_name((bz_calibration_method)c->method) || !m->findings ||
+        m->findings->request.len != sizeof findings->request)
+        return malformed("ranges");
+    bz_tensor_range *ranges = BZ_NEW(a, bz_tensor_range, c->n_tensors);
+    for (size_t i = 0; i < c->n_tensors; i++) ranges[i] = (bz_tensor_range){c->tensors[i], c->limits[i]};
+    const bz_calibration calibration = {sizeof calibration,
+                                        .method = (bz_calibration_method)c->method,
+                                        .percentile = c->percentile,
+                                        .max_error = c->max_error,
+                                        .ranges = ranges,
+                                        .range_count = (int)c->n_tensors,
+                                        .timing_only = c->timing_only};
+    out->calibration = bz_arena_copy(a, &calibration, sizeof calibration);
+    *findings = (bz_findings){.sample_count = m->findings->sample_count, .error = m->findings->error};
+    memcpy(&findings->request, m->findings->request.data, sizeof findings->request);
+    return BZ_OK;
+}
+
+bz_bytes bz_options_pack(bz_arena *arena, const bz_options *options, const bz_findings *findings) {
     Bz__Engine__Options *m = NEW_MESSAGE(arena, options);
     m->precision = (int32_t)options->precision;
     m->effort = options->effort;
@@ -57,10 +110,12 @@ bz_bytes bz_options_pack(bz_arena *arena, const bz_options *options) {
     m->n_outputs = (size_t)options->output_count;
     m->outputs = (char **)options->outputs;
     m->has_max_batch = (m->max_batch = options->max_batch) != 0;
+    PACK_ALL(arena, m, pins, options->pins, options->pin_count, pack_pin);
+    if (options->calibration) pack_calibration(arena, options->calibration, findings, m);
     return bz_message_pack(arena, &m->base);
 }
 
-bz_status bz_options_unpack(bz_arena *arena, bz_bytes bytes, bz_options *options) {
+bz_status bz_options_unpack(bz_arena *arena, bz_bytes bytes, bz_options *options, bz_findings *findings) {
     const Bz__Engine__Options *m = bz_message_unpack(arena, &bz__engine__options__descriptor, bytes);
     if (!m) return malformed("options");
     if (m->base.n_unknown_fields || !bz_precision_name((bz_precision)m->precision))
@@ -78,7 +133,7 @@ bz_status bz_options_unpack(bz_arena *arena, bz_bytes bytes, bz_options *options
     options->shape_count = (int)m->n_shapes;
     options->outputs = (const char *const *)m->outputs;
     options->output_count = (int)m->n_outputs;
-    return BZ_OK;
+    return unpack_precision(arena, m, options, findings);
 }
 
 bz_bytes bz_maker_pack(bz_arena *arena, const bz_engine *e) {

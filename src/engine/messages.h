@@ -10,9 +10,9 @@ typedef struct {
     const char *target, *version, *build;
 } bz_maker;
 
-/* Only the options that say how to build. */
-bz_bytes bz_options_pack(bz_arena *arena, const bz_options *options);
-bz_status bz_options_unpack(bz_arena *arena, bz_bytes bytes, bz_options *options);
+/* Only the options that say how to build, without samples or a cache. The findings go with a calibration. */
+bz_bytes bz_options_pack(bz_arena *arena, const bz_options *options, const bz_findings *findings);
+bz_status bz_options_unpack(bz_arena *arena, bz_bytes bytes, bz_options *options, bz_findings *findings);
 
 bz_bytes bz_maker_pack(bz_arena *arena, const bz_engine *e);
 bz_status bz_maker_unpack(bz_arena *arena, bz_bytes bytes, bz_maker *out);

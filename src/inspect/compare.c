@@ -121,6 +121,7 @@ static void add_suspects(const comparison *m, json_t *entry, const char *name) {
 }
 
 static double usual_tolerance(bz_precision precision) {
+    if (bz_has_8_bits(precision)) return 0.3;
     return precision == BZ_PRECISION_FP32 ? 1e-4 : precision <= BZ_PRECISION_FP16 ? 1e-2 : 8e-2;
 }
 

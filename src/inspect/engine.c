@@ -2,6 +2,8 @@
 #include "inspect/report.h"
 #include "inspect/steps.h"
 
+#include <math.h>
+
 static void add_profiles(bz_json *j, const bz_engine *e) {
     json_t *profiles = bz_json_set(j, j->root, "profiles", "[]");
     for (int p = 0; (e->options.shape_count || e->options.max_batch) && p < e->profile_count; p++) {
@@ -15,6 +17,20 @@ static void add_profiles(bz_json *j, const bz_engine *e) {
             bz_json_shape(j, entry, "max", &range->max);
         }
     }
+}
+
+static void add_precision(bz_json *j, const bz_engine *e) {
+    const bz_calibration *c = e->options.calibration;
+    json_t *pins = bz_json_set(j, j->root, "pins", "[]");
+    for (const bz_pin *pin = e->options.pins; pin < e->options.pins + e->options.pin_count; pin++)
+        bz_json_add(j, pins, "{ss ss ss?}", "layers", bz_json_text(j, pin->layers), "precision",
+                    bz_precision_name(pin->precision), "reason", bz_json_text(j, pin->reason));
+    if (!c) return;
+    json_t *entry =
+        bz_json_set(j, j->root, "calibration", "{ss si si}", "method", bz_calibration_method_name(c->method), "ranges",
+                    c->range_count, "samples", e->findings.sample_count);
+    if (e->findings.sample_count) bz_json_set(j, entry, "error", "f", e->findings.error);
+    if (e->findings.sample_count && isfinite(c->max_error)) bz_json_set(j, entry, "max_error", "f", c->max_error);
 }
 
 /* The program's values at the shapes that the variant's profile is tuned for; NULL if those do not settle them. */
@@ -36,6 +52,7 @@ static bz_status describe(bz_json *j, const void *engine) {
     bz_json_ports(j, "inputs", &e->inputs);
     bz_json_ports(j, "outputs", &e->outputs);
     add_profiles(j, e);
+    add_precision(j, e);
     bz_json_variant(j, first, first ? tuned_values(j->arena, e, first) : NULL);
     json_t *variants = bz_json_set(j, j->root, "variants", "[]");
     json_int_t weights = 0;

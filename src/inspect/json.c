@@ -100,4 +100,5 @@ void bz_json_device(bz_json *j, json_t *object, const bz_engine *e) {
     bz_json_merge(j, object, "{ss ss ss ss}", "device", bz_device_kind_name(e->options.device), "device_name",
                   bz_json_text(j, e->device ? e->device->name : e->target), "target", bz_json_text(j, e->target),
                   "precision", bz_precision_name(e->options.precision));
+    if (e->options.calibration && e->options.calibration->timing_only) bz_json_set(j, object, "timing_only", "b", true);
 }

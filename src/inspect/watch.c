@@ -45,6 +45,10 @@ static bz_status fetch(const watcher *w, const bz_place *place, bz_arena *scratc
     return BZ_OK;
 }
 
+bz_status bz_watch_fetch(bz_context *c, const bz_setup *setup, const bz_place *place, bz_arena *arena, bz_array *out) {
+    return fetch(&(watcher){c, arena, setup}, place, arena, out);
+}
+
 static bz_status look(bz_arena *scratch, void *argument) {
     watcher *w = argument;
     const bz_plan *plan = w->setup->variant->plan;

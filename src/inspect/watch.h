@@ -15,5 +15,7 @@ typedef BZ_LIST(bz_sighting) bz_sightings;
  * They are read between the steps of the engine's own plan. The outputs are those of an ordinary run, whose steps may
  * overlap. Call under bz_protect(). */
 bz_status bz_watch(bz_context *c, const bz_array *inputs, bz_arena *arena, bz_sightings *out);
+/* For a function in c->watch: a dense copy on the host of what a place holds now. */
+bz_status bz_watch_fetch(bz_context *c, const bz_setup *setup, const bz_place *place, bz_arena *arena, bz_array *out);
 
 #endif

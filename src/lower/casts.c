@@ -20,6 +20,7 @@ static const small_float small_floats[] = {
 };
 
 static bz_value decode_float(bz_graph *g, bz_value bits, bz_type type) {
+    if (type == BZ_F8E4M3FN) return bz_unary(g, BZ_FN_FROM_E4M3, bz_cast(g, bits, BZ_F32));
     int count = 1 << bz_type_of(type)->bits;
     float *numbers = BZ_NEW(g->arena, float, count);
     for (int i = 0; i < count; i++) numbers[i] = (float)bz_array_real(&(bz_array){type, {0}, &(uint8_t){i}}, 0);
@@ -29,7 +30,7 @@ static bz_value decode_float(bz_graph *g, bz_value bits, bz_type type) {
 bz_value bz_decode_input(bz_graph *g, const bz_lowering *n, int input) {
     const bz_type_info *info = bz_type_of(n->in_type[input]);
     if (info->compute) return n->in[input];
-    bz_value bits = bz_with(g, BZ_FN_AND, n->in[input], (1 << info->bits) - 1);
+    bz_value bits = info->bits < 8 ? bz_with(g, BZ_FN_AND, n->in[input], (1 << info->bits) - 1) : n->in[input];
     if (info->kind == BZ_KIND_FLOAT) return decode_float(g, bits, n->in_type[input]);
     if (info->kind == BZ_KIND_UNSIGNED) return bits;
     int sign = 1 << (info->bits - 1);
@@ -70,6 +71,7 @@ static bz_value encode(bz_graph *g, const bz_lowering *n, bz_value x, bz_type ty
     if (info->kind != BZ_KIND_FLOAT) return bz_with(g, BZ_FN_AND, bz_cast(g, x, BZ_U8), (1 << info->bits) - 1);
     bool saturate = bz_attribute_int(g, n, "saturate", 1);
     x = bz_cast(g, x, BZ_F32);
+    if (type == BZ_F8E4M3FN && saturate) return bz_stored_as(g, x, type);
     for (int i = 0; i < BZ_COUNT(small_floats); i++)
         if (small_floats[i].type == type) return encode_float(g, x, &small_floats[i], saturate);
     return encode_exponent(g, n, x, saturate);

@@ -33,6 +33,34 @@ static bz_value unscaled(bz_graph *g, bz_value v, double *scale, int depth) {
 
 bz_value bz_unscaled(bz_graph *g, bz_value v, double *scale) { return unscaled(g, v, scale, 0); }
 
+bz_value bz_product_before(bz_value v) {
+    enum { MOST_MAPS = 24 };
+    for (int i = 0; i < MOST_MAPS && v->op == BZ_OP_MAP; i++) {
+        bz_value deepest = v->in[0];
+        for (int k = 1; k < v->in_count; k++)
+            if (v->in[k]->depth > deepest->depth) deepest = v->in[k];
+        v = deepest;
+    }
+    return v->op == BZ_OP_CONV || v->op == BZ_OP_MATMUL ? v : NULL;
+}
+
+int64_t bz_summed_axes(bz_value product) {
+    const int rank = product->in[1]->shape.rank;
+    return product->op == BZ_OP_CONV ? (INT64_C(1) << rank) - 2 : INT64_C(1) << (rank - 2);
+}
+
+bz_value bz_by_channel(bz_graph *g, bz_value product, bz_value beside_weights) {
+    if (product->op == BZ_OP_CONV) return bz_move_axis(g, beside_weights, 0, -1);
+    return beside_weights->shape.rank == 2 ? bz_squeeze(g, beside_weights, 0) : beside_weights;
+}
+
+bool bz_any_node(bz_graph *g, bool (*holds)(bz_value)) {
+    const bz_values order = bz_graph_order(g, g->outputs.at, g->outputs.count, false);
+    for (int i = 0; i < order.count; i++)
+        if (!order.at[i]->constant && holds(order.at[i])) return true;
+    return false;
+}
+
 static bool only_ones(const bz_shape *shape, int first) {
     while (first < shape->rank && shape->dims[first] == 1) first++;
     return first == shape->rank;

@@ -4,15 +4,44 @@
 
 #include "graph/fold.h"
 #include "graph/rewrite.h"
+#include "passes/passes.h"
 
 /* Each list ends with a row of zeros. */
 extern const bz_rule bz_identity_rules[], bz_move_rules[], bz_formula_rules[], bz_attention_rules[], bz_sinking_rules[],
-    bz_weight_rules[], bz_settling_rules[];
+    bz_weight_rules[], bz_norm_rules[], bz_level_rules[], bz_level_product_rules[], bz_epilogue_rules[],
+    bz_settling_rules[];
 
-/* The context of bz_weight_rules: the weights, by id, whose products are rounded to whole numbers, so that a tie must
- * stay one. */
+/* The context of bz_weight_rules and bz_norm_rules: the weights, by id, whose products are rounded to whole numbers, so
+ * that a tie must stay one. */
 const bz_table *bz_find_rounded_weights(bz_graph *g);
 bz_status bz_merge_siblings(bz_graph *g);
+/* Gives products 8-bit operands. Their scales are left for bz_level_rules and bz_epilogue_rules to gather. */
+bz_status bz_quantise(bz_graph *g, bz_quantisation *q);
+
+/* A value that is (levels + shift) * scale, with a whole number as the shift. */
+typedef struct {
+    bz_value levels;
+    double shift, scale;
+} bz_scaled_levels;
+/* Looks through views, and leaves them on the levels. */
+bool bz_match_levels(bz_graph *g, bz_value v, bz_scaled_levels *out);
+/* The levels of this type that are nearest to `x`. */
+bz_value bz_to_levels(bz_graph *g, bz_value x, bz_type type);
+/* A constant for each channel of a product's result, from one of the weights' rank that has size 1 along the sums. */
+bz_value bz_by_channel(bz_graph *g, bz_value product, bz_value beside_weights);
+/* The axes of a product's second operand that it sums over. */
+int64_t bz_summed_axes(bz_value product);
+/* The convolution or product whose epilogue `v` can be part of, or NULL. */
+bz_value bz_product_before(bz_value v);
+/* Like bz_rebuild(), for operands of another type, which the node takes too. */
+bz_value bz_rebuild_as(bz_graph *g, bz_value v, const bz_value *in);
+static inline bool bz_quantises(bz_value v) {
+    return bz_is_map(v, BZ_FN_TO_I8) || bz_is_map(v, BZ_FN_TO_U8) || bz_is_map(v, BZ_FN_TO_E4M3);
+}
+static inline bool bz_is_byte(bz_type type) { return type == BZ_I8 || type == BZ_U8; }
+static inline double bz_lowest_level(bz_type type) { return type == BZ_I8 ? INT8_MIN : 0; }
+static inline bool bz_is_max_pool(bz_value v) { return v->op == BZ_OP_POOL && v->is.fn == BZ_FN_MAXIMUM; }
+bool bz_any_node(bz_graph *g, bool (*holds)(bz_value));
 
 static inline bz_value bz_unbroadcast(bz_value v) { return v->op == BZ_OP_BROADCAST ? v->in[0] : v; }
 static inline bz_dim bz_last_size(bz_value v) { return v->shape.dims[v->shape.rank - 1]; }

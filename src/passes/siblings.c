@@ -10,9 +10,9 @@ enum {
 
 /* A product and the maps that read nothing but it, each other, and constants for each channel. */
 typedef struct {
-    bz_value product, bias; /* the bias may be NULL */
+    bz_value product, scale, bias; /* the last two may be NULL */
     int count;
-    bz_value members[MOST_MAPS + 1]; /* from the product with its bias to the branch's result */
+    bz_value members[MOST_MAPS + 1]; /* from the product with its scale and bias to the branch's result */
     struct family *family;
     bz_dim offset; /* of its channels in the merged result */
 } branch;
@@ -51,15 +51,18 @@ static void join_branch(merger *m, bz_value map) {
     if (!b || b->count > MOST_MAPS) return;
     for (int i = 0; i < map->in_count; i++)
         if (member_number(b, map->in[i]) < 0 && !bz_channel_constant(map->in[i])) return;
-    if (bz_is_map(map, BZ_FN_ADD) && map->in[0] == b->product && m->notes[b->product->id].uses == 1)
-        b->bias = bz_channel_constant(map->in[1]), b->count = 0;
+    const bool follows = map->in[0] == b->members[0] && m->notes[map->in[0]->id].uses == 1 && !b->bias;
+    if (follows && bz_is_map(map, BZ_FN_ADD) && (b->bias = bz_channel_constant(map->in[1]))) b->count = 0;
+    if (follows && bz_is_map(map, BZ_FN_MUL) && bz_product_levels(map->in[0]) &&
+        (b->scale = bz_channel_constant(map->in[1])))
+        b->count = 0;
     b->members[b->count++] = map;
     m->notes[map->id].within = b;
 }
 
 static void start_branch(merger *m, bz_value v) {
     if (!bz_has_weights(v) || (v->op == BZ_OP_CONV && v->is.groups != 1) || bz_last_size(v) % ALIGNED_CHANNELS) return;
-    m->notes[v->id].within = bz_arena_copy(m->arena, &(branch){v, NULL, 1, {v}}, sizeof(branch));
+    m->notes[v->id].within = bz_arena_copy(m->arena, &(branch){v, .count = 1, .members = {v}}, sizeof(branch));
 }
 
 /* Keeps the most members of which only the last is read from outside, and returns that one. */
@@ -77,7 +80,8 @@ static bz_value close_branch(const merger *m, branch *b) {
 /* Equal for branches that can merge. */
 static bz_hash signature(const branch *b) {
     const bz_value v = b->product;
-    bz_hash hash = bz_hash_bytes((bz_hash){(uint64_t)v->in[0]->id, v->op}, &v->is, sizeof v->is);
+    bz_hash hash =
+        bz_hash_bytes((bz_hash){(uint64_t)v->in[0]->id, v->op + BZ_OP_COUNT * v->in[1]->levels}, &v->is, sizeof v->is);
     hash = bz_hash_bytes(hash, v->shape.dims, (size_t)(v->shape.rank - 1) * sizeof(bz_dim));
     for (int i = 1; i < b->count; i++) {
         const bz_value map = b->members[i];
@@ -130,15 +134,17 @@ static bz_value joined_constants(bz_graph *g, const family *f, bz_value *parts) 
 
 static bz_value merged_product(const merger *m, const family *f) {
     bz_graph *g = m->g;
-    bz_value weights[MOST_SIBLINGS], biases[MOST_SIBLINGS];
+    bz_value weights[MOST_SIBLINGS], scales[MOST_SIBLINGS], biases[MOST_SIBLINGS];
     bz_node draft = *f->branches[0]->product;
     bz_dim channels = 0;
-    bool biased = false;
+    bool scaled = false, biased = false;
     for (int i = 0; i < f->count; i++) {
         branch *b = f->branches[i];
         b->offset = channels;
         channels += bz_last_size(b->product);
         weights[i] = b->product->in[1];
+        scales[i] = b->scale ? b->scale : bz_scalar_like(g, b->product, 1);
+        scaled |= b->scale != NULL;
         biases[i] = b->bias ? b->bias : bz_scalar_like(g, b->product, 0);
         biased |= b->bias != NULL;
         g->origin = bz_origin_union(g->arena, g->origin, b->product->origin);
@@ -146,7 +152,8 @@ static bz_value merged_product(const merger *m, const family *f) {
     }
     draft.shape.dims[draft.shape.rank - 1] = channels;
     draft.in = (bz_value[]){m->notes[draft.in[0]->id].now, bz_concat(g, weights, f->count, draft.op == BZ_OP_MATMUL)};
-    const bz_value product = bz_build(g, &draft);
+    bz_value product = bz_build(g, &draft);
+    if (scaled) product = bz_mul(g, product, joined_constants(g, f, scales));
     return biased ? bz_add(g, product, joined_constants(g, f, biases)) : product;
 }
 

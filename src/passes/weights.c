@@ -89,7 +89,7 @@ static bz_value fold_padding(bz_rewriter *r, bz_value v) {
 const bz_rule bz_weight_rules[] = {
     {"fold-scale", BZ_OP_MAP, fold_scale},
     {"merge-biases", BZ_OP_MAP, merge_biases},
-    {"fold-norm-affine", BZ_OP_MATMUL, fold_norm_affine},
     {"fold-padding", BZ_OP_CONV, fold_padding},
     {0},
 };
+const bz_rule bz_norm_rules[] = {{"fold-norm-affine", BZ_OP_MATMUL, fold_norm_affine}, {0}};

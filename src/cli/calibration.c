@@ -1,0 +1,84 @@
+/* The options about calibration that name files. */
+#include "cli/cli.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+static bool is_folder(const char *path) {
+    struct stat status;
+    return !stat(path, &status) && S_ISDIR(status.st_mode);
+}
+
+static bool ends_with(const char *text, const char *end) {
+    return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
+}
+
+static int is_visible(const struct dirent *entry) { return *entry->d_name != '.'; }
+
+/* A file is a sample of one input; a folder has a file for each. Anything else gives no paths. */
+static cli_words sample_files(const char *path, int input_count) {
+    cli_words files = {CLI_NEW(const char *, input_count + 1)};
+    struct stat status;
+    if (!is_folder(path) && (ends_with(path, ".npy") || ends_with(path, ".pb") || cli_is_image(path)))
+        files.at[files.count++] = path;
+    for (int k = 0; is_folder(path) && k < input_count; k++) {
+        const char *tensor = cli_format("%s/input_%d.pb", path, k);
+        files.at[files.count++] = stat(tensor, &status) ? cli_format("%s/input_%d.npy", path, k) : tensor;
+    }
+    return files;
+}
+
+static cli_status read_samples(const cli_arguments *a, const cli_session *s, bz_calibration *out) {
+    struct dirent **entries;
+    const int count = scandir(a->calibrate, &entries, is_visible, versionsort);
+    if (count < 0) return cli_fail(CLI_FAILED, "cannot read the folder '%s': %s", a->calibrate, strerror(errno));
+    if (entries) cli_own(entries, free);
+    for (int i = 0; i < count; i++) cli_own(entries[i], free);
+    bz_array *samples = CLI_NEW(bz_array, (size_t)count * s->input_count);
+    out->samples = samples;
+    for (int i = 0; i < count; i++) {
+        const char *path = cli_format("%s/%s", a->calibrate, entries[i]->d_name);
+        cli_arguments one = *a;
+        cli_session reader = *s;
+        if (!(one.inputs = sample_files(path, s->input_count)).count) continue;
+        reader.inputs = samples + (size_t)out->sample_count++ * s->input_count;
+        if (cli_read_inputs(&one, &reader)) return cli_fail(CLI_FAILED, "sample '%s': %s", path, cli_error());
+    }
+    if (out->sample_count) return CLI_OK;
+    return cli_fail(CLI_FAILED, "'%s' has no samples: .npy files, images, or folders of input_K.npy", a->calibrate);
+}
+
+static void close_file(void *file) { fclose(file); }
+
+static cli_status read_cache(const char *path, bz_calibration *out) {
+    FILE *file = fopen(path, "rb");
+    struct stat status;
+    if (!file || fstat(fileno(cli_own(file, close_file)), &status))
+        return cli_fail(CLI_FAILED, "cannot read '%s': %s", path, strerror(errno));
+    char *bytes = CLI_NEW(char, status.st_size + 1);
+    out->cache = bytes, out->cache_size = fread(bytes, 1, (size_t)status.st_size, file);
+    return out->cache_size ? CLI_OK : cli_fail(CLI_FAILED, "the calibration cache '%s' is empty or no file", path);
+}
+
+static cli_status write_cache(const char *path, const bz_engine *engine) {
+    char *text;
+    CLI_CALL(bz_engine_calibration_cache(engine, &text));
+    cli_own(text, bz_free);
+    FILE *file = fopen(path, "wb");
+    const bool written = file && fputs(text, file) >= 0;
+    if (file && !fclose(file) && written) return CLI_OK;
+    return cli_fail(CLI_FAILED, "cannot write '%s': %s", path, strerror(errno));
+}
+
+cli_status cli_build_calibrated(const cli_arguments *a, bz_options options, cli_session *s) {
+    bz_calibration calibration = a->calibration;
+    if (a->calibrate) CLI_TRY(read_samples(a, s, &calibration));
+    if (a->ranges) CLI_TRY(read_cache(a->ranges, &calibration));
+    if (a->calibrate || a->ranges || calibration.timing_only) options.calibration = &calibration;
+    CLI_TRY(cli_build_engine(&options, s));
+    return a->save_ranges ? write_cache(a->save_ranges, s->engine) : CLI_OK;
+}

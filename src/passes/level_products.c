@@ -1,0 +1,139 @@
+/* A product of dequantised operands becomes a product of their levels, whose sum is exact, with the scales and zero
+ * points after it. */
+#include "passes/rules.h"
+
+#include <math.h>
+
+enum { LONGEST_CHAIN = 16 }; /* of maps and views looked through */
+
+/* An operand of a product as (levels + shift) * scale. The two have its rank, or are NULL. */
+typedef struct {
+    bz_value levels, shift, scale;
+} operand;
+
+static bool is_invariant(bz_value v, int64_t axes) {
+    for (int i = 0; v && i < v->shape.rank; i++)
+        if (axes >> i & 1 && bz_unbroadcast(v)->shape.dims[i] != 1) return false;
+    return true;
+}
+
+/* Unlike bz_match_levels(), this takes scales and shifts that differ by position or are computed at run time. A model
+ * in 16 bits is spared the rounding of its dequantised operands. */
+static bool match_operand(bz_graph *g, bz_value v, operand *out, int depth) {
+    *out = (operand){v};
+    if (v->levels) return true;
+    if (depth == LONGEST_CHAIN || (v->op != BZ_OP_MAP && !bz_op_is_view(v->op))) return false;
+    if (bz_type_of(v->type)->compute != BZ_F32 || !match_operand(g, v->in[0], out, depth + 1)) return false;
+    if (v->op != BZ_OP_MAP) {
+        *out = (operand){bz_rebuild_as(g, v, &out->levels), out->shift ? bz_rebuild_as(g, v, &out->shift) : NULL,
+                         out->scale ? bz_rebuild_as(g, v, &out->scale) : NULL};
+        return true;
+    }
+    if (v->in_count != 2) return v->is.fn == BZ_FN_CAST;
+    bz_value other = bz_cast(g, v->in[1], BZ_F32);
+    if (v->is.fn == BZ_FN_MUL || v->is.fn == BZ_FN_DIV) {
+        out->scale = bz_binary(g, (bz_fn)v->is.fn, out->scale ? out->scale : bz_real(g, BZ_F32, 1), other);
+        return true;
+    }
+    if (out->scale || (v->is.fn != BZ_FN_ADD && v->is.fn != BZ_FN_SUB)) return false;
+    if (v->is.fn == BZ_FN_SUB) other = bz_unary(g, BZ_FN_NEG, other);
+    out->shift = out->shift ? bz_add(g, out->shift, other) : other;
+    return true;
+}
+
+static bool extremes(bz_graph *g, bz_value v, double *low, double *high) {
+    v = bz_unbroadcast(v);
+    const int64_t all = (INT64_C(1) << v->shape.rank) - 1;
+    return v->constant && bz_fold_uniform(g, bz_reduce(g, BZ_FN_MINIMUM, v, all), low) &&
+           bz_fold_uniform(g, bz_reduce(g, BZ_FN_MAXIMUM, v, all), high);
+}
+
+static bool is_whole(bz_graph *g, bz_value v) {
+    double low, high;
+    return extremes(g, bz_sub(g, v, bz_unary(g, BZ_FN_ROUND, v)), &low, &high) && !low && !high;
+}
+
+/* Drops a shift of zero, and takes any other into the levels if they still fit 8 bits. */
+static void absorb_shift(bz_graph *g, operand *x) {
+    double low, high;
+    if (!x->shift || !extremes(g, x->shift, &low, &high)) return;
+    if (!low && !high) x->shift = NULL;
+    if (!x->shift || !x->levels->constant || !bz_is_byte(x->levels->levels) || !is_whole(g, x->shift)) return;
+    const bz_value centred = bz_add(g, x->levels, x->shift);
+    if (extremes(g, centred, &low, &high) && low >= INT8_MIN && high <= INT8_MAX)
+        *x = (operand){bz_to_levels(g, centred, BZ_I8), NULL, x->scale};
+}
+
+/* The convolution of `x`, whose padding has become part of it and holds the level that stands for zero. */
+static bool pad_with_zero_point(bz_graph *g, bz_node *conv, operand *x) {
+    bz_dim before[BZ_MAX_RANK] = {0}, after[BZ_MAX_RANK] = {0};
+    bool padded = false;
+    bz_window_after(g, conv, after + 1);
+    for (int i = 0; i < conv->is.window.rank; i++) {
+        before[i + 1] = conv->is.window.before[i];
+        after[i + 1] = bz_dim_max(g->dims, after[i + 1], 0);
+        if (bz_dim_low(g->dims, before[i + 1]) < 0) return false;
+        padded |= before[i + 1] || after[i + 1];
+        conv->is.window.before[i] = 0;
+    }
+    if (!padded) return true;
+    const bz_type type = x->levels->levels;
+    const bz_value zero = bz_unary(g, BZ_FN_NEG, bz_reshape(g, bz_unbroadcast(x->shift), &(bz_shape){0}));
+    bz_value source = x->shift;
+    while (source->op == BZ_OP_BROADCAST || source->op == BZ_OP_RESHAPE || bz_is_map(source, BZ_FN_NEG))
+        source = source->in[0];
+    double number;
+    const bool fits =
+        bz_fold_uniform(g, zero, &number)
+            ? number == rint(number) && number >= bz_lowest_level(type) && number <= bz_lowest_level(type) + UINT8_MAX
+            : source->levels == type && bz_is_map(bz_view_source(x->shift), BZ_FN_NEG);
+    x->levels = bz_pad(g, x->levels, before, after, bz_to_levels(g, zero, type));
+    return fits;
+}
+
+/* The sum of the elements of `x` that each position of the product's result reads. */
+static bz_value sums_read(bz_graph *g, bz_value product, bz_value x) {
+    x = bz_reduce(g, BZ_FN_ADD, x, INT64_C(1) << (x->shape.rank - 1));
+    if (product->op == BZ_OP_MATMUL) return x;
+    bz_dim after[BZ_MAX_SPATIAL];
+    bz_window_after(g, product, after);
+    return bz_pool(g, BZ_FN_ADD, x, &product->is.window, after);
+}
+
+/* ((x + a) s) ((w + b) t) -> (x w + a sum(w + b) + b sum(x)) s t */
+static bz_value multiply_levels(bz_rewriter *r, bz_value v) {
+    bz_graph *g = r->g;
+    const bool conv = v->op == BZ_OP_CONV;
+    const int64_t summed = bz_summed_axes(v), across = conv ? -1 : INT64_C(1) << (v->in[0]->shape.rank - 1);
+    operand x, w;
+    if (bz_product_levels(v) || !match_operand(g, v->in[1], &w, 0) || !match_operand(g, v->in[0], &x, 0)) return NULL;
+    if (!is_invariant(x.scale, across) || !is_invariant(x.shift, across) || !is_invariant(w.scale, summed)) return NULL;
+    absorb_shift(g, &x);
+    absorb_shift(g, &w);
+    const bool integers = bz_is_byte(x.levels->levels);
+    if (integers != bz_is_byte(w.levels->levels) || (!integers && (x.shift || w.shift))) return NULL;
+    if (w.shift && (!is_invariant(w.shift, summed) || (conv && v->is.groups != 1))) return NULL;
+    if (w.shift && w.levels->levels == BZ_U8 && w.levels->constant) { /* kernels like signed weights */
+        w.levels = bz_to_levels(g, bz_add(g, w.levels, bz_real(g, BZ_F32, INT8_MIN)), BZ_I8);
+        w.shift = bz_sub(g, w.shift, bz_real(g, BZ_F32, INT8_MIN));
+    }
+    bz_node draft = *v;
+    if (conv && x.shift && !pad_with_zero_point(g, &draft, &x)) return NULL;
+    const bz_value product = bz_rebuild_as(g, &draft, (bz_value[]){x.levels, w.levels});
+    bz_value y = product;
+    if (w.shift)
+        y = bz_add(g, y, bz_mul(g, sums_read(g, product, x.levels), bz_by_channel(g, v, bz_unbroadcast(w.shift))));
+    if (x.shift) {
+        const bz_value sums = bz_reduce(g, BZ_FN_ADD, w.shift ? bz_add(g, w.levels, w.shift) : w.levels, summed);
+        y = bz_add(g, y, bz_mul(g, bz_by_channel(g, v, sums), bz_unbroadcast(x.shift)));
+    }
+    bz_value scale = w.scale ? bz_by_channel(g, v, bz_unbroadcast(w.scale)) : NULL;
+    if (x.scale) scale = scale ? bz_mul(g, scale, bz_unbroadcast(x.scale)) : bz_unbroadcast(x.scale);
+    return bz_cast(g, scale ? bz_mul(g, y, scale) : y, v->type);
+}
+
+const bz_rule bz_level_product_rules[] = {
+    {"convolve-levels", BZ_OP_CONV, multiply_levels},
+    {"multiply-levels", BZ_OP_MATMUL, multiply_levels},
+    {0},
+};
