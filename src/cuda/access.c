@@ -6,16 +6,18 @@ enum { MOST_BY_CHANNEL_VISITS = 256 };
 typedef struct {
     bz_writer w;
     const bz_cuda_space *space;
+    bz_type type; /* of the value */
     bz_index index;
     const char *parameters, *arguments; /* "const Args &args, idx c0, idx c1" and "args, c0, c1" */
     const char *locals;                 /* the statements that `index` needs */
     const char *end;                    /* the vector coordinate's extent, if lanes can pass it; else NULL */
 } function;
 
-static function begin_function(bz_cuda_kernel *k, const bz_shape *shape, const bz_cuda_space *space) {
+static function begin_function(bz_cuda_kernel *k, bz_value v, const bz_cuda_space *space) {
     bz_arena *arena = k->p->arena;
     bz_dims *dims = k->p->g->dims;
-    function f = {.w = {.k = k, .dims = dims, .body = {.arena = arena}, .lanes = space->lanes}, .space = space};
+    const bz_shape *shape = &v->shape;
+    function f = {{.k = k, .dims = dims, .body = {.arena = arena}, .lanes = space->lanes}, space, v->type};
     f.w.lane = space->lanes > 1 ? bz_dim_index(dims, "l", space->lanes) : 0;
     f.parameters = "const Args &args", f.arguments = "args";
     bz_append(&f.w.body, "%s", "");
@@ -64,11 +66,13 @@ static void write_out(function *f, bz_term term) {
     bz_write_each_lane(&f->w, bz_format(f->w.k->p->arena, "out[l] = %s;", term.text));
 }
 static void write_value(function *f, const void *value) { write_out(f, bz_write_value(&f->w, value, &f->index)); }
-static void write_place(function *f, const void *place) { write_out(f, bz_write_load(&f->w, place, &f->index)); }
+static void write_place(function *f, const void *place) {
+    write_out(f, bz_write_load(&f->w, f->type, place, &f->index));
+}
 
 static void define_reader(bz_cuda_kernel *k, const char *name, bz_value v, const bz_place *place,
                           const bz_cuda_space *space) {
-    function f = begin_function(k, &v->shape, space);
+    function f = begin_function(k, v, space);
     write_body(&f, place ? write_place : write_value, place ? (const void *)place : v, "out[l] = 0;");
     bz_append(&k->text, "INLINE void %s(%s, %s *out) {\n%s%s}\n", name, f.parameters, bz_cuda_compute_type(v->type),
               f.locals, f.w.body.chars);
@@ -83,28 +87,36 @@ void bz_cuda_define_load(bz_cuda_kernel *k, const char *name, int operand, const
     define_reader(k, name, k->group->anchor->in[operand], place->type ? place : NULL, space);
 }
 
-static bool is_guarded(const bz_group *group) { return group->to.type == BZ_F16 && group->result->type != BZ_F16; }
+/* What a group's store is given: its result, or what that rounds if the store does the same. */
+static bz_value before_rounding(const bz_group *group) {
+    bz_value v = group->result;
+    const bool rounds = bz_is_map(v, BZ_FN_TO_I8) || bz_is_map(v, BZ_FN_TO_U8) || bz_is_map(v, BZ_FN_TO_E4M3);
+    return rounds && !group->copies && group->to.type == v->levels ? v->in[0] : v;
+}
 
-static bz_term write_epilogue(function *f, const bz_group *group) {
+static bz_term write_epilogue(function *f, const bz_group *group, bz_value result) {
     bz_writer *w = &f->w;
     if (group->anchor) {
         const bz_term sum = {w->lanes > 1 ? "anchor[l]" : "anchor[0]", w->lanes > 1};
         const bz_term rounded = bz_write_rounded(w, group->anchor->type, sum);
         BZ_PUSH(w->k->p->arena, w->known, (bz_known_term){group->anchor, f->index, rounded});
     }
-    return bz_write_value(w, group->result, &f->index);
+    return bz_write_value(w, result, &f->index);
 }
 
 static void write_back(function *f, bz_term term) {
     bz_write_each_lane(&f->w, bz_format(f->w.k->p->arena, "anchor[l] = %s;", term.text));
 }
 
-static void write_in_place(function *f, const void *group) { write_back(f, write_epilogue(f, group)); }
+static void write_in_place(function *f, const void *what) {
+    const bz_group *group = what;
+    write_back(f, write_epilogue(f, group, group->result));
+}
 
 static void write_result(function *f, const void *what) {
     const bz_group *group = what;
-    const bz_term term = write_epilogue(f, group);
-    bz_write_store(&f->w, &group->to, &f->index, term, is_guarded(group));
+    const bz_term term = write_epilogue(f, group, before_rounding(group));
+    bz_write_store(&f->w, f->type, &group->to, &f->index, term);
     if (f->w.k->returns_result) write_back(f, term);
 }
 
@@ -112,13 +124,13 @@ static void write_result(function *f, const void *what) {
 static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cuda_space *space, bool fetch_constants,
                              void (*write)(function *, const void *)) {
     const bz_group *group = k->group;
-    function f = begin_function(k, &group->result->shape, space);
+    function f = begin_function(k, group->result, space);
     bz_text *fetches = BZ_NEW(k->p->arena, bz_text, 1);
     fetches->arena = k->p->arena;
     bz_append(fetches, "%s", "");
     f.w.fetches = fetches, f.w.fetch_constants = fetch_constants;
-    f.w.rough = group->to.type != group->result->type;
-    k->fetched_words = 0, k->guards_overflow |= is_guarded(group);
+    f.w.rough = k->p->narrow && group->to.type != group->result->type;
+    k->fetched_words = 0;
     write_body(&f, write, group, "");
     bz_append(&k->text, "typedef struct { u32 word[%d]; } %sFetched;\n", BZ_MAX(k->fetched_words, 1), prefix);
     bz_append(&k->text, "INLINE void %sfetch(%s, %sFetched *f) {\n%sif (%s) {\n%s}\n}\n", prefix, f.parameters, prefix,
@@ -144,7 +156,7 @@ void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fe
 void bz_cuda_define_epilogue(bz_cuda_kernel *k, const char *prefix, const bz_group *group, int lanes) {
     const bz_group *own = k->group;
     const bz_cuda_space channels = {1, {INT64_C(1) << (group->result->shape.rank - 1)}, 0, lanes};
-    k->group = group;
+    k->group = group, k->guards_overflow |= group->to.type == BZ_F16 && group->result->type != BZ_F16;
     const function f = define_fetch(k, bz_format(k->p->arena, "%s_", prefix), &channels, true, write_in_place);
     bz_append(&k->text, "INLINE void %s_apply(%s, const %s_Fetched *f, %s *anchor) {\n%s%s}\n", prefix, f.parameters,
               prefix, bz_cuda_compute_type(group->anchor->type), f.locals, f.w.body.chars);

@@ -30,7 +30,7 @@ static const tiling shapes[] = {
     {4, 4, 16, 64, true}};
 
 bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention) {
-    return bz_type_size(bz_cuda_operand_type(p, attention)) == 2 && attention->in[0]->shape.dims[3] <= WIDEST_HEAD &&
+    return bz_type_size(bz_cuda_operand_type(p, attention, 0)) == 2 && attention->in[0]->shape.dims[3] <= WIDEST_HEAD &&
            attention->shape.dims[3] <= WIDEST_HEAD;
 }
 
@@ -93,11 +93,11 @@ static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
                    {"WARPGROUP", t->warpgroups}, {"BIASED", anchor->in_count > 3},
                    {"CAUSAL", anchor->is.attention.causal}, {"SHIFT", anchor->is.attention.shift});
     bz_append(&k.text, "#define SCALE ((f32)%a)\n", anchor->is.attention.scale);
-    bz_cuda_define_operand_type(&k, bz_cuda_operand_type(s->p, anchor));
+    const bz_type type = bz_cuda_operand_type(s->p, anchor, 0);
+    bz_cuda_define_operand_type(&k, type, type);
     if (t->warpgroups) {
-        const bz_type type = bz_cuda_operand_type(s->p, anchor);
-        bz_wgmma_define_product(&k, "key_product", t->warp_keys, type, 0);
-        bz_wgmma_define_product(&k, "value_product", q->value_size, type,
+        bz_wgmma_define_product(&k, "key_product", t->warp_keys, type, type, 0);
+        bz_wgmma_define_product(&k, "value_product", q->value_size, type, type,
                                 BZ_WGMMA_FROM_REGISTERS | BZ_WGMMA_TRANSPOSED);
     }
     for (int i = 0; i < 3; i++) {

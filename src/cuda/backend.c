@@ -149,6 +149,7 @@ const bz_backend bz_cuda_backend = {
     .row_alignment = BZ_CUDA_ROW_ALIGNMENT,
     .concurrent = true,
     .views_inline = true,
+    .stores_levels = true,
     .prepare = bz_cuda_prepare,
     .is_light = bz_cuda_is_light,
     .operand = bz_cuda_operand,

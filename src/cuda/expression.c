@@ -83,6 +83,11 @@ static void close_block(bz_writer *w, scope outer) {
 
 static bool is_half(bz_type type) { return type == BZ_F16 || type == BZ_BF16; }
 
+/* Whether memory holds its bits, which need converting even one by one. */
+static bool is_encoded(bz_type type) { return is_half(type) || type == BZ_F8E4M3FN; }
+/* Whether common.cuh moves vectors of it through floats. */
+static bool has_vectors(bz_type type) { return is_encoded(type) || type == BZ_F32 || type == BZ_I8 || type == BZ_U8; }
+
 static bz_dim offset_in(bz_writer *w, const bz_place *place, const bz_index *index) {
     bz_dim offset = 0;
     for (int i = 0; i < place->shape.rank; i++)
@@ -95,22 +100,22 @@ static int access_bytes(bz_writer *w, const bz_place *place, bz_dim offset) {
     if (!varies(w, offset)) return 0;
     const int size = bz_type_size(place->type);
     const bz_dim first = bz_dim_add(w->dims, bz_dim_sub(w->dims, offset, w->lane), place->offset);
-    int bytes = (is_half(place->type) || place->type == BZ_F32) && !varies(w, first) ? BZ_MIN(w->lanes * size, 16) : 0;
+    int bytes = has_vectors(place->type) && !varies(w, first) ? BZ_MIN(w->lanes * size, 16) : 0;
     while (bytes >= 4 && !bz_dim_divisible(w->dims, first, bytes / size)) bytes /= 2;
     if (bytes >= 4) w->k->vector_accesses++;
     else w->k->scattered_accesses++;
     return bytes >= 4 ? bytes : 0;
 }
 
-bz_term bz_write_load(bz_writer *w, const bz_place *place, const bz_index *index) {
+bz_term bz_write_load(bz_writer *w, bz_type of, const bz_place *place, const bz_index *index) {
     const char *address = bz_cuda_address_text(w->k, place, false), *tag = bz_cuda_type_tag(place->type);
-    const char *type = bz_cuda_compute_type(place->type);
+    const char *type = bz_cuda_compute_type(of);
     const bz_dim offset = offset_in(w, place, index);
     const int bytes = access_bytes(w, place, offset), words = w->lanes * bz_type_size(place->type) / 4;
     if (!bytes) {
         const char *element = FORMAT(w, "%s[%s]", address, bz_index_text(w, offset));
         return let(w, type, varies(w, offset),
-                   is_half(place->type) ? FORMAT(w, "%s_to_float(%s)", tag, element) : element);
+                   is_encoded(place->type) ? FORMAT(w, "%s_to_float(%s)", tag, element) : element);
     }
     const bool constant = w->k->p->buffers.at[place->buffer].kind == BZ_BUFFER_CONSTANT;
     const bool fetched = w->fetches && !w->depth && (!constant || w->fetch_constants);
@@ -122,22 +127,35 @@ bz_term bz_write_load(bz_writer *w, const bz_place *place, const bz_index *index
     return let(w, type, true, FORMAT(w, "%s_in(%s, l)", tag, bits));
 }
 
-void bz_write_store(bz_writer *w, const bz_place *place, const bz_index *index, bz_term term, bool guarded) {
-    const char *address = bz_cuda_address_text(w->k, place, true), *tag = bz_cuda_type_tag(place->type);
+/* Word number `word` of the floats `from`, as `type`. With no `word`, `from` is one float, and zeros follow it. */
+static const char *packed_text(bz_writer *w, bz_type type, const char *from, const char *word) {
+    bz_text text = {.arena = w->k->p->arena};
+    bz_append(&text, type == BZ_F32 ? "%s_to_bits" : "pack_%s", bz_cuda_type_tag(type));
+    for (int i = 0, count = 4 / bz_type_size(type); i < count; i++) {
+        bz_append(&text, i ? ", " : "(");
+        if (word) bz_append(&text, "%s[%d * %s + %d]", from, count, word, i);
+        else bz_append(&text, "%s", i ? "0" : from);
+    }
+    return FORMAT(w, "%s)", text.chars);
+}
+
+void bz_write_store(bz_writer *w, bz_type of, const bz_place *place, const bz_index *index, bz_term term) {
+    const char *address = bz_cuda_address_text(w->k, place, true);
     const bz_dim offset = offset_in(w, place, index);
     const int bytes = access_bytes(w, place, offset), words = w->lanes * bz_type_size(place->type) / 4;
+    const bool guarded = place->type == BZ_F16 && of != BZ_F16;
+    const char *value = bytes                                          ? packed_text(w, place->type, "result", "l")
+                        : is_encoded(place->type) || place->type != of ? packed_text(w, place->type, term.text, NULL)
+                                                                       : term.text;
+    if (guarded) value = FORMAT(w, "watch(%s, peak)", value), w->k->guards_overflow = true;
     if (!bytes) {
-        const char *value = is_half(place->type) ? FORMAT(w, "(u16)pack_%s(%s, 0)", tag, term.text) : term.text;
-        if (guarded) value = FORMAT(w, "(u16)watch(%s, peak)", value);
-        bz_write_each_lane(w, FORMAT(w, "%s[%s] = %s;", address, bz_index_text(w, offset), value));
+        bz_write_each_lane(w, FORMAT(w, "%s[%s] = (%s)%s;", address, bz_index_text(w, offset),
+                                     bz_cuda_stored_type(place->type), value));
         return;
     }
-    bz_append(&w->body, "f32 result[%d];\nu32 bits[%d];\n", w->lanes, words);
+    bz_append(&w->body, "{\nf32 result[%d];\nu32 bits[%d];\n", w->lanes, words);
     bz_write_each_lane(w, FORMAT(w, "result[l] = %s;", term.text));
-    const char *word = is_half(place->type) ? FORMAT(w, "pack_%s(result[2 * l], result[2 * l + 1])", tag)
-                                            : "__float_as_uint(result[l])";
-    bz_append(&w->body, "EACH_LANE(%d) bits[l] = %s;\nstore_words(%s + %s, bits, %d, %d);\n", words,
-              guarded ? FORMAT(w, "watch(%s, peak)", word) : word, address,
+    bz_append(&w->body, "EACH_LANE(%d) bits[l] = %s;\nstore_words(%s + %s, bits, %d, %d);\n}\n", words, value, address,
               bz_index_text(w, bz_dim_sub(w->dims, offset, w->lane)), words, bytes);
 }
 
@@ -320,7 +338,7 @@ static bz_term write_new_value(bz_writer *w, bz_value v, const bz_index *index) 
     bz_place place;
     /* A broadcast is followed to its source, which may be a literal. */
     if (v->op != BZ_OP_BROADCAST || bz_is_stored(p, w->k->group, v))
-        if (bz_find_place(p, w->k->group, v, &place)) return bz_write_load(w, &place, index);
+        if (bz_find_place(p, w->k->group, v, &place)) return bz_write_load(w, v->type, &place, index);
     switch (v->op) {
     case BZ_OP_DIM: return (bz_term){bz_cuda_word_text(w->k, bz_word_dim(v->is.dim))};
     case BZ_OP_IOTA: return let(w, "i64", varies(w, index->at[0]), bz_index_text(w, index->at[0]));

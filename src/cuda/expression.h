@@ -47,11 +47,12 @@ typedef struct {
 bz_dim bz_write_index(bz_writer *w, const char *value, bz_dim extent);
 const char *bz_index_text(bz_writer *w, bz_dim index);
 bz_term bz_write_value(bz_writer *w, bz_value v, const bz_index *index);
-bz_term bz_write_load(bz_writer *w, const bz_place *place, const bz_index *index);
+/* `of` is the type of the value that lies at the place. */
+bz_term bz_write_load(bz_writer *w, bz_type of, const bz_place *place, const bz_index *index);
 /* A term of the compute type of `type`, rounded to `type`. */
 bz_term bz_write_rounded(bz_writer *w, bz_type type, bz_term term);
-/* With `guarded`, an infinity among the f16 values shows in *peak. */
-void bz_write_store(bz_writer *w, const bz_place *place, const bz_index *index, bz_term term, bool guarded);
+/* Rounds to the place's type, and saturates to 8 bits. An infinity among values narrowed to f16 shows in *peak. */
+void bz_write_store(bz_writer *w, bz_type of, const bz_place *place, const bz_index *index, bz_term term);
 /* A statement for each lane. */
 void bz_write_each_lane(bz_writer *w, const char *statement);
 

@@ -45,7 +45,7 @@ static void pack_weights(bz_cuda_search *s, bz_value w, problem *q) {
     if (q->across)
         w = bz_move_axis(g, bz_reshape(g, bz_pad_axis(g, w, 3, 0, depth - n[3]), BZ_SHAPE(n[0], n[1], n[2] * depth)), 1,
                          2);
-    q->b = bz_cuda_constant_rows(s, w);
+    q->b = bz_cuda_constant_rows(s, w, 1);
 }
 
 static bool state_conv(bz_cuda_search *s, problem *q) {
@@ -100,8 +100,8 @@ static bool state_matmul(bz_cuda_search *s, problem *q) {
 static bool state_problem(bz_cuda_search *s, problem *q) {
     bz_dims *dims = s->p->g->dims;
     const bool conv = s->group->anchor->op == BZ_OP_CONV;
-    const bz_type type = bz_cuda_operand_type(s->p, s->group->anchor);
-    if (bz_type_of(type)->compute != BZ_F32) return false;
+    const bz_type type = bz_cuda_operand_type(s->p, s->group->anchor, 0);
+    if (bz_type_of(s->group->anchor->type)->compute != BZ_F32) return false;
     *q = (problem){.size = {.element_bytes = bz_type_size(type),
                             .scalar = type == BZ_F32 && s->p->options.precision != BZ_PRECISION_TF32},
                    .lanes = bz_type_size(s->group->to.type) <= 2 ? 8 : 4};
@@ -133,7 +133,7 @@ static void define_offset(bz_cuda_kernel *k, const char *name, const bz_place *p
 
 static void define_operands(bz_cuda_kernel *k, const problem *q) {
     bz_value anchor = k->group->anchor;
-    bz_cuda_define_operand_type(k, q->a.type);
+    bz_cuda_define_operand_type(k, q->a.type, q->b.type);
     bz_cuda_define_rows(k, "A", q->a);
     if (anchor->op == BZ_OP_CONV) {
         const bz_cuda_window window = bz_cuda_window_of(anchor);

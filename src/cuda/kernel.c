@@ -41,13 +41,16 @@ static const struct {
     [BZ_U64] = {"u64", "0", "~0ull"},
     [BZ_F16] = {"f16"},
     [BZ_BF16] = {"bf16"},
+    [BZ_F8E4M3FN] = {"e4m3"},
     [BZ_F32] = {"f32", "-INFINITE", "INFINITE"},
     [BZ_F64] = {"f64", "-INFINITE", "INFINITE"},
 };
 
 const char *bz_cuda_type_tag(bz_type type) { return types[type].tag; }
 const char *bz_cuda_compute_type(bz_type type) { return types[bz_type_of(type)->compute].tag; }
-const char *bz_cuda_stored_type(bz_type type) { return bz_type_of(type)->compute == type ? types[type].tag : "u16"; }
+const char *bz_cuda_stored_type(bz_type type) {
+    return bz_type_of(type)->compute == type ? types[type].tag : bz_type_size(type) == 1 ? "u8" : "u16";
+}
 
 const char *bz_cuda_identity_text(bz_fn fn, bz_type type) {
     if (fn == BZ_FN_MAXIMUM) return types[bz_type_of(type)->compute].least;
@@ -56,8 +59,13 @@ const char *bz_cuda_identity_text(bz_fn fn, bz_type type) {
 }
 
 const char *bz_cuda_function_text(bz_fn fn, bz_type type, bool rough) {
-    static const char *const single[BZ_FN_COUNT] = {
-        [BZ_FN_MAXIMUM] = "max_nan(a, b)", [BZ_FN_MINIMUM] = "min_nan(a, b)"};
+    static const char *const single[BZ_FN_COUNT] = {[BZ_FN_MAXIMUM] = "max_nan(a, b)",
+                                                    [BZ_FN_MINIMUM] = "min_nan(a, b)",
+                                                    [BZ_FN_TO_I8] = "(i8)pack_i8(a, 0, 0, 0)",
+                                                    [BZ_FN_TO_U8] = "pack_u8(a, 0, 0, 0)",
+                                                    [BZ_FN_TO_E4M3] = "e4m3_to_float(pack_e4m3(a, 0, 0, 0))",
+                                                    [BZ_FN_E4M3_BITS] = "pack_e4m3(a, 0, 0, 0)",
+                                                    [BZ_FN_FROM_E4M3] = "e4m3_to_float((u8)a)"};
     static const char *const quick[BZ_FN_COUNT] = {[BZ_FN_SIGMOID] = "rough_sigmoid(a)",
                                                    [BZ_FN_TANH] = "fast_tanh(a)",
                                                    [BZ_FN_GELU] = "rough_gelu(a)",

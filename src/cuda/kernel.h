@@ -28,7 +28,7 @@ bz_cuda_kernel bz_cuda_kernel_begin(bz_planner *p, const bz_group *group);
 /* The launch, whose kernel is the text so far followed by `file`. */
 bz_launch bz_cuda_kernel_end(bz_cuda_kernel *k, const char *file);
 
-/* The C type that holds an element in memory (f16 and bf16 are u16), and the one that it is computed in. */
+/* The C type that holds an element in memory (f16 and bf16 are u16, E4M3 is u8), and the one that it is computed in. */
 const char *bz_cuda_stored_type(bz_type type);
 const char *bz_cuda_compute_type(bz_type type);
 /* "f16", "bf16", "f32", "i64": the suffix of the helpers for a type. */

@@ -145,7 +145,8 @@ static bz_value rescale_weights(bz_rewriter *r, bz_value product) {
     const int k = product->in[1]->constant;
     bz_value in[] = {product->in[0], product->in[1]}, w = in[k];
     const bool conv = product->op == BZ_OP_CONV;
-    if (!w->constant || w->type != BZ_F32 || (conv && !k) || !outside_f16(g, w)) return NULL;
+    if (!w->constant || w->type != BZ_F32 || (conv && !k) || bz_product_levels(product) || !outside_f16(g, w))
+        return NULL;
     const int64_t depth = conv ? BZ_AXES_BELOW(w->shape.rank) - 1 : INT64_C(1) << (w->shape.rank - 1 - k);
     bz_value scale = bz_clamp(g, bz_reduce(g, BZ_FN_MAXIMUM, bz_unary(g, BZ_FN_ABS, w), depth), FLT_MIN, FLT_MAX);
     in[k] = bz_div(g, w, scale);

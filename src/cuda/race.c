@@ -42,10 +42,10 @@ static const char *way_name(bz_arena *arena, const bz_cuda_way *way) {
 }
 
 static double tolerance(const bz_cuda_way *way, bz_type result) {
-    bool narrow = result == BZ_F16 || result == BZ_BF16;
+    bool narrow = bz_type_is_float(result) && bz_type_size(result) <= 2;
     for (int i = 0; i < way->count; i++) {
         const char *precision = way->at[i].precision;
-        narrow |= strstr(precision, "16") || !strcmp(precision, "tf32");
+        narrow |= strstr(precision, "16") || !strcmp(precision, "tf32") || !strcmp(precision, "fp8");
     }
     return narrow ? 1e-2 : 1e-4;
 }

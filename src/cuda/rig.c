@@ -129,11 +129,12 @@ static uint64_t next_random(uint64_t *state) {
     return *state >> 24;
 }
 
-/* Halves of either sign whose size is in [1, 2) as f16, and in [1/128, 2) as bf16 or the top of an f32. */
+/* Halves of either sign whose size is in [1, 2) as f16, and in [1/128, 2) as bf16 or the top of an f32. No byte is
+ * NaN as E4M3. */
 static bz_status upload_noise(bz_cuda_rig *rig) {
     uint16_t *noise = BZ_NEW(rig->arena, uint16_t, NOISE_BYTES / 2);
     uint64_t state = 0;
-    for (int i = 0; i < NOISE_BYTES / 2; i++) noise[i] = (uint16_t)(0x3c00 | (next_random(&state) >> 16 & 0x83ff));
+    for (int i = 0; i < NOISE_BYTES / 2; i++) noise[i] = (uint16_t)(0x3c00 | (next_random(&state) >> 16 & 0x83f7));
     BZ_TRY(allocate(rig, NOISE_BYTES, &rig->noise));
     return copy(rig, BZ_TO_DEVICE, rig->noise, noise, NOISE_BYTES);
 }
@@ -257,6 +258,6 @@ bz_status bz_cuda_rig_run(bz_cuda_rig *rig, bz_arena *arena, const bz_cuda_calls
     char *raw = BZ_NEW(arena, char, bytes);
     BZ_TRY(copy(rig, BZ_TO_HOST, raw, rig->samples, bytes));
     *out = (bz_cuda_sample){rig->sample_count, BZ_NEW(arena, double, rig->sample_count)};
-    bz_convert(rig->result_type, raw, BZ_F64, out->values, out->count);
+    for (int i = 0; i < out->count; i++) out->values[i] = bz_array_real(&(bz_array){rig->result_type, .data = raw}, i);
     return BZ_OK;
 }

@@ -71,7 +71,8 @@ static void define_entry(bz_cuda_search *s, bz_cuda_kernel *k, const bz_stack *s
                    {"ENTRY_PACKED", bz_wgmma_packed_columns(product, lanes)});
     bz_cuda_define_window(k, "ENTRY_", &product->window);
     bz_cuda_define_place(k, "ENTRY_WEIGHTS", &weights, false);
-    bz_wgmma_define_product(k, "entry_product", t->chunk, product->pixels.type, BZ_WGMMA_FROM_REGISTERS);
+    bz_wgmma_define_product(k, "entry_product", t->chunk, product->pixels.type, product->weight_type,
+                            BZ_WGMMA_FROM_REGISTERS);
     if (stack->window) bz_cuda_define_epilogue(k, "entry", stack->entry, lanes);
     if (!stack->input) return;
     const bz_cuda_space pixels = bz_cuda_window_space(stack->entry->anchor, MOST_INPUT_CHANNELS);
@@ -86,7 +87,8 @@ static void define_exit(bz_cuda_search *s, bz_cuda_kernel *k, const bz_stack *st
     BZ_CUDA_DEFINE(k, {"WARPGROUPS", t->exit_warpgroups}, {"BLOCKS", t->exit_blocks}, {"LANES", t->lanes},
                    {"EXIT_PACKED", bz_wgmma_packed_columns(product, t->lanes)});
     bz_cuda_define_place(k, "EXIT_WEIGHTS", &weights, false);
-    bz_wgmma_define_product(k, "exit_product", t->columns, product->pixels.type, BZ_WGMMA_FROM_REGISTERS);
+    bz_wgmma_define_product(k, "exit_product", t->columns, product->pixels.type, product->weight_type,
+                            BZ_WGMMA_FROM_REGISTERS);
     bz_cuda_define_epilogue(k, "window", stack->window, 2);
     const int sums = t->exit_blocks * t->columns / 2;
     bz_wgmma_define_epilogue(k, product, sums, t->lanes, sums <= 32 ? 2 * sums : sums / 2, true);
@@ -106,7 +108,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_stack *stack, const bz_stac
                    {"PLANE_BYTES", t->plane_bytes}, {"PATCH_AT", t->patch_at}, {"MID_AT", t->mid_at},
                    {"EXIT_AT", t->exit_at}, {"SUMS_AT", t->sums_at}, {"BARRIERS_AT", t->barriers_at});
     bz_cuda_define_window(&k, "", &stack->geometry);
-    bz_cuda_define_operand_type(&k, type);
+    bz_cuda_define_operand_type(&k, type, type);
     if (!stack->input) bz_cuda_define_rows(&k, "X", stack->pixels);
     if (stack->entry) define_entry(s, &k, stack, t);
     if (stack->window) bz_cuda_define_combining(&k, stack->window->anchor, type, 2);

@@ -23,8 +23,8 @@ typedef struct {
 bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, const char *tactic, ...) BZ_PRINTF(4);
 /* How many ways are worth timing for a group, given how many a usual effort times. At least 1. */
 int bz_cuda_ways_wanted(const bz_cuda_search *s, int usual);
-/* What the products of this anchor take as operands: the narrow type for f32 where there is one, else its own. */
-bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor);
+/* What the products of this anchor take an operand as: its levels, the narrow type, or its own. */
+bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor, int operand);
 /* One input channel to each output channel. Such a convolution's operands are INLINE. */
 bool bz_cuda_is_depthwise(bz_value conv);
 
@@ -52,14 +52,16 @@ bool bz_cuda_find_pixels(bz_planner *p, const bz_group *group, int lanes, bz_pla
 /* The coordinates (batch, z, y, x, channel) of its input or result. */
 bz_cuda_space bz_cuda_window_space(bz_value anchor, int lanes);
 
-/* A constant, or an operand that is ROWS or constant, in the operands' type and with aligned rows. */
-bz_place bz_cuda_constant_rows(bz_cuda_search *s, bz_value v);
+/* A constant that stands for an operand, or an operand that is ROWS or constant, in its type and with aligned rows. */
+bz_place bz_cuda_constant_rows(bz_cuda_search *s, bz_value v, int operand);
 bz_place bz_cuda_operand_rows(bz_cuda_search *s, int operand);
 /* As bz_cuda_define_place(), with strides that keep even the rows outside the place aligned. */
 void bz_cuda_define_rows(bz_cuda_kernel *k, const char *name, bz_place place);
-/* Defines OPERAND, the stored type; MMA, its warp-wide product; and for 16-bit types PACK, OPERAND_IN, and WATCH, the
- * overflow guard. */
-void bz_cuda_define_operand_type(bz_cuda_kernel *k, bz_type type);
+/* Defines OPERAND, the stored type; mma(), the warp-wide product with `other`; ACCUMULATOR, its sums' type; and for
+ * 16-bit types PACK, OPERAND_IN, and WATCH, the overflow guard. */
+void bz_cuda_define_operand_type(bz_cuda_kernel *k, bz_type type, bz_type other);
+/* What ptx.cuh calls a type of operand. */
+static inline const char *bz_cuda_product_tag(bz_type type) { return type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type); }
 /* Whether bz_cuda_offer_attention() takes the node; any other must be expanded. */
 bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention);
 

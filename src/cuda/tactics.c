@@ -46,24 +46,28 @@ bool bz_cuda_is_depthwise(bz_value conv) {
     return conv->op == BZ_OP_CONV && w->dims[w->rank - 1] == 1 && w->dims[0] == conv->is.groups;
 }
 
-bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor) {
+/* Tensor cores read 8-bit operands only along their depth, as constant weights can always be laid out. */
+static bool takes_levels(const bz_planner *p, bz_value anchor) {
+    enum { OLDEST_WITH_E4M3 = 89 };
+    if (!bz_product_levels(anchor) || !anchor->in[1]->constant) return false;
+    return anchor->in[0]->levels != BZ_F8E4M3FN || ((const bz_cuda_device *)p->device)->sm >= OLDEST_WITH_E4M3;
+}
+
+bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor, int operand) {
+    if (takes_levels(p, anchor)) return anchor->in[operand]->levels;
     return anchor->type == BZ_F32 && p->narrow ? p->narrow : anchor->type;
 }
 
 bz_operand_need bz_cuda_operand(const bz_planner *p, bz_value node, int operand) {
     const bool single = bz_type_of(node->type)->compute == BZ_F32;
+    const bz_type type = takes_levels(p, node) ? node->in[operand]->levels : p->narrow;
     switch (node->op) {
     case BZ_OP_CONV:
-        return (bz_operand_need){single && !bz_cuda_is_depthwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE,
-                                 p->narrow};
+        return (bz_operand_need){single && !bz_cuda_is_depthwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, type};
     case BZ_OP_MATMUL:
-        return (bz_operand_need){!single   ? BZ_OPERAND_INLINE
-                                 : operand ? BZ_OPERAND_MATRIX
-                                           : BZ_OPERAND_ROWS,
-                                 p->narrow};
+        return (bz_operand_need){!single ? BZ_OPERAND_INLINE : operand ? BZ_OPERAND_MATRIX : BZ_OPERAND_ROWS, type};
     case BZ_OP_ATTENTION:
-        return (bz_operand_need){operand < 3 ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE,
-                                 operand < 3 ? p->narrow : BZ_NO_TYPE};
+        return (bz_operand_need){operand < 3 ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, operand < 3 ? type : BZ_NO_TYPE};
     default: return (bz_operand_need){BZ_OPERAND_INLINE};
     }
 }
@@ -76,9 +80,11 @@ bz_result_form bz_cuda_result(const bz_planner *p, bz_value anchor) {
 static const char *precision_of(const bz_cuda_search *s) {
     const bz_group *group = s->group;
     const bool product = group->anchor && group->anchor->op >= BZ_OP_MATMUL && group->anchor->op <= BZ_OP_ATTENTION;
-    const bz_type type = product ? bz_cuda_operand_type(s->p, group->anchor) : group->to.type;
+    const bz_type type = product ? bz_cuda_operand_type(s->p, group->anchor, 0) : group->to.type;
     if (product && type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32) return "tf32";
-    return type == BZ_F32 ? "fp32" : type == BZ_F16 ? "fp16" : type == BZ_BF16 ? "bf16" : bz_type_of(type)->name;
+    static const char *const names[] = {
+        [BZ_F32] = "fp32", [BZ_U8] = "int8", [BZ_F16] = "fp16", [BZ_BF16] = "bf16", [BZ_F8E4M3FN] = "fp8"};
+    return type < BZ_COUNT(names) && names[type] ? names[type] : bz_type_of(type)->name;
 }
 
 bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, const char *tactic, ...) {

@@ -41,9 +41,10 @@ static bool state_window(bz_dims *dims, bz_value anchor, bz_wgmma_problem *probl
 
 static bool merge_groups(bz_wgmma_problem *problem, int groups) {
     const int columns = problem->columns / groups, depth = (int)problem->weights->shape.dims[2];
+    const int grain = bz_type_size(problem->weight_type) == 1 ? 16 : 8;
     for (int least = 32; least >= 8; least /= 2)
         for (int merged = 1; merged <= groups && (merged == 1 || merged * columns <= 256); merged++) {
-            if (groups % merged || (merged < groups && (merged * columns % least || merged * depth % 8))) continue;
+            if (groups % merged || (merged < groups && (merged * columns % least || merged * depth % grain))) continue;
             problem->group_columns = merged * columns, problem->group_depth = merged * depth;
             return true;
         }
@@ -55,10 +56,10 @@ bz_cuda_space bz_wgmma_result_space(bz_value anchor, int lanes) {
     return (bz_cuda_space){2, {last - 1, last}, 1, lanes};
 }
 
-static int fetch_bytes(bz_planner *p, const bz_group *group) {
+static int fetch_bytes(bz_planner *p, const bz_group *group, bool with_constants) {
     const bz_cuda_space space = bz_wgmma_result_space(group->anchor, 8);
     bz_cuda_kernel trial = bz_cuda_kernel_begin(p, group);
-    bz_cuda_define_store(&trial, &space, false);
+    bz_cuda_define_store(&trial, &space, with_constants);
     return trial.fetched_words * 4 / space.lanes;
 }
 
@@ -70,10 +71,11 @@ bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *
     const bool conv = anchor->op == BZ_OP_CONV;
     const bz_place *x = &group->operands[0];
     const bool tf32 = x->type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32;
-    if (!(x->type == BZ_F16 || x->type == BZ_BF16 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
+    if (!x->type || !(bz_type_size(x->type) <= 2 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
         return false;
     if (!bz_wgmma_is_available(s) || bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
     *problem = (bz_wgmma_problem){.is_matrix = true,
+                                  .weight_type = bz_cuda_operand_type(s->p, anchor, 1),
                                   .taps = 1,
                                   .columns = (int)anchor->shape.dims[anchor->shape.rank - 1],
                                   .rows = bz_dim_product(g->dims, anchor->shape.dims, anchor->shape.rank - 1)};
@@ -85,7 +87,9 @@ bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *
     if (!bz_cuda_can_map(g->dims, &problem->pixels)) return false;
     if (!conv) w = bz_permute(g, w, BZ_AXES(1, 0));
     problem->weights = bz_reshape(g, w, BZ_SHAPE(problem->columns, problem->taps, w->shape.dims[w->shape.rank - 1]));
-    problem->fetch_bytes = fetch_bytes(s->p, group), problem->groups = conv ? (int)anchor->is.groups : 1;
+    problem->fetch_bytes = fetch_bytes(s->p, group, false);
+    problem->constant_bytes = fetch_bytes(s->p, group, true) - problem->fetch_bytes;
+    problem->groups = conv ? (int)anchor->is.groups : 1;
     return merge_groups(problem, problem->groups);
 }
 
@@ -110,20 +114,21 @@ static void define_pixels(bz_cuda_kernel *k, const bz_wgmma_problem *problem, co
     bz_cuda_define_map(k, "PIXELS", x, &map);
 }
 
-void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type type, int flags) {
+void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type a, bz_type b, int flags) {
     const bool from_registers = flags & BZ_WGMMA_FROM_REGISTERS;
     const int sums = columns / 2, b_at = sums + (from_registers ? 4 : 1);
-    bz_append(&k->text, "DEFINE_WGMMA%s(%s, %d, %s, %d, \"%%0", from_registers ? "_FROM_REGISTERS" : "", name, columns,
-              type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type), !!(flags & BZ_WGMMA_TRANSPOSED));
+    bz_append(&k->text, "DEFINE_WGMMA%s(%s, %d, %s, %s, %d, \"%%0", from_registers ? "_FROM_REGISTERS" : "", name,
+              columns, bz_cuda_product_tag(a), bz_cuda_product_tag(b), !!(flags & BZ_WGMMA_TRANSPOSED));
     for (int i = 1; i <= b_at + 1; i++) bz_append(&k->text, i == sums || i >= b_at ? "\", \"%%%d" : ",%%%d", i);
     bz_append(&k->text, "\"");
-    for (int i = 0; i < sums; i++) bz_append(&k->text, ", \"+f\"(d[%d])", i);
+    for (int i = 0; i < sums; i++) bz_append(&k->text, ", \"+%c\"(d[%d])", bz_type_is_float(a) ? 'f' : 'r', i);
     bz_append(&k->text, ")\n");
 }
 
 void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem, int sums, int lanes, int spare,
                               bool cold) {
-    const bool constants = cold && sums * (problem->fetch_bytes + 2) / 4 <= spare;
+    /* A thread's two rows share their constants. */
+    const bool constants = cold && sums * (problem->fetch_bytes + BZ_MAX(problem->constant_bytes / 2, 2)) / 4 <= spare;
     const bz_cuda_space space = bz_wgmma_result_space(k->group->anchor, lanes);
     bz_cuda_define_store(k, &space, constants);
     const int units = sums / lanes;
@@ -162,7 +167,8 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
     bz_cuda_define_place(&k, "WEIGHTS", &weights, false);
     bz_cuda_define_next_weights(&k);
     define_pixels(&k, problem, t);
-    bz_wgmma_define_product(&k, "product", t->columns, problem->pixels.type, 0);
+    bz_cuda_define_operand_type(&k, problem->pixels.type, problem->weight_type);
+    bz_wgmma_define_product(&k, "product", t->columns, problem->pixels.type, problem->weight_type, 0);
     if (s->moments_out.type) bz_cuda_define_place(&k, "MOMENTS_OUT", &s->moments_out, true), k.returns_result = true;
     const int sums = t->blocks * t->columns / 2;
     bz_wgmma_define_epilogue(&k, problem, sums, t->lanes,

@@ -11,11 +11,13 @@ typedef struct {
     bz_cuda_window window; /* sizes, strides and dilations are fixed */
     bool is_matrix;
     bz_value weights; /* [columns, taps, depth of one group] */
+    bz_type weight_type;
     bz_dim rows;
     int columns, taps, groups;
     /* Groups are merged into ones large enough for a tile, whose weights are block-diagonal. */
     int group_columns, group_depth;
     int fetch_bytes;      /* that the epilogue reads from tensors for each element */
+    int constant_bytes;   /* the same from constants */
     const bz_group *norm; /* if not NULL, `pixels` is its input, and the kernel does its work too */
     bool measures;        /* it takes the norm's moments itself */
 } bz_wgmma_problem;
@@ -72,7 +74,7 @@ void bz_wgmma_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_w
 
 /* Defines `name(sums, a, b, accumulate)`; see DEFINE_WGMMA in kernels/ptx.cuh. */
 enum { BZ_WGMMA_FROM_REGISTERS = 1, BZ_WGMMA_TRANSPOSED = 2 };
-void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type type, int flags);
+void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type a, bz_type b, int flags);
 /* The coordinates (pixel, channel). */
 bz_cuda_space bz_wgmma_result_space(bz_value anchor, int lanes);
 /* Defines the store and AHEAD for kernels/sums.cuh, given a thread's sums and the registers that it can spare.

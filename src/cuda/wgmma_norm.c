@@ -8,7 +8,7 @@ enum { MOMENT_COLUMNS = 32, WIDEST_BRIDGED = 4096, WIDEST_MEASURED = 512, MOST_R
 static bool state_product(bz_cuda_search *s, bz_wgmma_problem *problem) {
     bz_value anchor = s->group->anchor;
     return anchor && (anchor->op == BZ_OP_MATMUL || (anchor->op == BZ_OP_CONV && !bz_cuda_is_depthwise(anchor))) &&
-           bz_wgmma_state(s, s->group, problem) && problem->groups == 1;
+           bz_wgmma_state(s, s->group, problem) && problem->groups == 1 && bz_type_size(s->group->to.type) > 1;
 }
 
 /* A norm that others read too is written by the product, which must then come straight after it. That
@@ -38,7 +38,6 @@ bool bz_wgmma_take_norm(bz_cuda_search *s, const bz_group *norm, bz_wgmma_proble
 void bz_wgmma_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_wgmma_problem *problem) {
     const bz_group *norm = problem->norm;
     bz_place to;
-    bz_cuda_define_operand_type(k, problem->pixels.type);
     bz_cuda_define(k, "CENTRED", norm->anchor->is.norm.centred);
     bz_cuda_define_text(k, "EPSILON", bz_format(k->p->arena, "(f32)%a", norm->anchor->is.norm.epsilon));
     if (!problem->measures) bz_cuda_define_place(k, "MOMENTS_IN", &s->moments_in, false);

@@ -61,14 +61,14 @@ static bz_status fill(const void *argument, void *out) { return bz_with_arena(pa
 
 bz_place bz_wgmma_pack(bz_cuda_search *s, const bz_wgmma_problem *problem, int row_bytes, int lanes) {
     bz_planner *p = s->p;
-    const int key[] = {problem->weights->id, problem->groups, row_bytes, lanes};
+    const int key[] = {problem->weights->id, problem->weight_type, problem->groups, row_bytes, lanes};
     packing *k = bz_table_find(s->memo, key, sizeof key);
     if (k) return k->place;
-    const bz_type type = problem->pixels.type;
+    const bz_type type = problem->weight_type;
     const int64_t blocks = bz_ceil_div((int64_t)problem->group_depth * bz_type_size(type), row_bytes);
     const int64_t bytes = (blocks * problem->taps * bz_wgmma_packed_columns(problem, lanes) + WIDEST_TILE) * row_bytes;
     k = BZ_NEW(p->arena, packing, 1);
-    *k = (packing){p->g, *problem, bz_cast(p->g, problem->weights, type), row_bytes, lanes, bytes};
+    *k = (packing){p->g, *problem, bz_stored_as(p->g, problem->weights, type), row_bytes, lanes, bytes};
     k->place = (bz_place){.buffer = bz_constant_buffer(p, bytes, fill, k), .type = type};
     bz_table_put(p->arena, s->memo, key, sizeof key, k);
     return k->place;

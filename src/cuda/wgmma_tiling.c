@@ -81,8 +81,8 @@ static double cost_of(const survey *v, const bz_wgmma_tiling *t, int64_t tiles) 
     const double exchange = t->split > 1 ? 360 + 124 * t->split + 0.132 * on_sm * elements : 0;
     const double traffic =
         (double)bz_dim_hint(v->dims, problem->rows) *
-        (problem->columns * moved +
-         2.0 * problem->group_depth * (double)(problem->window.stride[1] * problem->window.stride[2]));
+        (problem->columns * moved + (double)problem->group_depth * bz_type_size(problem->pixels.type) *
+                                        (double)(problem->window.stride[1] * problem->window.stride[2]));
     return START + exchange + beside(busy, traffic / sms / (traffic > 30e6 ? 17 : 27)) +
            fmin(steps, t->b_stages) * b_bytes / 4260;
 }
@@ -165,7 +165,9 @@ int bz_wgmma_row_bytes(int depth_bytes) {
 }
 
 int bz_wgmma_lanes(int columns, bz_type stored) {
-    return columns % 16 ? 2 : columns % 32 || bz_type_size(stored) > 2 ? 4 : 8;
+    int lanes = BZ_MAX(16 / bz_type_size(stored), 4);
+    while (columns % (4 * lanes)) lanes /= 2;
+    return lanes;
 }
 
 int bz_wgmma_share_bytes(int row_blocks, int columns, int lanes, int split) {

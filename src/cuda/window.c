@@ -63,11 +63,14 @@ static bz_dim thread_count(bz_dims *dims, bz_value anchor, const bz_cuda_window 
 void bz_cuda_define_combining(bz_cuda_kernel *k, bz_value anchor, bz_type stored, int lanes) {
     const bool weighted = anchor->op == BZ_OP_CONV;
     const bz_fn fn = weighted ? BZ_FN_ADD : (bz_fn)anchor->is.fn;
-    const char *least = stored == BZ_F16 ? "0xfc00fc00u" : stored == BZ_BF16 ? "0xff80ff80u" : "0xff800000u";
+    static const char *const least[] = {
+        [BZ_NO_TYPE] = "0u",          [BZ_F32] = "0xff800000u", [BZ_U8] = "0u",
+        [BZ_I8] = "0x80808080u",      [BZ_F16] = "0xfc00fc00u", [BZ_BF16] = "0xff80ff80u",
+        [BZ_F8E4M3FN] = "0xfefefefeu"};
     bz_cuda_define(k, "WEIGHTED", weighted);
     bz_cuda_define(k, "CONSTANT_WEIGHTS", !weighted || anchor->in[1]->constant);
     bz_cuda_define_text(k, "IDENTITY", bz_cuda_identity_text(fn, anchor->type));
-    bz_cuda_define_text(k, "PADDING_BITS", fn == BZ_FN_ADD ? "0u" : least);
+    bz_cuda_define_text(k, "PADDING_BITS", fn == BZ_FN_ADD ? "0u" : least[stored]);
     bz_cuda_define_function(k, "combine", fn, anchor->type);
     if (!weighted) return;
     const int64_t last = INT64_C(1) << (anchor->shape.rank - 1);

@@ -50,7 +50,7 @@ typedef struct emu_task {
             emu_map map;
         } bulk;
         struct {
-            emu_type type;
+            emu_types types;
             int columns;
             bool transposed, from_registers, accumulate;
             float *d;

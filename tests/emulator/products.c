@@ -4,7 +4,7 @@
 #include <immintrin.h>
 #include <string.h>
 
-enum { ROWS = 16, MAX_DEPTH = 16, DEPTH_BYTES = 32, CHUNK = 16, MAX_COLUMNS = 256, WARPGROUP = 4 };
+enum { ROWS = 16, MAX_DEPTH = 32, DEPTH_BYTES = 32, CHUNK = 16, MAX_COLUMNS = 256, WARPGROUP = 4 };
 
 static void require_whole_warp(uint32_t lanes) { EMU_REQUIRE(lanes == ~0u, "some lanes of the warp have ended"); }
 
@@ -37,12 +37,21 @@ void emu_load_matrices(unsigned *registers, unsigned row, int count, bool transp
     emu_together("ldmatrix", ~0u, move_matrices, &(matrix_move){(uint16_t *)registers, row, count, transposed});
 }
 
-static int depth_of(emu_type type) { return type == EMU_tf32 ? 8 : 16; }
+static int depth_of(emu_type type) { return type == EMU_tf32 ? 8 : type < EMU_tf32 ? 16 : 32; }
+
+static float widen_byte(emu_type type, uint8_t bits) {
+    if (type != EMU_e4m3) return type == EMU_i8 ? (float)(int8_t)bits : (float)bits;
+    const int exponent = bits >> 3 & 15;
+    const float size = (float)((exponent ? 8 + bits % 8 : 2 * (bits % 8)) << exponent) / 1024;
+    return bits % 128 == 127 ? __builtin_nanf("") : bits >> 7 ? -size : size;
+}
 
 /* One chunk's elements as floats. A tf32 operand loses its low 13 bits. */
 static void widen(emu_type type, const void *chunk, float *out) {
     const __m128i bits = _mm_loadu_si128(chunk);
-    if (type == EMU_f16) _mm256_storeu_ps(out, _mm256_cvtph_ps(bits));
+    if (type >= EMU_e4m3)
+        for (int i = 0; i < CHUNK; i++) out[i] = widen_byte(type, ((const uint8_t *)chunk)[i]);
+    else if (type == EMU_f16) _mm256_storeu_ps(out, _mm256_cvtph_ps(bits));
     else if (type == EMU_bf16) _mm256_storeu_si256((void *)out, _mm256_slli_epi32(_mm256_cvtepu16_epi32(bits), 16));
     else _mm_storeu_si128((void *)out, _mm_and_si128(bits, _mm_set1_epi32(~0x1fff)));
 }
@@ -59,7 +68,7 @@ static void gather(emu_type type, const unsigned *const *registers, int count, f
     }
 }
 
-/* A warp's 16 rows of sums; b is [column][depth]. */
+/* A warp's 16 rows of sums; b is [column][depth]. One instruction's integer sums are exact as floats. */
 static void multiply(emu_type type, float (*a)[MAX_DEPTH], float (*b)[MAX_DEPTH], int columns, float *const *d) {
     float by_depth[MAX_DEPTH][ROWS], sums[8][ROWS];
     const int depth = depth_of(type);
@@ -73,12 +82,16 @@ static void multiply(emu_type type, float (*a)[MAX_DEPTH], float (*b)[MAX_DEPTH]
             for (int c = 0; c < 8; c++) _mm256_storeu_ps(&sums[c][half], sum[c]);
         }
         for (int lane = 0; lane < EMU_LANES; lane++)
-            for (int i = 0; i < 4; i++) d[lane][first / 2 + i] += sums[lane % 4 * 2 + i % 2][lane / 4 + i / 2 * 8];
+            for (int i = 0; i < 4; i++) {
+                const float sum = sums[lane % 4 * 2 + i % 2][lane / 4 + i / 2 * 8];
+                if (type >= EMU_i8) ((int *)d[lane])[first / 2 + i] += (int)sum;
+                else d[lane][first / 2 + i] += sum;
+            }
     }
 }
 
 typedef struct {
-    emu_type type;
+    emu_types types;
     float *d;
     const unsigned *a, *b;
 } warp_product;
@@ -87,18 +100,18 @@ static bool mma(emu_warp *warp, uint32_t lanes) {
     require_whole_warp(lanes);
     const unsigned *a_registers[EMU_LANES], *b_registers[EMU_LANES];
     float *d[EMU_LANES], a[ROWS][MAX_DEPTH], b[8][MAX_DEPTH];
-    const emu_type type = ((warp_product *)warp->threads->operands)->type;
+    const emu_types types = ((warp_product *)warp->threads->operands)->types;
     for (int lane = 0; lane < EMU_LANES; lane++) {
         const warp_product *own = warp->threads[lane].operands;
         a_registers[lane] = own->a, b_registers[lane] = own->b, d[lane] = own->d;
     }
-    gather(type, a_registers, 4, a), gather(type, b_registers, 2, b);
-    multiply(type, a, b, 8, d);
+    gather(types.a, a_registers, 4, a), gather(types.b, b_registers, 2, b);
+    multiply(types.a, a, b, 8, d);
     return true;
 }
 
-void emu_mma(emu_type type, float *d, const unsigned *a, const unsigned *b) {
-    emu_together("mma.sync", ~0u, mma, &(warp_product){type, d, a, b});
+void emu_mma(emu_types types, void *d, const unsigned *a, const unsigned *b) {
+    emu_together("mma.sync", ~0u, mma, &(warp_product){types, d, a, b});
 }
 
 typedef struct {
@@ -131,7 +144,7 @@ static void read_rows(emu_type type, descriptor d, int first, int count, float (
 static void read_transposed(emu_type type, descriptor d, int columns, float (*out)[MAX_DEPTH]) {
     const unsigned span = d.swizzle ? d.swizzle : CHUNK;
     const unsigned next_span = d.swizzle ? d.leading : d.stride, next_group = d.swizzle ? d.stride : d.leading;
-    for (int k = 0; k < MAX_DEPTH; k++) {
+    for (int k = 0; k < depth_of(type); k++) {
         for (int c = 0; c < columns; c += 8) {
             float values[8];
             widen(type, chunk_at(d, 2 * c / span * next_span + 2 * c % span + k / 8 * next_group + k % 8 * span),
@@ -154,8 +167,8 @@ static bool finish_wgmma(emu_warp *warps, int pending) {
     if (!tasks[0]) return false;
     const __typeof__(tasks[0]->product) *op = &tasks[0]->product;
     float a[ROWS][MAX_DEPTH], b[MAX_COLUMNS][MAX_DEPTH];
-    if (op->transposed) read_transposed(op->type, decode(op->b_descriptor), op->columns, b);
-    else read_rows(op->type, decode(op->b_descriptor), 0, op->columns, b);
+    if (op->transposed) read_transposed(op->types.b, decode(op->b_descriptor), op->columns, b);
+    else read_rows(op->types.b, decode(op->b_descriptor), 0, op->columns, b);
     for (int w = 0; w < WARPGROUP; w++) {
         const unsigned *registers[EMU_LANES];
         float *d[EMU_LANES];
@@ -163,20 +176,20 @@ static bool finish_wgmma(emu_warp *warps, int pending) {
             registers[lane] = tasks[w * EMU_LANES + lane]->product.a, d[lane] = tasks[w * EMU_LANES + lane]->product.d;
             if (!op->accumulate) memset(d[lane], 0, op->columns / 2 * sizeof(float));
         }
-        if (op->from_registers) gather(op->type, registers, 4, a);
-        else read_rows(op->type, decode(op->a_descriptor), w * ROWS, ROWS, a);
-        multiply(op->type, a, b, op->columns, d);
+        if (op->from_registers) gather(op->types.a, registers, 4, a);
+        else read_rows(op->types.a, decode(op->a_descriptor), w * ROWS, ROWS, a);
+        multiply(op->types.a, a, b, op->columns, d);
     }
     return true;
 }
 
 /* Only notes the product: shared memory is read, and the sums change, when it is waited for. */
-void emu_wgmma(emu_type type, int columns, bool transposed, float *d, const unsigned *a,
+void emu_wgmma(emu_types types, int columns, bool transposed, void *d, const unsigned *a,
                unsigned long long a_descriptor, unsigned long long b_descriptor, bool accumulate) {
-    EMU_REQUIRE(columns % 8 == 0 && columns <= MAX_COLUMNS && !(transposed && type == EMU_tf32), "no such wgmma");
+    EMU_REQUIRE(columns % 8 == 0 && columns <= MAX_COLUMNS && !(transposed && types.b >= EMU_tf32), "no such wgmma");
     emu_task *task = emu_push(&emu_self()->queues[EMU_PRODUCTS], NULL);
     task->product =
-        (__typeof__(task->product)){type, columns, transposed, a, accumulate, d, {0}, a_descriptor, b_descriptor};
+        (__typeof__(task->product)){types, columns, transposed, a, accumulate, d, {0}, a_descriptor, b_descriptor};
     if (a) memcpy(task->product.a, a, sizeof task->product.a);
 }
 

@@ -15,6 +15,8 @@ typedef struct {
     int seed;
 } family;
 
+#define IN_TURN(index, ...) ((const int64_t[]){__VA_ARGS__}[(index) % BZ_COUNT(((int64_t[]){__VA_ARGS__}))])
+
 static bz_value grouped(trial *t) {
     return convolve(t, ONE_OF(t, 2, 4, 6, 16), ONE_OF(t, 1, 2, 4, 8, 12), ONE_OF(t, 2, 4, 9, 32), false);
 }
@@ -35,6 +37,43 @@ static bz_value matmul(trial *t) {
     return epilogue(t, bz_matmul(t->g, x, constant ? weights(t, &b) : input(t, &b)));
 }
 
+/* A layer between 8-bit tensors, whose input was pooled or whose result is. Powers of two and whole numbers keep every
+ * sum exact, so that no rounding can go either way. */
+static bz_value quantised(trial *t) {
+    bz_graph *g = t->g;
+    const bz_fn to = (bz_fn)IN_TURN(t->seed, BZ_FN_TO_U8, BZ_FN_TO_E4M3, BZ_FN_TO_I8, BZ_FN_TO_U8, BZ_FN_TO_I8);
+    const bool fp8 = to == BZ_FN_TO_E4M3;
+    const int64_t groups = ONE_OF(t, 1, 1, 1, 4, 20), depth = groups == 20 ? 1 : ONE_OF(t, 5, 16, 40, 136);
+    const int64_t filters = groups == 20 ? 1 : ONE_OF(t, 7, 24, 64, 128);
+    geometry m = any_geometry(t, groups * depth, one_in(t, 2));
+    bz_shape shape = {m.x.rank, {groups * filters}};
+    for (int i = 0; i < m.window.rank; i++) shape.dims[i + 1] = m.window.size[i];
+    shape.dims[shape.rank - 1] = depth;
+#define LEVELS(fn, v, most) bz_unary(g, fn, bz_unary(g, BZ_FN_ROUND, bz_mul(g, v, bz_real(g, BZ_F32, most))))
+    bz_value x = LEVELS(to, input(t, &m.x), fp8 ? 2 : 300), y;
+    const bz_fn weights_to = fp8 ? to : one_in(t, 4) ? BZ_FN_TO_U8 : BZ_FN_TO_I8;
+    if (groups > 1 || !one_in(t, 3))
+        y = bz_conv(g, x, LEVELS(weights_to, weights(t, &shape), 2), &m.window, m.after, groups);
+    else y = bz_matmul(g, x, LEVELS(weights_to, weights(t, BZ_SHAPE(depth, filters)), 2));
+    bz_value scale = LEVELS(BZ_FN_TO_I8, weights(t, BZ_SHAPE(groups * filters)), 3);
+    y = bz_mul(g, y, bz_mul(g, scale, bz_real(g, BZ_F32, 1.0 / 32)));
+    if (one_in(t, 4) && t->seed % 4 < 2) return y;
+    y = bz_unary(g, to, y);
+    const bz_window pairs = {m.window.rank, {2, 2, 2}, {1, 1, 1}, {1, 1, 1}};
+    return bz_add(g, y, bz_pool(g, BZ_FN_MAXIMUM, y, &pairs, (bz_dim[]){1, 1, 1}));
+}
+
+/* Every tie and limit of the 8-bit types, both ways. */
+static bz_value levels(trial *t) {
+    const bz_fn to = (bz_fn)IN_TURN(t->seed, BZ_FN_TO_E4M3, BZ_FN_TO_I8, BZ_FN_TO_U8, BZ_FN_E4M3_BITS);
+    bz_array x = noise(t, BZ_SHAPE(1 << 16));
+    for (uint32_t i = 0; i < 1 << 16; i++) ((uint32_t *)x.data)[i] = i << 16 | (i >= 0x8000 && i % 3 == 0);
+    ((float *)x.data)[0xffff] = 0; /* the sign of a NaN may be lost */
+    for (int i = 0xff80; i < 0xffff; i++) ((float *)x.data)[i] = (float)(i - 0xff80) + 128.5f;
+    bz_value y = bz_unary(t->g, to, given(t, x));
+    return to == BZ_FN_E4M3_BITS ? bz_unary(t->g, BZ_FN_FROM_E4M3, y) : y;
+}
+
 static bz_value attention(trial *t) {
     const int64_t groups = between(t, 1, 2), heads = groups * ONE_OF(t, 1, 1, 3), queries = ONE_OF(t, 1, 5, 64, 197);
     const int64_t d = ONE_OF(t, 3, 16, 40, 64, 64, 128, 256), e = one_in(t, 3) ? ONE_OF(t, 5, 32, 80) : d;
@@ -49,8 +88,6 @@ static bz_value attention(trial *t) {
     return epilogue(t,
                     bz_attention(t->g, q, k, v, bias, 4 / sqrt((double)d), one_in(t, 2), bz_dim_sub(t->g->dims, n, m)));
 }
-
-#define IN_TURN(index, ...) ((const int64_t[]){__VA_ARGS__}[(index) % BZ_COUNT(((int64_t[]){__VA_ARGS__}))])
 
 /* Like varying(), but at times without a bound. */
 static bz_dim flexible(trial *t, int64_t size) {
@@ -182,6 +219,9 @@ int main(int count, char **arguments) {
         {"portable wide", run_family, .initial_state = &(family){wide_conv, 4, .portable = true}},
         {"portable grouped", run_family, .initial_state = &(family){grouped, 4, .portable = true}},
         {"portable matmul", run_family, .initial_state = &(family){matmul, 8, .portable = true}},
+        {"hopper quantised", run_family, .initial_state = &(family){quantised, 8, .exact = true}},
+        {"portable quantised", run_family, .initial_state = &(family){quantised, 5, .portable = true, .exact = true}},
+        {"levels", run_family, .initial_state = &(family){levels, 4, .exact = true}},
         {"attention", run_family, .initial_state = &(family){attention, 6, .narrow = true}},
         {"cumulative", run_family, .initial_state = &(family){cumulative, 7, .exact = true}},
         {"sort", run_family, .initial_state = &(family){sort, 8, .exact = true}},

@@ -133,7 +133,7 @@ INLINE void score(u32 queries, u32 keys, Scores scores) {
         EACH_HELD_PAIR () {
             if (j % 2 == 0)
                 load_matrices(b, moved(KEY_CHUNKS, keys + right_at(KEY_CHUNKS, warp_share() * WN, 0), 8 * j, 2 * k));
-            UNROLLED (i, BLOCKS) MMA(scores[i] + 4 * j, a[i], b + j % 2 * 2);
+            UNROLLED (i, BLOCKS) mma(scores[i] + 4 * j, a[i], b + j % 2 * 2);
         }
     }
 #endif
@@ -197,7 +197,7 @@ INLINE void add_values(u32 values, const Scores weights, State *state) {
                 if (e % 2 == 0)
                     load_matrices_transposed(
                         b, moved(VALUE_CHUNKS, values + left_at(VALUE_CHUNKS, warp_share() * WN, 0), 8 * j, e));
-                UNROLLED (i, BLOCKS) MMA(state->sums[i] + 4 * e, a[i], b + e % 2 * 2);
+                UNROLLED (i, BLOCKS) mma(state->sums[i] + 4 * e, a[i], b + e % 2 * 2);
             }
         }
 #endif

@@ -28,6 +28,19 @@ INLINE u16 bf16_to_bits(f32 x) { return (u16)(__float_as_uint(x) >> 16); }
 INLINE u32 f32_to_bits(f32 x) { return __float_as_uint(x); }
 INLINE u64 f64_to_bits(f64 x) { return (u64)__double_as_longlong(x); }
 
+#ifndef HAS_E4M3 // Its codes are those of an f16 a 256th as large, less the low 7 bits.
+INLINE f32 e4m3_to_float(u8 bits) {
+    return f16_to_float((bits & 0x80) << 8 | (bits % 128 == 127 ? 0x7fff : bits % 128 << 7)) * 256;
+}
+INLINE u32 e4m3_code(f32 x) {
+    const f32 size = fminf(fabsf(x), 448), big = __uint_as_float((f32_to_bits(fmaxf(size, 0x1p-6f)) >> 23) + 20 << 23);
+    return (x != x ? 0x7f : pack_f16((size + big - big) / 256, 0) >> 7) | f32_to_bits(x) >> 31 << 7;
+}
+INLINE u32 pack_e4m3(f32 a, f32 b, f32 c, f32 d) {
+    return e4m3_code(a) | e4m3_code(b) << 8 | e4m3_code(c) << 16 | e4m3_code(d) << 24;
+}
+#endif
+
 INLINE i64 truncate(f64 x) {
     return x != x ? 0 : x >= 0x1p63 ? (i64)(~0ull >> 1) : x <= -0x1p63 ? (i64)(1ull << 63) : (i64)x;
 }
@@ -63,6 +76,14 @@ INLINE void store_words(void *to, const u32 *from, int words, int bytes) {
 INLINE f32 f32_in(const u32 *words, int lane) { return __uint_as_float(words[lane]); }
 INLINE f32 f16_in(const u32 *words, int lane) { return f16_to_float((u16)(words[lane / 2] >> lane % 2 * 16)); }
 INLINE f32 bf16_in(const u32 *words, int lane) { return bf16_to_float((u16)(words[lane / 2] >> lane % 2 * 16)); }
+// A byte as the last digits of a float, which takes quicker instructions than a conversion.
+INLINE f32 u8_in(const u32 *words, int lane) {
+    return __uint_as_float(__byte_perm(words[lane / 4], 0x4b000000, 0x7440 + lane % 4)) - 0x1p23f;
+}
+INLINE f32 i8_in(const u32 *words, int lane) {
+    return __uint_as_float(__byte_perm(words[lane / 4] ^ 0x80808080, 0x4b000000, 0x7440 + lane % 4)) - (0x1p23f + 128);
+}
+INLINE f32 e4m3_in(const u32 *words, int lane) { return e4m3_to_float((u8)(words[lane / 4] >> lane % 4 * 8)); }
 
 // ---- The overflow guard: `peak` holds the greatest magnitudes among the f16 pairs that a thread has stored.
 INLINE u32 watch(u32 pair, u32 *peak) {

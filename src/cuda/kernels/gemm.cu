@@ -94,7 +94,7 @@ INLINE void aim_at_b(const Args &args, const Corner tile, Loader *own) {
 INLINE void copy_b(const Args &args, const Loader &own, u32 stage, idx step) {
 #if B_ACROSS
     const idx first = step * BK;
-    const OPERAND *from = B + (own.b + first * B_STRIDE);
+    const OPERAND *from = (const OPERAND *)B + (own.b + first * B_STRIDE);
     EACH_ROW (BK, B_CHUNKS)
         copy_chunk(A_BYTES + (B_IS_PLAIN ? stage + own.b_at + 16 * THREADS * i
                                          : own_chunk_below(B_CHUNKS, stage, own.b_at, down)),
@@ -102,7 +102,7 @@ INLINE void copy_b(const Args &args, const Loader &own, u32 stage, idx step) {
                    own.column, COLUMNS);
 #else
     const Piece piece = piece_at(args, step);
-    const OPERAND *from = B + (own.b + piece.tap * B_TAP_STRIDE + piece.element);
+    const OPERAND *from = (const OPERAND *)B + (own.b + piece.tap * B_TAP_STRIDE + piece.element);
     EACH_ROW (BN, CHUNKS)
         copy_chunk(A_BYTES + own_chunk_below(CHUNKS, stage, own.a_at, down), from + down * B_STRIDE,
                    piece.exists & (COLUMNS % BN == 0 || own.column + down < COLUMNS), piece.element, DEPTH);
@@ -151,7 +151,7 @@ INLINE void stage_sums(float *corner, const Sums sums) {
         UNROLLED (j, TN) corner[(lane_row() + 4 * i) * PITCH + lane_column() + column_offset(j)] = sums[i][j];
 }
 #else
-typedef float Sums[WM / 16][WN / 8 * 4];
+typedef ACCUMULATOR Sums[WM / 16][WN / 8 * 4];
 
 // Tensor cores cut a float down to tf32, which would shrink every sum; half a step added first makes that a rounding.
 INLINE void round_fragment(u32 *bits) {
@@ -188,13 +188,17 @@ INLINE void multiply(const char *memory, const Reads at, Sums sums) {
             load_matrices(a[i], shared_address(memory) + moved(CHUNKS, at.a, 16 * i, c)), round_fragment(a[i]);
         UNROLLED (j, WN / 16) load_b(b[j], memory, at.b, 16 * j, c);
         UNROLLED (j, WN / 8)
-            UNROLLED (i, WM / 16) MMA(sums[i] + 4 * j, a[i], b[j / 2] + j % 2 * 2);
+            UNROLLED (i, WM / 16) mma(sums[i] + 4 * j, a[i], b[j / 2] + j % 2 * 2);
     }
 }
 
 INLINE void stage_sums(float *corner, const Sums sums) {
     UNROLLED (i, WM / 16)
-        UNROLLED (j, WN / 8) stage_fragment(corner + 16 * i * PITCH + 8 * j, PITCH, sums[i] + 4 * j);
+        UNROLLED (j, WN / 8) {
+            float fragment[4];
+            EACH_LANE (4) fragment[l] = (float)sums[i][4 * j + l];
+            stage_fragment(corner + 16 * i * PITCH + 8 * j, PITCH, fragment);
+        }
 }
 #endif
 

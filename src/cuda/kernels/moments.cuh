@@ -53,10 +53,10 @@ INLINE void add_moments(u32 tile, u32 warp, Moments *m) {
             const u32 row = (warp / 4 * BLOCKS + i) * 64 + warp % 4 * 16 + lane % 16;
             u32 a[4];
             load_matrices(a, tile + row * 128 + ((2 * k + lane / 16) ^ lane % 8) * 16);
-            MMA(m->sums[i], a, ones);
+            mma(m->sums[i], a, ones);
             UNROLLED (half, 2) {
                 const u32 b[2] = {a[half], a[half + 2]};
-                MMA(m->squares[i][half], a, b);
+                mma(m->squares[i][half], a, b);
             }
         }
 }

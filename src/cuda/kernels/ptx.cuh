@@ -21,6 +21,35 @@ INLINE u32 pack_bf16(float low, float high) {
     asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(pair) : "f"(high), "f"(low));
     return pair;
 }
+// Four numbers as bytes, the first lowest: rounded to nearest even, and saturated.
+#define PACK_LEVELS(type, ptx)                                                                         \
+    INLINE u32 pack_##type(float a, float b, float c, float d) {                                       \
+        u32 word;                                                                                      \
+        asm("{ .reg .s32 a, b, c, d; cvt.rni.s32.f32 a, %1; cvt.rni.s32.f32 b, %2; "                   \
+            "cvt.rni.s32.f32 c, %3; cvt.rni.s32.f32 d, %4; cvt.pack.sat." ptx ".s32.b32 %0, d, c, 0; " \
+            "cvt.pack.sat." ptx ".s32.b32 %0, b, a, %0; }"                                             \
+            : "=r"(word)                                                                               \
+            : "f"(a), "f"(b), "f"(c), "f"(d));                                                         \
+        return word;                                                                                   \
+    }
+PACK_LEVELS(i8, "s8")
+PACK_LEVELS(u8, "u8")
+#if __CUDA_ARCH__ >= 890
+#define HAS_E4M3
+INLINE u32 pack_e4m3(float a, float b, float c, float d) {
+    u32 word;
+    asm("{ .reg .b16 low, high; cvt.rn.satfinite.e4m3x2.f32 low, %2, %1; "
+        "cvt.rn.satfinite.e4m3x2.f32 high, %4, %3; mov.b32 %0, {low, high}; }"
+        : "=r"(word)
+        : "f"(a), "f"(b), "f"(c), "f"(d));
+    return word;
+}
+INLINE float e4m3_to_float(u8 bits) {
+    u32 pair;
+    asm("cvt.rn.f16x2.e4m3x2 %0, %1;" : "=r"(pair) : "h"((u16)bits));
+    return f16_to_float((u16)pair);
+}
+#endif
 // The maxima and minima keep NaN.
 INLINE float max_nan(float a, float b) {
     asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -68,6 +97,7 @@ INLINE void arrive_named(int name, int threads) {
 INLINE void fail_kernel(void) { asm volatile("st.global.u32 [%0], 0;" ::"l"(0ull)); }
 // Keeps the compiler from moving the work that makes or uses `x` across this point.
 INLINE void pin(float *x) { asm volatile("" : "+f"(*x)::"memory"); }
+INLINE void pin(int *x) { asm volatile("" : "+r"(*x)::"memory"); }
 
 // ---- sm_80: asynchronous copies and warp-wide products.
 // Writes 16 bytes: `bytes` that it copies, then zeros.
@@ -95,15 +125,34 @@ INLINE void load_matrices_transposed(u32 *r, u32 row) {
                  : "r"(row)
                  : "memory");
 }
-#define WARP_MMA(name, shape_and_types)                                                                  \
-    INLINE void name(float *d, const u32 *a, const u32 *b) {                                             \
-        asm("mma.sync.aligned." shape_and_types " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};" \
-            : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])                                             \
-            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                         \
+// What products take from their operands' type: its name in PTX, the depth of one instruction, the sums' type in PTX,
+// in C and as a constraint, and what a wgmma ends with.
+#define TYPE_f16(X) X(".f16", "k16", ".f32", f32, "+f", SCALED_AND_TRANSPOSED)
+#define TYPE_bf16(X) X(".bf16", "k16", ".f32", f32, "+f", SCALED_AND_TRANSPOSED)
+#define TYPE_tf32(X) X(".tf32", "k8", ".f32", f32, "+f", SCALED)
+#define TYPE_e4m3(X) X(".e4m3", "k32", ".f32", f32, "+f", SCALED)
+#define TYPE_i8(X) X(".s8", "k32", ".s32", i32, "+r", PLAIN)
+#define TYPE_u8(X) X(".u8", "k32", ".s32", i32, "+r", PLAIN)
+#define PTX_NAME(name, ...) name
+#define PTX_DEPTH(name, depth, ...) depth
+#define PTX_SUMS(name, depth, sums, ...) sums
+#define SUM_TYPE(name, depth, sums, type, ...) type
+#define CONSTRAINT(name, depth, sums, type, constraint, ending) constraint
+#define ENDING(name, depth, sums, type, constraint, ending) ENDS_##ending
+#define ENDS_SCALED_AND_TRANSPOSED(flags) ", 1, 1" flags
+#define ENDS_SCALED(flags) ", 1, 1"
+#define ENDS_PLAIN(flags)
+#define PTX_TYPES(a, b) TYPE_##a(PTX_SUMS) TYPE_##a(PTX_NAME) TYPE_##b(PTX_NAME)
+
+// Defines `mma(d, a, b)`: d += a * b over 16 rows, 8 columns and 32 bytes of depth.
+#define DEFINE_MMA(a_type, b_type)                                                                               \
+    INLINE void mma(TYPE_##a_type(SUM_TYPE) * d, const u32 *a, const u32 *b) {                                   \
+        asm("mma.sync.aligned.m16n8" TYPE_##a_type(PTX_DEPTH) ".row.col" PTX_TYPES(a_type, b_type)               \
+                TYPE_##a_type(PTX_SUMS) " {%0,%1,%2,%3}, {%4,%5,%6,%7}, {%8,%9}, {%0,%1,%2,%3};"                 \
+            : TYPE_##a_type(CONSTRAINT)(d[0]), TYPE_##a_type(CONSTRAINT)(d[1]), TYPE_##a_type(CONSTRAINT)(d[2]), \
+              TYPE_##a_type(CONSTRAINT)(d[3])                                                                    \
+            : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));                                 \
     }
-WARP_MMA(mma_f16, "m16n8k16.row.col.f32.f16.f16.f32")
-WARP_MMA(mma_bf16, "m16n8k16.row.col.f32.bf16.bf16.f32")
-WARP_MMA(mma_tf32, "m16n8k8.row.col.f32.tf32.tf32.f32")
 
 #if __CUDA_ARCH__ == 900 // ---- Hopper: barriers in memory, clusters, TMA and warpgroup-wide products.
 INLINE void barrier_init(u32 barrier, int count) {
@@ -197,27 +246,22 @@ INLINE void wgmma_fence(void) { asm volatile("wgmma.fence.sync.aligned;" ::: "me
 INLINE void wgmma_commit(void) { asm volatile("wgmma.commit_group.sync.aligned;" ::: "memory"); }
 #define wgmma_wait(pending) asm volatile("wgmma.wait_group.sync.aligned %0;" ::"n"(pending) : "memory")
 
-// These define `name(d, a, b, accumulate)`: d[n / 2] (+)= a * b over 64 rows, n columns and 32 bytes of depth. `type`
-// is f16, bf16 or tf32; b is a descriptor, of a tile whose columns are contiguous if `transposed` is 1; a is a
-// descriptor, or four registers. The host spells out the operand numbers, and "+f"(d[0]), "+f"(d[1]) and so on.
-#define WGMMA_f16(n) "m64n" #n "k16.f32.f16.f16"
-#define WGMMA_bf16(n) "m64n" #n "k16.f32.bf16.bf16"
-#define WGMMA_tf32(n) "m64n" #n "k8.f32.tf32.tf32"
-#define TRANSPOSES_f16(flags) flags
-#define TRANSPOSES_bf16(flags) flags
-#define TRANSPOSES_tf32(flags)
-#define DEFINE_WGMMA(name, n, type, transposed, sums, a_at, b_at, flag_at, ...)                                     \
-    INLINE void name(float *d, u64 a, u64 b, bool accumulate) {                                                     \
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag_at ", 0; wgmma.mma_async.sync.aligned." WGMMA_##type(   \
-                         n) " {" sums "}, " a_at ", " b_at ", p, 1, 1" TRANSPOSES_##type(", 0, " #transposed) "; }" \
-                     : __VA_ARGS__                                                                                  \
-                     : "l"(a), "l"(b), "r"((int)accumulate));                                                       \
+// These define `name(d, a, b, accumulate)`: d[n / 2] (+)= a * b over 64 rows, n columns and 32 bytes of depth. b is a
+// descriptor, of a tile whose columns are contiguous if `transposed` is 1; a is a descriptor, or four registers. The
+// host spells out the operand numbers, and "+f"(d[0]), "+f"(d[1]) and so on.
+#define WGMMA(n, a_type, b_type, transposes, sums, a_at, b_at, flag_at)                                            \
+    "{ .reg .pred p; setp.ne.b32 p, " flag_at ", 0; wgmma.mma_async.sync.aligned.m64n" #n TYPE_##a_type(PTX_DEPTH) \
+        PTX_TYPES(a_type, b_type) " {" sums "}, " a_at ", " b_at ", p" TYPE_##a_type(ENDING)(transposes) "; }"
+#define DEFINE_WGMMA(name, n, a_type, b_type, transposed, sums, a_at, b_at, flag_at, ...)     \
+    INLINE void name(TYPE_##a_type(SUM_TYPE) * d, u64 a, u64 b, bool accumulate) {            \
+        asm volatile(WGMMA(n, a_type, b_type, ", 0, " #transposed, sums, a_at, b_at, flag_at) \
+                     : __VA_ARGS__                                                            \
+                     : "l"(a), "l"(b), "r"((int)accumulate));                                 \
     }
-#define DEFINE_WGMMA_FROM_REGISTERS(name, n, type, transposed, sums, a_at, b_at, flag_at, ...)                     \
-    INLINE void name(float *d, const u32 *a, u64 b, bool accumulate) {                                             \
-        asm volatile("{ .reg .pred p; setp.ne.b32 p, " flag_at ", 0; wgmma.mma_async.sync.aligned." WGMMA_##type(  \
-                         n) " {" sums "}, {" a_at "}, " b_at ", p, 1, 1" TRANSPOSES_##type(", " #transposed) "; }" \
-                     : __VA_ARGS__                                                                                 \
-                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));                  \
+#define DEFINE_WGMMA_FROM_REGISTERS(name, n, a_type, b_type, transposed, sums, a_at, b_at, flag_at, ...) \
+    INLINE void name(TYPE_##a_type(SUM_TYPE) * d, const u32 *a, u64 b, bool accumulate) {                \
+        asm volatile(WGMMA(n, a_type, b_type, ", " #transposed, sums, "{" a_at "}", b_at, flag_at)       \
+                     : __VA_ARGS__                                                                       \
+                     : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "l"(b), "r"((int)accumulate));        \
     }
 #endif

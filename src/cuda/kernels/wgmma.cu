@@ -181,8 +181,9 @@ INLINE void release_pixels(const Shared s, u32 stage) {
     if (!PAIRED && lane == 0) barrier_arrive(s.a_empty + 8 * stage);
 }
 
-INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Norm *norm, u32 warp, u32 turn, int first_step,
+INLINE void multiply(const Shared s, float results[BLOCKS][BN / 2], Norm *norm, u32 warp, u32 turn, int first_step,
                      int end_step, bool hands_over) {
+    ACCUMULATOR sums[BLOCKS][BN / 2];
     const bool signals = threadIdx.x % 32 == 0;
     Ring a = ring_at(turn * (STEPS / STEPS_PER_A), A_STAGES), b = ring_at(RESIDENT ? 0 : turn * STEPS, B_STAGES);
     u32 a_used = 0, b_used = 0, starts[BLOCKS], within = (u32)first_step % STEPS_PER_A;
@@ -217,7 +218,7 @@ INLINE void multiply(const Shared s, float sums[BLOCKS][BN / 2], Norm *norm, u32
     if (PERSISTENT || PAIRED) release_pixels(s, a_used);
     if (PERSISTENT && signals && !RESIDENT) barrier_arrive(s.b_empty + 8 * b_used);
     UNROLLED (i, BLOCKS)
-        UNROLLED (j, BN / 2) pin(&sums[i][j]);
+        UNROLLED (j, BN / 2) pin(&sums[i][j]), results[i][j] = (float)sums[i][j];
 }
 
 INLINE void consume(const Args &args, const Shared s, const char *memory, u32 warp, int team, int first_step,

@@ -20,7 +20,10 @@ typedef struct {
     const int *launch_bounds, *cluster_sizes; /* null where not declared */
 } emu_kernel_info;
 
-typedef enum { EMU_f16, EMU_bf16, EMU_tf32 } emu_type;
+typedef enum { EMU_f16, EMU_bf16, EMU_tf32, EMU_e4m3, EMU_i8, EMU_u8 } emu_type;
+typedef struct {
+    emu_type a, b;
+} emu_types;
 
 #pragma GCC visibility push(default)
 extern emu_position *emu_here; /* of the running thread */
@@ -57,9 +60,9 @@ void emu_commit(emu_queue_kind kind);
 void emu_wait(emu_queue_kind kind, int pending);
 
 void emu_load_matrices(unsigned *registers, unsigned row, int count, bool transposed);
-void emu_mma(emu_type type, float *d, const unsigned *a, const unsigned *b);
+void emu_mma(emu_types types, void *d, const unsigned *a, const unsigned *b);
 /* `a` is null if `a_descriptor` stands for it. */
-void emu_wgmma(emu_type type, int columns, bool transposed, float *d, const unsigned *a,
+void emu_wgmma(emu_types types, int columns, bool transposed, void *d, const unsigned *a,
                unsigned long long a_descriptor, unsigned long long b_descriptor, bool accumulate);
 void emu_wgmma_wait(int pending);
 #pragma GCC visibility pop

@@ -13,6 +13,13 @@ INLINE u32 emu_to_bf16(float x) {
 }
 INLINE u32 pack_f16(float low, float high) { return emu_to_f16(low) | emu_to_f16(high) << 16; }
 INLINE u32 pack_bf16(float low, float high) { return emu_to_bf16(low) | emu_to_bf16(high) << 16; }
+INLINE u32 emu_to_byte(float x, float low) { return x != x ? 0 : (u8)(int)rintf(fminf(fmaxf(x, low), low + 255)); }
+INLINE u32 emu_to_bytes(float a, float b, float c, float d, float low) {
+    return emu_to_byte(a, low) | emu_to_byte(b, low) << 8 | emu_to_byte(c, low) << 16 | emu_to_byte(d, low) << 24;
+}
+INLINE u32 pack_i8(float a, float b, float c, float d) { return emu_to_bytes(a, b, c, d, -128); }
+INLINE u32 pack_u8(float a, float b, float c, float d) { return emu_to_bytes(a, b, c, d, 0); }
+// E4M3 is left to common.cuh, as on the GPUs that lack it.
 INLINE float max_nan(float a, float b) { return a > b || a != a ? a : b; }
 INLINE float min_nan(float a, float b) { return a < b || a != a ? a : b; }
 INLINE u32 max_magnitude_f16x2(u32 peak, u32 pair) {
@@ -29,7 +36,7 @@ INLINE void wait_for_inputs(void) { emu_inputs_awaited = true; }
 INLINE void sync_named(int name, int threads) { emu_named_barrier(name, threads, true); }
 INLINE void arrive_named(int name, int threads) { emu_named_barrier(name, threads, false); }
 INLINE void fail_kernel(void) { __trap(); }
-INLINE void pin(float *) {}
+INLINE void pin(void *) {}
 
 // ---- sm_80: asynchronous copies and warp-wide products.
 INLINE void copy_async(u32 to, const void *from, int bytes) { emu_copy_async(to, from, bytes); }
@@ -39,9 +46,8 @@ INLINE void copy_commit(void) { emu_commit(EMU_COPIES); }
 
 INLINE void load_matrices(u32 *r, u32 row) { emu_load_matrices(r, row, 4, false); }
 INLINE void load_matrices_transposed(u32 *r, u32 row) { emu_load_matrices(r, row, 4, true); }
-INLINE void mma_f16(float *d, const u32 *a, const u32 *b) { emu_mma(EMU_f16, d, a, b); }
-INLINE void mma_bf16(float *d, const u32 *a, const u32 *b) { emu_mma(EMU_bf16, d, a, b); }
-INLINE void mma_tf32(float *d, const u32 *a, const u32 *b) { emu_mma(EMU_tf32, d, a, b); }
+#define DEFINE_MMA(a_type, b_type) \
+    INLINE void mma(void *d, const u32 *a, const u32 *b) { emu_mma({EMU_##a_type, EMU_##b_type}, d, a, b); }
 
 #if __CUDA_ARCH__ == 900 // ---- Hopper: barriers in memory, clusters, TMA and warpgroup-wide products.
 INLINE void barrier_init(u32 barrier, int count) { emu_barrier_init(barrier, count); }
@@ -88,12 +94,12 @@ INLINE void wgmma_fence(void) { __syncwarp(); }
 INLINE void wgmma_commit(void) { emu_commit(EMU_PRODUCTS); }
 #define wgmma_wait(pending) emu_wgmma_wait(pending)
 
-#define DEFINE_WGMMA(name, n, type, transposed, ...)                        \
-    INLINE void name(float *d, u64 a, u64 b, bool accumulate) {             \
-        emu_wgmma(EMU_##type, n, transposed, d, nullptr, a, b, accumulate); \
+#define DEFINE_WGMMA(name, n, a_type, b_type, transposed, ...)                                \
+    INLINE void name(void *d, u64 a, u64 b, bool accumulate) {                                \
+        emu_wgmma({EMU_##a_type, EMU_##b_type}, n, transposed, d, nullptr, a, b, accumulate); \
     }
-#define DEFINE_WGMMA_FROM_REGISTERS(name, n, type, transposed, ...)    \
-    INLINE void name(float *d, const u32 *a, u64 b, bool accumulate) { \
-        emu_wgmma(EMU_##type, n, transposed, d, a, 0, b, accumulate);  \
+#define DEFINE_WGMMA_FROM_REGISTERS(name, n, a_type, b_type, transposed, ...)           \
+    INLINE void name(void *d, const u32 *a, u64 b, bool accumulate) {                   \
+        emu_wgmma({EMU_##a_type, EMU_##b_type}, n, transposed, d, a, 0, b, accumulate); \
     }
 #endif
