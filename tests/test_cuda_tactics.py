@@ -82,6 +82,30 @@ def inception(channels, size):
     return n, n.conv(n.add("Concat", *parts, axis=1), 96, 10)
 
 
+def gated(rows, width, inner):
+    n = Net(2, rows, width)
+    x = n.linear("x", width, width)
+    y = n.layer_norm(x, width)
+    gate = n.linear(y, width, inner)
+    y = n.add("Mul", n.add("Mul", gate, n.add("Sigmoid", gate)), n.linear(y, width, inner))
+    return n, n.add("Add", x, n.linear(y, inner, width))
+
+
+def preactivated(channels, size):
+    n = Net(2, channels, size, size)
+    x = n.conv("x", channels, channels)
+    for _ in range(2):
+        x = n.add("Add", x, n.conv(n.add("Relu", n.add("Mul", x, n.weight(channels, 1, 1))), channels, channels, 3))
+    return n, x
+
+
+def recurrent(kind, batch, hidden, **attributes):
+    n = Net(4, batch, 24)
+    shape = 1 + (attributes.get("direction") == "bidirectional"), {"GRU": 3, "LSTM": 4}[kind] * hidden
+    weights = n.weight(*shape, 24, depth=24), n.weight(*shape, hidden, depth=hidden), n.weight(shape[0], 2 * shape[1])
+    return n, n.add(kind, "x", *weights, hidden_size=hidden, **attributes)
+
+
 def perceptron(rows, width, norm_first):
     n = Net(2, rows, width)
     x = n.linear("x", width, width)
@@ -140,6 +164,11 @@ LAYERS = {
     "inception": lambda: inception(48, 14),
     "norm first": lambda: perceptron(70, 192, True),
     "norm last": lambda: perceptron(33, 88, False),
+    "gated": lambda: gated(37, 64, 172),
+    "preactivated": lambda: preactivated(40, 13),
+    "lstm": lambda: recurrent("LSTM", 5, 86, direction="bidirectional"),
+    "gru": lambda: recurrent("GRU", 70, 64, linear_before_reset=1),
+    "gru odd": lambda: recurrent("GRU", 1, 37),
 }
 
 
@@ -152,6 +181,13 @@ def test_layers_match_onnx_runtime(braze, gpu, name, precision, tolerance):
     (got,) = braze.run(model, {"x": net.input}, *gpu, "--precision", precision)
     assert "passing over" not in braze.log
     assert np.linalg.norm(got - expected) <= tolerance * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize(("name", "most"), [("gated", 5), ("preactivated", 4), ("lstm", 14), ("gru", 7)])
+def test_cells_and_gates_take_no_launch_of_their_own(braze, gpu, name, most):
+    net, output = LAYERS[name]()
+    engine = braze.build(net.model(output), *gpu[:2], "--effort", "0", "--precision", "fp16")
+    assert len(braze.json("inspect", engine)["steps"]) <= most
 
 
 @pytest.mark.parametrize("portable", [False, True])

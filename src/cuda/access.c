@@ -94,14 +94,12 @@ static bz_value before_rounding(const bz_group *group) {
     return rounds && !group->copies && group->to.type == v->levels ? v->in[0] : v;
 }
 
-static bz_term write_epilogue(function *f, const bz_group *group, bz_value result) {
-    bz_writer *w = &f->w;
-    if (group->anchor) {
-        const bz_term sum = {w->lanes > 1 ? "anchor[l]" : "anchor[0]", w->lanes > 1};
-        const bz_term rounded = bz_write_rounded(w, group->anchor->type, sum);
-        BZ_PUSH(w->k->p->arena, w->known, (bz_known_term){group->anchor, f->index, rounded});
-    }
-    return bz_write_value(w, result, &f->index);
+/* Takes the anchor's elements at `index` from the argument, starting at number `first`. */
+static void take_anchor(bz_writer *w, bz_value anchor, const bz_index *index, int first) {
+    if (!anchor) return;
+    const bz_term sum = {bz_format(w->k->p->arena, w->lanes > 1 ? "anchor[%d + l]" : "anchor[%d]", first),
+                         w->lanes > 1};
+    BZ_PUSH(w->k->p->arena, w->known, (bz_known_term){anchor, *index, bz_write_rounded(w, anchor->type, sum)});
 }
 
 static void write_back(function *f, bz_term term) {
@@ -110,26 +108,52 @@ static void write_back(function *f, bz_term term) {
 
 static void write_in_place(function *f, const void *what) {
     const bz_group *group = what;
-    write_back(f, write_epilogue(f, group, group->result));
+    take_anchor(&f->w, group->anchor, &f->index, 0);
+    write_back(f, bz_write_value(&f->w, group->result, &f->index));
 }
 
-static void write_result(function *f, const void *what) {
-    const bz_group *group = what;
-    const bz_term term = write_epilogue(f, group, before_rounding(group));
-    bz_write_store(&f->w, f->type, &group->to, &f->index, term);
-    if (f->w.k->returns_result) write_back(f, term);
+/* The kernel's group, which is `number` after its own, at one index. */
+static void write_group(function *f, int number, const bz_index *index) {
+    bz_writer *w = &f->w;
+    const bz_group *group = w->k->group;
+    if (number < w->k->followers.count) bz_write_value(w, group->result, index);
+    if (w->k->followers.unread >> number & 1) return;
+    const bz_term term = bz_write_value(w, before_rounding(group), index);
+    bz_write_store(w, group->result->type, &group->to, index, term);
+    if (w->k->returns_result) write_back(f, term);
+}
+
+static void write_results(function *f, const void *what) {
+    bz_writer *w = &f->w;
+    const bz_group *leader = what;
+    const bz_cuda_followers followers = w->k->followers;
+    const int last = leader->result->shape.rank - 1;
+    for (int part = 0; part < followers.parts; part++) {
+        bz_index index = f->index;
+        if (part) index.at[last] = bz_dim_add(w->dims, index.at[last], part * leader[1].result->shape.dims[last]);
+        take_anchor(w, leader->anchor, &index, part * w->lanes);
+        write_group(f, 0, &index);
+    }
+    w->leader = leader;
+    for (int i = 1; i <= followers.count; i++) {
+        w->k->group = leader + i;
+        write_group(f, i, &f->index);
+    }
+    w->leader = NULL, w->k->group = leader;
 }
 
 /* Writes the body of the kernel's group's epilogue, and defines the function that fetches for it. */
 static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cuda_space *space, bool fetch_constants,
                              void (*write)(function *, const void *)) {
-    const bz_group *group = k->group;
-    function f = begin_function(k, group->result, space);
+    const bz_group *group = k->group, *last = group + k->followers.count;
+    function f = begin_function(k, last->result, space);
+    if (k->followers.parts > 1)
+        f.locals = bz_format(k->p->arena, "c%d /= %d;\n%s", space->vector, k->followers.parts, f.locals);
     bz_text *fetches = BZ_NEW(k->p->arena, bz_text, 1);
     fetches->arena = k->p->arena;
     bz_append(fetches, "%s", "");
     f.w.fetches = fetches, f.w.fetch_constants = fetch_constants;
-    f.w.rough = k->p->narrow && group->to.type != group->result->type;
+    f.w.rough = k->p->narrow && last->to.type != last->result->type;
     k->fetched_words = 0;
     write_body(&f, write, group, "");
     bz_append(&k->text, "typedef struct { u32 word[%d]; } %sFetched;\n", BZ_MAX(k->fetched_words, 1), prefix);
@@ -139,7 +163,7 @@ static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cud
 }
 
 void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fetch_constants) {
-    const function f = define_fetch(k, "", space, fetch_constants, write_result);
+    const function f = define_fetch(k, "", space, fetch_constants, write_results);
     const char *type = k->group->anchor ? bz_cuda_compute_type(k->group->anchor->type) : "void";
     if (!k->returns_result) type = bz_format(k->p->arena, "const %s", type);
     bz_append(&k->text, "INLINE void finish(%s, const Fetched *f, %s *anchor, u32 *peak) {\n%s%s}\n", f.parameters,

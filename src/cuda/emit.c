@@ -37,10 +37,16 @@ const bz_group *bz_cuda_sole_producer(bz_planner *p, const bz_cuda_links *links,
 
 static void link_groups(emitter *e) {
     bz_planner *p = e->p;
-    e->links = (bz_cuda_links){BZ_NEW(p->arena, const bz_group *, p->buffers.count),
-                               BZ_NEW(p->arena, int, p->buffers.count), p->buffers.count};
+    e->links =
+        (bz_cuda_links){BZ_NEW(p->arena, const bz_group *, p->buffers.count), BZ_NEW(p->arena, int, p->g->node_count),
+                        BZ_NEW(p->arena, int, p->buffers.count), p->buffers.count, e->searches};
     for (const bz_group *group = p->groups.at; group < p->groups.at + p->groups.count; group++) {
         e->links.writers[group->to.buffer] = group;
+        const bz_values members = bz_members_of(p, group);
+        if (group->copies) e->links.last_readers[group->result->id] = number_of(e, group);
+        for (int i = 0; i < members.count; i++)
+            for (int k = 0; k < members.at[i]->in_count; k++)
+                e->links.last_readers[members.at[i]->in[k]->id] = number_of(e, group);
         for (int k = 0; group->anchor && k < group->anchor->in_count; k++)
             e->links.operand_uses[group->operands[k].buffer]++;
     }
@@ -82,7 +88,7 @@ static bool is_smooth(bz_value map) {
 
 static bool has_sensitive_epilogue(bz_planner *p, const bz_group *group) {
     bz_values maps = {0};
-    if (group->anchor && group->result != group->anchor) BZ_PUSH(p->arena, maps, group->result);
+    if (group->result->op == BZ_OP_MAP && !group->copies) BZ_PUSH(p->arena, maps, group->result);
     for (int i = 0; i < maps.count; i++) {
         if (!is_smooth(maps.at[i])) return true;
         for (int k = 0; k < maps.at[i]->in_count; k++) {
@@ -160,14 +166,14 @@ static void adopt_members(emitter *e, fusion *f) {
 
 /* From the last group back, so that each fusion is found by its end. */
 static void offer_fusions(emitter *e) {
-    static void (*const kinds[])(bz_cuda_search *, const bz_cuda_links *, bz_cuda_members *) = {bz_cuda_fuse_stack,
-                                                                                                bz_cuda_fuse_norm};
+    static void (*const kinds[])(bz_cuda_search *, const bz_cuda_links *,
+                                 bz_cuda_members *) = {bz_cuda_fuse_followers, bz_cuda_fuse_stack, bz_cuda_fuse_norm};
     for (int i = e->p->groups.count - 1; i >= 0; i--) {
         fusion f = {e->searches[i]};
         if (!f.search.group) continue;
         f.search.choice = &e->choices[e->choice_count];
         f.search.choice->result = f.search.group->to;
-        if (!f.search.group->anchor || !e->links.writers[f.search.group->to.buffer]) continue;
+        if (!e->links.writers[f.search.group->to.buffer]) continue;
         for (int k = 0; k < BZ_COUNT(kinds) && !f.search.choice->ways.count; k++) {
             f.members.count = 0;
             kinds[k](&f.search, &e->links, &f.members);

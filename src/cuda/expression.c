@@ -330,6 +330,14 @@ static bz_term write_gather(bz_writer *w, bz_value v, const bz_index *index) {
     return term;
 }
 
+/* Whether the kernel itself writes to the place's buffer. */
+static bool is_pending(const bz_writer *w, const bz_place *place) {
+    const bz_planner *p = w->k->p;
+    for (const bz_group *group = w->leader; group && group < w->k->group; group++)
+        if (bz_whole_buffer(p, group->to.buffer) == bz_whole_buffer(p, place->buffer)) return true;
+    return false;
+}
+
 static bz_term write_new_value(bz_writer *w, bz_value v, const bz_index *index) {
     bz_planner *p = w->k->p;
     const bz_dim count = bz_element_count(p->g, v);
@@ -337,8 +345,11 @@ static bz_term write_new_value(bz_writer *w, bz_value v, const bz_index *index) 
     bz_cuda_count_to(w->k, count);
     bz_place place;
     /* A broadcast is followed to its source, which may be a literal. */
-    if (v->op != BZ_OP_BROADCAST || bz_is_stored(p, w->k->group, v))
-        if (bz_find_place(p, w->k->group, v, &place)) return bz_write_load(w, v->type, &place, index);
+    if ((v->op != BZ_OP_BROADCAST || bz_is_stored(p, w->k->group, v)) && bz_find_place(p, w->k->group, v, &place)) {
+        const bool pending = is_pending(w, &place);
+        w->k->strays |= pending && !bz_op_is_view(v->op);
+        if (!pending || !bz_op_is_view(v->op)) return bz_write_load(w, v->type, &place, index);
+    }
     switch (v->op) {
     case BZ_OP_DIM: return (bz_term){bz_cuda_word_text(w->k, bz_word_dim(v->is.dim))};
     case BZ_OP_IOTA: return let(w, "i64", varies(w, index->at[0]), bz_index_text(w, index->at[0]));

@@ -38,6 +38,8 @@ typedef struct {
     bool rough;       /* see bz_cuda_function_text() */
     bz_text *fetches; /* if not NULL, takes the loads that need only the coordinates */
     bool fetch_constants;
+    const bz_group
+        *leader; /* if not NULL, the groups from this one up to the kernel's have left their results in `known` */
     int depth, names;
     BZ_LIST(bz_known_term) known;
     BZ_LIST(bz_local_symbol) symbols;

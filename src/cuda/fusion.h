@@ -6,8 +6,10 @@
 
 typedef struct {
     const bz_group **writers; /* by buffer: the group that writes it, unless a fusion has claimed that */
+    int *last_readers;        /* by value: the last group that reads it from memory */
     int *operand_uses;        /* by buffer: how many operands of anchors lie in it */
     int buffer_count;
+    const bz_cuda_search *searches; /* by group */
 } bz_cuda_links;
 
 /* The groups ahead of the search's own that a fusion takes over, the nearest first. */
@@ -21,6 +23,7 @@ const bz_group *bz_cuda_sole_producer(bz_planner *p, const bz_cuda_links *links,
 /* Each offers ways that end with the search's group and lists the members, or offers none. */
 void bz_cuda_fuse_stack(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members);
 void bz_cuda_fuse_norm(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members);
+void bz_cuda_fuse_followers(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members);
 
 /* A norm between two products needs no kernel: the first takes the moments, and the second applies them. That is not
  * raced. If it can be done, sets up both searches and returns true. */

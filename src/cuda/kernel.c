@@ -3,7 +3,7 @@
 #include <string.h>
 
 bz_cuda_kernel bz_cuda_kernel_begin(bz_planner *p, const bz_group *group) {
-    bz_cuda_kernel k = {.p = p, .group = group, .text = {.arena = p->arena}, .grid = {1, 1, 1}};
+    bz_cuda_kernel k = {.p = p, .group = group, .followers.parts = 1, .text = {.arena = p->arena}, .grid = {1, 1, 1}};
     bz_append(&k.text, "\n");
     return k;
 }

@@ -8,9 +8,18 @@
 #include "cuda/launch.h"
 #include "plan/planner.h"
 
+/* The groups straight after a kernel's own that its store computes too. Each reads the result at its own index, or if
+ * the result's last axis is `parts` times as long as theirs, at the same place in each part. */
+typedef struct {
+    int count, parts;
+    unsigned unread; /* bit i: nothing later reads the result of the kernel's group + i, so it is not stored */
+} bz_cuda_followers;
+
 typedef struct {
     bz_planner *p;
     const bz_group *group;
+    bz_cuda_followers followers;
+    bool strays; /* a follower reads the results before it elsewhere, so the kernel is of no use */
     bz_text text;
     bz_dim grid[3];
     int threads, shared_bytes;
@@ -100,7 +109,9 @@ void bz_cuda_define_value(bz_cuda_kernel *k, const char *name, bz_value v, const
  *     void store(args, coordinates..., const T *anchor, u32 *peak)       both at once
  *     void report_overflow(args, u32 peak)               once a thread, at the end; `peak` starts as 0
  *
- * Constants are fetched too if `fetch_constants`: that costs registers, and saves their latency. */
+ * With followers in several parts, `anchor` holds the space's lanes for each part in turn, and the vector coordinate
+ * counts the elements of all parts. Constants are fetched too if `fetch_constants`: that costs registers, and saves
+ * their latency. */
 void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fetch_constants);
 /* Whether the epilogue reads only constants that are the same all along the axes before the last. */
 bool bz_cuda_is_by_channel(bz_planner *p, const bz_group *group);

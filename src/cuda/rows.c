@@ -23,7 +23,7 @@ static void offer_team(bz_cuda_search *s, const row_problem *r, int team) {
     const int64_t held = bz_ceil_div(vectors_in_row(dims, r, true), team);
     bz_cuda_space space = {
         2, {BZ_AXES_BELOW(anchor->shape.rank) & ~anchor->is.axes, anchor->is.axes}, r->along, r->lanes};
-    bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    bz_cuda_kernel k = bz_cuda_begin(s);
     k.threads = BZ_MAX(team * r->side, 128);
     k.grid[0] = bz_dim_ceil_div(dims, r->rows, k.threads / team * (r->along ? 1 : r->lanes));
     bz_cuda_define(&k, "THREADS", k.threads);

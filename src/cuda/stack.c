@@ -129,7 +129,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_stack *stack, const bz_stac
 
 void bz_cuda_fuse_stack(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {
     bz_stack stack = {0};
-    if (!find_stack(s, links, &stack)) return;
+    if (!s->group->anchor || !find_stack(s, links, &stack)) return;
     const bz_group *const layers[] = {stack.exit, stack.window, stack.entry, stack.input};
     for (int i = 0; i < BZ_COUNT(layers); i++)
         if (layers[i] && layers[i] != s->group) BZ_PUSH(s->p->arena, *members, layers[i]);

@@ -17,7 +17,16 @@ typedef struct {
      * where it finds them. */
     bz_place moments_out, moments_in;
     const bz_group *norm;
+    bz_cuda_followers followers; /* set by bz_cuda_fuse_followers() */
+    bool strays;                 /* one of the kernels offered does */
 } bz_cuda_search;
+
+/* A kernel for the search's group and its followers. */
+static inline bz_cuda_kernel bz_cuda_begin(const bz_cuda_search *s) {
+    bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    if (s->followers.count) k.followers = s->followers;
+    return k;
+}
 
 /* Adds a way of one step, which is the kernel ended by `file`. `tactic` is a format. Returns the step. */
 bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, const char *tactic, ...) BZ_PRINTF(4);

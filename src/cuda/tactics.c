@@ -92,7 +92,7 @@ bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, c
     va_start(arguments, tactic);
     bz_step step = bz_step_for(s->p, s->group, bz_vformat(s->p->arena, tactic, arguments), precision_of(s));
     va_end(arguments);
-    k->backwards = s->backwards;
+    k->backwards = s->backwards, s->strays |= k->strays;
     BZ_PUSH(s->p->arena, step.launches, bz_cuda_kernel_end(k, file));
     bz_cuda_way way = {0};
     BZ_PUSH(s->p->arena, way, step);

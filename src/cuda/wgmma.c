@@ -56,11 +56,12 @@ bz_cuda_space bz_wgmma_result_space(bz_value anchor, int lanes) {
     return (bz_cuda_space){2, {last - 1, last}, 1, lanes};
 }
 
-static int fetch_bytes(bz_planner *p, const bz_group *group, bool with_constants) {
+static int fetch_bytes(const bz_cuda_search *s, const bz_group *group, bool with_constants) {
     const bz_cuda_space space = bz_wgmma_result_space(group->anchor, 8);
-    bz_cuda_kernel trial = bz_cuda_kernel_begin(p, group);
+    bz_cuda_kernel trial = bz_cuda_begin(s);
+    trial.group = group;
     bz_cuda_define_store(&trial, &space, with_constants);
-    return trial.fetched_words * 4 / space.lanes;
+    return trial.fetched_words * 4 / space.lanes / trial.followers.parts;
 }
 
 bool bz_wgmma_is_available(const bz_cuda_search *s) { return s->device->sm == 90 && !getenv("BRAZE_CUDA_PORTABLE"); }
@@ -87,8 +88,8 @@ bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *
     if (!bz_cuda_can_map(g->dims, &problem->pixels)) return false;
     if (!conv) w = bz_permute(g, w, BZ_AXES(1, 0));
     problem->weights = bz_reshape(g, w, BZ_SHAPE(problem->columns, problem->taps, w->shape.dims[w->shape.rank - 1]));
-    problem->fetch_bytes = fetch_bytes(s->p, group, false);
-    problem->constant_bytes = fetch_bytes(s->p, group, true) - problem->fetch_bytes;
+    problem->fetch_bytes = fetch_bytes(s, group, false);
+    problem->constant_bytes = fetch_bytes(s, group, true) - problem->fetch_bytes;
     problem->groups = conv ? (int)anchor->is.groups : 1;
     return merge_groups(problem, problem->groups);
 }
@@ -129,7 +130,7 @@ void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem
                               bool cold) {
     /* A thread's two rows share their constants. */
     const bool constants = cold && sums * (problem->fetch_bytes + BZ_MAX(problem->constant_bytes / 2, 2)) / 4 <= spare;
-    const bz_cuda_space space = bz_wgmma_result_space(k->group->anchor, lanes);
+    const bz_cuda_space space = bz_wgmma_result_space(k->group->anchor, lanes / k->followers.parts);
     bz_cuda_define_store(k, &space, constants);
     const int units = sums / lanes;
     bz_cuda_define(k, "AHEAD",
@@ -138,7 +139,7 @@ void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem
 
 static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
     bz_dims *dims = s->p->g->dims;
-    bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    bz_cuda_kernel k = bz_cuda_begin(s);
     const bz_dim tiles = bz_wgmma_tile_count(dims, problem, t);
     const int consumers = t->teams * t->warpgroups, a_pitch = (int)bz_round_up(t->a_bytes, 1024);
     const int b_at = t->a_stages * a_pitch, sums_at = b_at + t->b_stages * t->step_taps * t->columns * t->row_bytes;
@@ -206,8 +207,22 @@ void bz_wgmma_offer(bz_cuda_search *s, const bz_wgmma_problem *problem) {
     }
 }
 
+/* Orders the columns so that a thread holds the same few channels of each part that the followers read. */
+static bool interleave_parts(bz_cuda_search *s, bz_wgmma_problem *problem) {
+    bz_graph *g = s->p->g;
+    const int parts = s->followers.parts, run = parts == 2 ? 4 : 2;
+    if (parts < 2) return true;
+    if (problem->groups > 1 || problem->columns % (parts * run)) return false;
+    bz_value w = problem->weights;
+    const bz_shape *runs = BZ_SHAPE(parts, problem->columns / parts / run, run * w->shape.dims[1] * w->shape.dims[2]);
+    problem->weights = bz_reshape(g, bz_move_axis(g, bz_reshape(g, w, runs), 0, 1), &w->shape);
+    problem->lanes = parts * run;
+    return true;
+}
+
 void bz_cuda_offer_wgmma(bz_cuda_search *s) {
     bz_wgmma_problem problem;
-    if (bz_wgmma_state(s, s->group, &problem) && (!s->norm || bz_wgmma_take_norm(s, s->norm, &problem)))
+    if (bz_wgmma_state(s, s->group, &problem) && (!s->norm || bz_wgmma_take_norm(s, s->norm, &problem)) &&
+        interleave_parts(s, &problem))
         bz_wgmma_offer(s, &problem);
 }

@@ -16,6 +16,7 @@ typedef struct {
     int columns, taps, groups;
     /* Groups are merged into ones large enough for a tile, whose weights are block-diagonal. */
     int group_columns, group_depth;
+    int lanes;            /* if not 0, the only number of them that the order of the columns allows */
     int fetch_bytes;      /* that the epilogue reads from tensors for each element */
     int constant_bytes;   /* the same from constants */
     const bz_group *norm; /* if not NULL, `pixels` is its input, and the kernel does its work too */

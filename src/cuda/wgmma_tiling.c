@@ -180,12 +180,13 @@ const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_
     survey v = {s, problem, s->p->g->dims};
     const int depth_bytes = problem->group_depth * bz_type_size(problem->pixels.type);
     bz_wgmma_tiling t = {0};
-    for (int i = 0; i < BZ_COUNT(widths) && (i == 0 || widths[i - 1] < problem->group_columns); i++) {
+    for (int i = 0;
+         i < BZ_COUNT(widths) && (i == 0 || widths[i - 1] < BZ_MAX(problem->group_columns, 4 * problem->lanes)); i++) {
         t.columns = widths[i];
         if (problem->group_columns != problem->columns && problem->group_columns % t.columns) continue;
         if (t.columns % 16 && t.columns < problem->group_columns && problem->group_columns % 16 == 0) continue;
-        t.lanes = bz_wgmma_lanes(t.columns, s->group->to.type);
-        if (t.lanes < 8 && s->moments_out.type) continue;
+        t.lanes = problem->lanes ? problem->lanes : bz_wgmma_lanes(t.columns, s->group->to.type);
+        if (t.columns % (4 * t.lanes) || (t.lanes < 8 && s->moments_out.type)) continue;
         /* Wider rows waste products on padding, but load faster. */
         t.row_bytes = problem->measures ? 128 : bz_wgmma_row_bytes(depth_bytes);
         do vary_rows(&v, t);

@@ -39,8 +39,6 @@ static inline bz_note *bz_note_of(const bz_planner *p, bz_value v) { return &p->
 static inline bool bz_is_source(bz_value v) { return v->constant || v->op == BZ_OP_INPUT; }
 /* What `user` asks of an operand; views and assembled concats are answered for the back end. */
 bz_operand_need bz_operand_need_of(const bz_planner *p, bz_value user, int operand);
-/* The nodes that a group computes. */
-bz_values bz_members_of(bz_planner *p, const bz_group *group);
 int bz_add_buffer(bz_planner *p, bz_buffer_kind kind, int64_t index, bz_dim bytes);
 /* Fills in the group's origin, flops and bytes. */
 void bz_account_for(bz_planner *p, bz_group *group);

@@ -39,6 +39,8 @@ struct bz_planner {
 /* Whether the group reads `v` from memory, instead of computing it. Constants are read, except views of constants,
  * which the planner leaves as views where that stores less. */
 bool bz_is_stored(const bz_planner *p, const bz_group *group, bz_value v);
+/* The nodes that a group computes. */
+bz_values bz_members_of(bz_planner *p, const bz_group *group);
 /* The place of a stored value or a constant, or of views of one where strides can express them; else false. An operand
  * of a light node that is not INLINE always has one. */
 bool bz_find_place(bz_planner *p, const bz_group *group, bz_value v, bz_place *out);

@@ -5,7 +5,7 @@
 // dealt out among them to finish. The includer defines Tile, with its first `column`, and row_in_tile().
 #define VECTORS (BN / 4 / LANES)     // of a thread, in one row
 #define UNITS (BLOCKS * 2 * VECTORS) // of a thread, in a tile
-#define PIECE (LANES < 4 ? 2 : 4)
+#define PIECE (LANES % 4 ? 2 : 4)
 #define UNIT_BYTES (32 * LANES * 4) // of a warp
 
 typedef struct {
