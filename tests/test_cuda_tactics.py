@@ -165,9 +165,15 @@ LAYERS = {
     "norm first": lambda: perceptron(70, 192, True),
     "norm last": lambda: perceptron(33, 88, False),
     "gated": lambda: gated(37, 64, 172),
+    "gated, few rows": lambda: gated(1, 1400, 172),
+    "norm first, few rows": lambda: perceptron(6, 200, True),
+    "norm last, few rows": lambda: perceptron(3, 64, False),
+    "1x1 deep, few rows": lambda: convolution(3, 9000, 1, 1, 21),
     "preactivated": lambda: preactivated(40, 13),
     "lstm": lambda: recurrent("LSTM", 5, 86, direction="bidirectional"),
     "gru": lambda: recurrent("GRU", 70, 64, linear_before_reset=1),
+    "gru, few rows": lambda: recurrent("GRU", 2, 40, linear_before_reset=1),
+    "lstm, few rows": lambda: recurrent("LSTM", 9, 48),
     "gru odd": lambda: recurrent("GRU", 1, 37),
 }
 
@@ -183,7 +189,7 @@ def test_layers_match_onnx_runtime(braze, gpu, name, precision, tolerance):
     assert np.linalg.norm(got - expected) <= tolerance * np.linalg.norm(expected)
 
 
-@pytest.mark.parametrize(("name", "most"), [("gated", 5), ("preactivated", 4), ("lstm", 14), ("gru", 7)])
+@pytest.mark.parametrize(("name", "most"), [("gated", 5), ("preactivated", 4), ("lstm, few rows", 9), ("gru", 7)])
 def test_cells_and_gates_take_no_launch_of_their_own(braze, gpu, name, most):
     net, output = LAYERS[name]()
     engine = braze.build(net.model(output), *gpu[:2], "--effort", "0", "--precision", "fp16")

@@ -149,16 +149,19 @@ static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cud
     function f = begin_function(k, last->result, space);
     if (k->followers.parts > 1)
         f.locals = bz_format(k->p->arena, "c%d /= %d;\n%s", space->vector, k->followers.parts, f.locals);
-    bz_text *fetches = BZ_NEW(k->p->arena, bz_text, 1);
-    fetches->arena = k->p->arena;
-    bz_append(fetches, "%s", "");
+    bz_text *fetches = BZ_NEW(k->p->arena, bz_text, 2);
+    fetches[0].arena = fetches[1].arena = k->p->arena;
     f.w.fetches = fetches, f.w.fetch_constants = fetch_constants;
     f.w.rough = k->p->narrow && last->to.type != last->result->type;
     k->fetched_words = 0;
     write_body(&f, write, group, "");
     bz_append(&k->text, "typedef struct { u32 word[%d]; } %sFetched;\n", BZ_MAX(k->fetched_words, 1), prefix);
-    bz_append(&k->text, "INLINE void %sfetch(%s, %sFetched *f) {\n%sif (%s) {\n%s}\n}\n", prefix, f.parameters, prefix,
-              f.locals, whole_vector_test(&f), fetches->chars);
+    for (int i = 0; i < 2; i++)
+        bz_append(&k->text, "INLINE void %sfetch_%s(%s, %sFetched *f) {\n%sif (%s) {\n%s}\n}\n", prefix,
+                  i ? "constants" : "tensors", f.parameters, prefix, fetches[i].chars ? f.locals : "",
+                  whole_vector_test(&f), fetches[i].chars ? fetches[i].chars : "");
+    bz_append(&k->text, "INLINE void %sfetch(%s, %sFetched *f) { %sfetch_tensors(%s, f), %sfetch_constants(%s, f); }\n",
+              prefix, f.parameters, prefix, prefix, f.arguments, prefix, f.arguments);
     return f;
 }
 

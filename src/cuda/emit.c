@@ -115,12 +115,10 @@ static void bridge_norms(emitter *e) {
     for (bz_cuda_search *after = e->searches; after < e->searches + e->p->groups.count; after++) {
         const bz_group *norm = bz_cuda_producer(e->p, &e->links, after->group);
         const bz_group *before = norm ? bz_cuda_producer(e->p, &e->links, norm) : NULL;
-        if (!before || !e->searches[number_of(e, before)].group || e->searches[number_of(e, before)].moments_out.type ||
-            !bz_cuda_bridge_norm(&e->searches[number_of(e, before)], norm, after))
-            continue;
+        if (!norm || !bz_cuda_bridge_norm(before ? &e->searches[number_of(e, before)] : NULL, norm, after)) continue;
         e->searches[number_of(e, norm)].group = NULL;
-        e->links.writers[before->to.buffer] = e->links.writers[norm->to.buffer] =
-            e->links.writers[after->group->to.buffer] = NULL;
+        e->links.writers[norm->to.buffer] = e->links.writers[after->group->to.buffer] = NULL;
+        if (after->moments_in.type) e->links.writers[before->to.buffer] = NULL;
     }
 }
 

@@ -122,7 +122,7 @@ bz_term bz_write_load(bz_writer *w, bz_type of, const bz_place *place, const bz_
     const char *bits = fetched ? FORMAT(w, "(f->word + %d)", w->k->fetched_words) : new_name(w);
     if (fetched) w->k->fetched_words += words;
     else bz_append(&w->body, "u32 %s[%d];\n", bits, words);
-    bz_append(fetched ? w->fetches : &w->body, "load_words(%s, %s + %s, %d, %d, %d);\n", bits, address,
+    bz_append(fetched ? &w->fetches[constant] : &w->body, "load_words(%s, %s + %s, %d, %d, %d);\n", bits, address,
               bz_index_text(w, bz_dim_sub(w->dims, offset, w->lane)), words, bytes, constant && !fetched);
     return let(w, type, true, FORMAT(w, "%s_in(%s, l)", tag, bits));
 }

@@ -36,7 +36,8 @@ typedef struct {
     bz_dim lane;
     bool in_lane_loop;
     bool rough;       /* see bz_cuda_function_text() */
-    bz_text *fetches; /* if not NULL, takes the loads that need only the coordinates */
+    bz_text *fetches; /* if not NULL, two texts that take the loads that need only the coordinates: of tensors, of
+                         constants */
     bool fetch_constants;
     const bz_group
         *leader; /* if not NULL, the groups from this one up to the kernel's have left their results in `known` */

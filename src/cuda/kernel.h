@@ -105,6 +105,7 @@ void bz_cuda_define_value(bz_cuda_kernel *k, const char *name, bz_value v, const
 /* Defines the way from the anchor's result (ignored, and may be 0, if there is no anchor) to the group's place:
  *
  *     void fetch(args, coordinates..., Fetched *f)       starts the epilogue's loads, so call it early
+ *     void fetch_constants(...), fetch_tensors(...)      its two halves; the first need not wait for inputs
  *     void finish(args, coordinates..., const Fetched *f, const T *anchor, u32 *peak)
  *     void store(args, coordinates..., const T *anchor, u32 *peak)       both at once
  *     void report_overflow(args, u32 peak)               once a thread, at the end; `peak` starts as 0

@@ -6,9 +6,9 @@ enum { MOST_ENTRY_DEPTH = 320, MOST_INPUT_CHANNELS = 16, USUAL_WAYS = 8 };
 
 static bz_dim channels_of(bz_value v) { return v->shape.dims[v->shape.rank - 1]; }
 
-static bool state_dense_conv(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *problem) {
+static bool state_dense_conv(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem) {
     return group && group->anchor && group->anchor->op == BZ_OP_CONV && group->anchor->is.groups == 1 &&
-           !bz_cuda_is_depthwise(group->anchor) && bz_wgmma_state(s, group, problem) &&
+           !bz_cuda_is_depthwise(group->anchor) && bz_cuda_state_product(s, group, problem) &&
            bz_type_size(problem->pixels.type) == 2;
 }
 
@@ -23,7 +23,7 @@ static bool is_window(bz_planner *p, const bz_group *group) {
 }
 
 static bool take_entry(bz_cuda_search *s, const bz_cuda_links *links, const bz_group *group, bz_stack *stack) {
-    bz_wgmma_problem *product = &stack->entry_product;
+    bz_cuda_product *product = &stack->entry_product;
     if (!state_dense_conv(s, group, product) || product->columns % 8) return false;
     const bz_group *before = bz_cuda_sole_producer(s->p, links, group);
     const int depth = (int)bz_round_up(product->group_depth, 16);
@@ -63,7 +63,7 @@ static bool find_stack(bz_cuda_search *s, const bz_cuda_links *links, bz_stack *
 }
 
 static void define_entry(bz_cuda_search *s, bz_cuda_kernel *k, const bz_stack *stack, const bz_stack_tiling *t) {
-    const bz_wgmma_problem *product = &stack->entry_product;
+    const bz_cuda_product *product = &stack->entry_product;
     const int lanes = t->chunk == 16 ? 4 : 8;
     const bz_place weights = bz_wgmma_pack(s, product, stack->entry_row_bytes, lanes);
     BZ_CUDA_DEFINE(k, {"DEPTH", stack->depth}, {"ENTRY_CHANNELS", product->group_depth},
@@ -82,7 +82,7 @@ static void define_entry(bz_cuda_search *s, bz_cuda_kernel *k, const bz_stack *s
 }
 
 static void define_exit(bz_cuda_search *s, bz_cuda_kernel *k, const bz_stack *stack, const bz_stack_tiling *t) {
-    const bz_wgmma_problem *product = &stack->exit_product;
+    const bz_cuda_product *product = &stack->exit_product;
     const bz_place weights = bz_wgmma_pack(s, product, 2 * t->chunk, t->lanes);
     BZ_CUDA_DEFINE(k, {"WARPGROUPS", t->exit_warpgroups}, {"BLOCKS", t->exit_blocks}, {"LANES", t->lanes},
                    {"EXIT_PACKED", bz_wgmma_packed_columns(product, t->lanes)});
@@ -114,7 +114,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_stack *stack, const bz_stac
     if (stack->window) bz_cuda_define_combining(&k, stack->window->anchor, type, 2);
     if (stack->exit) define_exit(s, &k, stack, t);
     else {
-        const bz_cuda_space space = bz_wgmma_result_space(s->group->anchor, stack->window ? 2 : t->chunk == 16 ? 4 : 8);
+        const bz_cuda_space space = bz_cuda_result_space(s->group->anchor, stack->window ? 2 : t->chunk == 16 ? 4 : 8);
         bz_cuda_define_store(&k, &space, stack->window);
     }
     bz_cuda_offer(s, &k, "stack.cu",
@@ -129,7 +129,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_stack *stack, const bz_stac
 
 void bz_cuda_fuse_stack(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {
     bz_stack stack = {0};
-    if (!s->group->anchor || !find_stack(s, links, &stack)) return;
+    if (!s->group->anchor || !bz_wgmma_is_available(s) || !find_stack(s, links, &stack)) return;
     const bz_group *const layers[] = {stack.exit, stack.window, stack.entry, stack.input};
     for (int i = 0; i < BZ_COUNT(layers); i++)
         if (layers[i] && layers[i] != s->group) BZ_PUSH(s->p->arena, *members, layers[i]);

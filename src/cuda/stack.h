@@ -9,7 +9,7 @@
 typedef struct {
     const bz_group *input, *entry, *window,
         *exit; /* NULL where absent; `input` is a pointwise group ahead of the entry */
-    bz_wgmma_problem entry_product, exit_product;
+    bz_cuda_product entry_product, exit_product;
     bz_cuda_window geometry; /* the window's; without one, 1x1 over the entry's result */
     bz_place pixels;         /* what the first layer reads, unless there is an `input` */
     bz_dim batch;

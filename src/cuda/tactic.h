@@ -90,7 +90,7 @@ bz_status bz_cuda_offer_group(bz_cuda_search *s);
 void bz_cuda_offer_pointwise(bz_cuda_search *s);
 void bz_cuda_offer_rows(bz_cuda_search *s);
 void bz_cuda_offer_window(bz_cuda_search *s);
-void bz_cuda_offer_wgmma(bz_cuda_search *s);
+void bz_cuda_offer_product(bz_cuda_search *s);
 void bz_cuda_offer_gemm(bz_cuda_search *s);
 void bz_cuda_offer_attention(bz_cuda_search *s);
 void bz_cuda_offer_plain_product(bz_cuda_search *s);

@@ -8,22 +8,13 @@ static const struct {
     bz_op op;
     void (*offer)(bz_cuda_search *s);
 } tactics[] = {
-    {BZ_OP_POISON, bz_cuda_offer_pointwise},
-    {BZ_OP_REDUCE, bz_cuda_offer_rows},
-    {BZ_OP_SOFTMAX, bz_cuda_offer_rows},
-    {BZ_OP_NORM, bz_cuda_offer_rows},
-    {BZ_OP_CUMULATIVE, bz_cuda_offer_cumulative},
-    {BZ_OP_SORT, bz_cuda_offer_sort},
-    {BZ_OP_SCATTER, bz_cuda_offer_scatter},
-    {BZ_OP_NMS, bz_cuda_offer_nms},
-    {BZ_OP_POOL, bz_cuda_offer_window},
-    {BZ_OP_CONV, bz_cuda_offer_window},
-    {BZ_OP_CONV, bz_cuda_offer_wgmma},
-    {BZ_OP_MATMUL, bz_cuda_offer_wgmma},
-    {BZ_OP_CONV, bz_cuda_offer_gemm},
-    {BZ_OP_MATMUL, bz_cuda_offer_gemm},
-    {BZ_OP_ATTENTION, bz_cuda_offer_attention},
-    {BZ_OP_CONV, bz_cuda_offer_plain_product},
+    {BZ_OP_POISON, bz_cuda_offer_pointwise},      {BZ_OP_REDUCE, bz_cuda_offer_rows},
+    {BZ_OP_SOFTMAX, bz_cuda_offer_rows},          {BZ_OP_NORM, bz_cuda_offer_rows},
+    {BZ_OP_CUMULATIVE, bz_cuda_offer_cumulative}, {BZ_OP_SORT, bz_cuda_offer_sort},
+    {BZ_OP_SCATTER, bz_cuda_offer_scatter},       {BZ_OP_NMS, bz_cuda_offer_nms},
+    {BZ_OP_POOL, bz_cuda_offer_window},           {BZ_OP_CONV, bz_cuda_offer_window},
+    {BZ_OP_CONV, bz_cuda_offer_product},          {BZ_OP_MATMUL, bz_cuda_offer_product},
+    {BZ_OP_ATTENTION, bz_cuda_offer_attention},   {BZ_OP_CONV, bz_cuda_offer_plain_product},
     {BZ_OP_MATMUL, bz_cuda_offer_plain_product},
 };
 

@@ -1,100 +1,11 @@
-/* States a convolution or matrix product as a problem for the wgmma kernel, and writes the kernel for a tiling. */
+/* Writes the wgmma kernel for a tiling. */
 #include "cuda/wgmma.h"
-
-#include "graph/build.h"
 
 #include <stdlib.h>
 
-/* TMA's limits on an im2col window of two axes. */
-enum { MOST_STRIDE = 8, MOST_REACH = 127 };
-
-static bool state_pixels(bz_dims *dims, const bz_place *x, bz_wgmma_problem *problem) {
-    const int rank = x->shape.rank;
-    const bz_dim channels = x->shape.dims[rank - 1];
-    if (problem->is_matrix && bz_place_reshape(dims, x, BZ_SHAPE(1, 1, problem->rows, channels), &problem->pixels))
-        return true;
-    problem->is_matrix = false;
-    if (rank < 3 || rank > 4) return false;
-    return bz_place_reshape(
-        dims, x, BZ_SHAPE(x->shape.dims[0], rank == 4 ? x->shape.dims[1] : 1, x->shape.dims[rank - 2], channels),
-        &problem->pixels);
-}
-
-static bool state_window(bz_dims *dims, bz_value anchor, bz_wgmma_problem *problem) {
-    const bz_cuda_window *w = &problem->window;
-    problem->window = bz_cuda_window_of(anchor);
-    if (anchor->is.window.rank > 2) return false;
-    problem->is_matrix = true;
-    for (int axis = 1; axis < 3; axis++) {
-        if (w->size[axis] > MOST_REACH || w->dilation[axis] > MOST_REACH || w->stride[axis] > MOST_STRIDE) return false;
-        const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
-        if ((w->size[axis] - 1) * w->dilation[axis] > MOST_REACH ||
-            llabs(bz_dim_hint(dims, w->before[axis])) > MOST_REACH / 2 ||
-            llabs(bz_dim_hint(dims, bz_dim_sub(dims, last, w->in[axis]))) > MOST_REACH / 2)
-            return false;
-        problem->is_matrix &=
-            w->size[axis] == 1 && w->stride[axis] == 1 && w->before[axis] == 0 && w->in[axis] == w->out[axis];
-    }
-    problem->taps = (int)(w->size[1] * w->size[2]);
-    return true;
-}
-
-static bool merge_groups(bz_wgmma_problem *problem, int groups) {
-    const int columns = problem->columns / groups, depth = (int)problem->weights->shape.dims[2];
-    const int grain = bz_type_size(problem->weight_type) == 1 ? 16 : 8;
-    for (int least = 32; least >= 8; least /= 2)
-        for (int merged = 1; merged <= groups && (merged == 1 || merged * columns <= 256); merged++) {
-            if (groups % merged || (merged < groups && (merged * columns % least || merged * depth % grain))) continue;
-            problem->group_columns = merged * columns, problem->group_depth = merged * depth;
-            return true;
-        }
-    return false;
-}
-
-bz_cuda_space bz_wgmma_result_space(bz_value anchor, int lanes) {
-    const int64_t last = INT64_C(1) << (anchor->shape.rank - 1);
-    return (bz_cuda_space){2, {last - 1, last}, 1, lanes};
-}
-
-static int fetch_bytes(const bz_cuda_search *s, const bz_group *group, bool with_constants) {
-    const bz_cuda_space space = bz_wgmma_result_space(group->anchor, 8);
-    bz_cuda_kernel trial = bz_cuda_begin(s);
-    trial.group = group;
-    bz_cuda_define_store(&trial, &space, with_constants);
-    return trial.fetched_words * 4 / space.lanes / trial.followers.parts;
-}
-
 bool bz_wgmma_is_available(const bz_cuda_search *s) { return s->device->sm == 90 && !getenv("BRAZE_CUDA_PORTABLE"); }
 
-bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *problem) {
-    bz_graph *g = s->p->g;
-    bz_value anchor = group->anchor, w = anchor->in[1];
-    const bool conv = anchor->op == BZ_OP_CONV;
-    const bz_place *x = &group->operands[0];
-    const bool tf32 = x->type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32;
-    if (!x->type || !(bz_type_size(x->type) <= 2 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
-        return false;
-    if (!bz_wgmma_is_available(s) || bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
-    *problem = (bz_wgmma_problem){.is_matrix = true,
-                                  .weight_type = bz_cuda_operand_type(s->p, anchor, 1),
-                                  .taps = 1,
-                                  .columns = (int)anchor->shape.dims[anchor->shape.rank - 1],
-                                  .rows = bz_dim_product(g->dims, anchor->shape.dims, anchor->shape.rank - 1)};
-    if (!bz_decide_less(g, problem->rows, INT32_MAX / 2) || (conv && !state_window(g->dims, anchor, problem)))
-        return false;
-    if (!state_pixels(g->dims, x, problem)) return false;
-    const bz_dim *sizes = problem->pixels.shape.dims;
-    if (!conv) problem->window = bz_cuda_pointwise_window(sizes[1], sizes[2]);
-    if (!bz_cuda_can_map(g->dims, &problem->pixels)) return false;
-    if (!conv) w = bz_permute(g, w, BZ_AXES(1, 0));
-    problem->weights = bz_reshape(g, w, BZ_SHAPE(problem->columns, problem->taps, w->shape.dims[w->shape.rank - 1]));
-    problem->fetch_bytes = fetch_bytes(s, group, false);
-    problem->constant_bytes = fetch_bytes(s, group, true) - problem->fetch_bytes;
-    problem->groups = conv ? (int)anchor->is.groups : 1;
-    return merge_groups(problem, problem->groups);
-}
-
-static void define_pixels(bz_cuda_kernel *k, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+static void define_pixels(bz_cuda_kernel *k, const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     bz_dims *dims = k->p->g->dims;
     const bz_place *x = &problem->pixels;
     const bz_cuda_window *w = &problem->window;
@@ -126,18 +37,18 @@ void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, b
     bz_append(&k->text, ")\n");
 }
 
-void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem, int sums, int lanes, int spare,
+void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_cuda_product *problem, int sums, int lanes, int spare,
                               bool cold) {
     /* A thread's two rows share their constants. */
     const bool constants = cold && sums * (problem->fetch_bytes + BZ_MAX(problem->constant_bytes / 2, 2)) / 4 <= spare;
-    const bz_cuda_space space = bz_wgmma_result_space(k->group->anchor, lanes / k->followers.parts);
+    const bz_cuda_space space = bz_cuda_result_space(k->group->anchor, lanes / k->followers.parts);
     bz_cuda_define_store(k, &space, constants);
     const int units = sums / lanes;
     bz_cuda_define(k, "AHEAD",
                    constants || !k->fetched_words ? units : BZ_MAX(BZ_MIN(spare / k->fetched_words, units), 1));
 }
 
-static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     bz_dims *dims = s->p->g->dims;
     bz_cuda_kernel k = bz_cuda_begin(s);
     const bz_dim tiles = bz_wgmma_tile_count(dims, problem, t);
@@ -175,7 +86,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
     bz_wgmma_define_epilogue(&k, problem, sums, t->lanes,
                              t->registers - sums - 40 - bz_wgmma_norm_registers(problem, t),
                              !t->persistent || sums <= 32);
-    if (problem->norm) bz_wgmma_define_norm(s, &k, problem);
+    if (problem->norm) bz_cuda_define_norm(s, &k, problem);
     bz_step *step =
         bz_cuda_offer(s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",
                       problem->norm ? "norm+matrix" : (const char *[]){"matrix", "im2col", "patch"}[t->mode],
@@ -188,14 +99,14 @@ static void offer_tiling(bz_cuda_search *s, const bz_wgmma_problem *problem, con
     if (problem->norm) step->origin = bz_origin_union(s->p->arena, step->origin, problem->norm->origin);
 }
 
-static bool can_pair(const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+static bool can_pair(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     return t->mode == BZ_WGMMA_MATRIX && t->split == 1 && t->per_sm == 1 && !t->resident && problem->groups == 1 &&
            bz_ceil_div(problem->columns, t->columns) % 2 == 0 && t->grid % 2 == 0 && t->rows % 16 == 0 &&
            t->rows >= 128;
 }
 
 /* Large products are also tried in pairs of blocks, which read less from L2. */
-void bz_wgmma_offer(bz_cuda_search *s, const bz_wgmma_problem *problem) {
+void bz_wgmma_offer(bz_cuda_search *s, const bz_cuda_product *problem) {
     enum { USUAL_WAYS = 8 };
     int count;
     const bz_wgmma_tiling *tilings = bz_wgmma_tilings(s, problem, bz_cuda_ways_wanted(s, USUAL_WAYS), &count);
@@ -205,24 +116,4 @@ void bz_wgmma_offer(bz_cuda_search *s, const bz_wgmma_problem *problem) {
         twin.paired = can_pair(problem, &twin);
         if (twin.paired) offer_tiling(s, problem, &twin);
     }
-}
-
-/* Orders the columns so that a thread holds the same few channels of each part that the followers read. */
-static bool interleave_parts(bz_cuda_search *s, bz_wgmma_problem *problem) {
-    bz_graph *g = s->p->g;
-    const int parts = s->followers.parts, run = parts == 2 ? 4 : 2;
-    if (parts < 2) return true;
-    if (problem->groups > 1 || problem->columns % (parts * run)) return false;
-    bz_value w = problem->weights;
-    const bz_shape *runs = BZ_SHAPE(parts, problem->columns / parts / run, run * w->shape.dims[1] * w->shape.dims[2]);
-    problem->weights = bz_reshape(g, bz_move_axis(g, bz_reshape(g, w, runs), 0, 1), &w->shape);
-    problem->lanes = parts * run;
-    return true;
-}
-
-void bz_cuda_offer_wgmma(bz_cuda_search *s) {
-    bz_wgmma_problem problem;
-    if (bz_wgmma_state(s, s->group, &problem) && (!s->norm || bz_wgmma_take_norm(s, s->norm, &problem)) &&
-        interleave_parts(s, &problem))
-        bz_wgmma_offer(s, &problem);
 }

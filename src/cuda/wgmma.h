@@ -2,30 +2,11 @@
 #ifndef BZ_CUDA_WGMMA_H
 #define BZ_CUDA_WGMMA_H
 
-#include "cuda/tactic.h"
+#include "cuda/product.h"
 
 typedef enum { BZ_WGMMA_MATRIX, BZ_WGMMA_IM2COL, BZ_WGMMA_PATCH } bz_wgmma_mode;
 
-typedef struct {
-    bz_place pixels;       /* [batch, y, x, channels]; a matrix is one row of pixels */
-    bz_cuda_window window; /* sizes, strides and dilations are fixed */
-    bool is_matrix;
-    bz_value weights; /* [columns, taps, depth of one group] */
-    bz_type weight_type;
-    bz_dim rows;
-    int columns, taps, groups;
-    /* Groups are merged into ones large enough for a tile, whose weights are block-diagonal. */
-    int group_columns, group_depth;
-    int lanes;            /* if not 0, the only number of them that the order of the columns allows */
-    int fetch_bytes;      /* that the epilogue reads from tensors for each element */
-    int constant_bytes;   /* the same from constants */
-    const bz_group *norm; /* if not NULL, `pixels` is its input, and the kernel does its work too */
-    bool measures;        /* it takes the norm's moments itself */
-} bz_wgmma_problem;
-
 bool bz_wgmma_is_available(const bz_cuda_search *s);
-/* Whether the kernel can run the group on this device. */
-bool bz_wgmma_state(bz_cuda_search *s, const bz_group *group, bz_wgmma_problem *problem);
 
 typedef struct {
     bz_cuda_rank rank;
@@ -49,16 +30,16 @@ typedef struct {
 
 static inline int bz_wgmma_tile_y(const bz_wgmma_tiling *t) { return 64 * t->warpgroups * t->blocks / t->tile_x; }
 /* The extent of a tile's patch on window axis 1 (y) or 2 (x). */
-static inline int bz_wgmma_patch(const bz_wgmma_problem *problem, const bz_wgmma_tiling *t, int axis) {
+static inline int bz_wgmma_patch(const bz_cuda_product *problem, const bz_wgmma_tiling *t, int axis) {
     return bz_cuda_reach(&problem->window, axis, axis == 1 ? bz_wgmma_tile_y(t) : t->tile_x);
 }
-static inline int bz_wgmma_norm_registers(const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+static inline int bz_wgmma_norm_registers(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     return !problem->norm ? 0 : t->blocks * (problem->norm->readers > 1 ? 20 : 12) + (problem->measures ? 0 : 12);
 }
-bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t);
+bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_cuda_product *problem, const bz_wgmma_tiling *t);
 
 /* Up to `most` tilings that the cost model likes, the best first; *count is their number. */
-const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_problem *problem, int most, int *count);
+const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_cuda_product *problem, int most, int *count);
 /* The widest swizzled row that pads a depth little. */
 int bz_wgmma_row_bytes(int depth_bytes);
 /* How many adjacent channels a thread finishes at once. */
@@ -67,27 +48,21 @@ int bz_wgmma_lanes(int columns, bz_type stored);
 int bz_wgmma_share_bytes(int row_blocks, int columns, int lanes, int split);
 
 /* Offers the tilings that the cost model likes. */
-void bz_wgmma_offer(bz_cuda_search *s, const bz_wgmma_problem *problem);
-/* Makes the problem that of the product after the norm, if the kernel can do both. */
-bool bz_wgmma_take_norm(bz_cuda_search *s, const bz_group *norm, bz_wgmma_problem *problem);
-/* Defines what kernels/moments.cuh needs. */
-void bz_wgmma_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_wgmma_problem *problem);
+void bz_wgmma_offer(bz_cuda_search *s, const bz_cuda_product *problem);
 
 /* Defines `name(sums, a, b, accumulate)`; see DEFINE_WGMMA in kernels/ptx.cuh. */
 enum { BZ_WGMMA_FROM_REGISTERS = 1, BZ_WGMMA_TRANSPOSED = 2 };
 void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type a, bz_type b, int flags);
-/* The coordinates (pixel, channel). */
-bz_cuda_space bz_wgmma_result_space(bz_value anchor, int lanes);
 /* Defines the store and AHEAD for kernels/sums.cuh, given a thread's sums and the registers that it can spare.
  * Constants are fetched ahead too if they are `cold` and there is room. */
-void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_wgmma_problem *problem, int sums, int lanes, int spare,
+void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_cuda_product *problem, int sums, int lanes, int spare,
                               bool cold);
 
 /* Weights as [depth block, tap, column, row_bytes], swizzled as in shared memory, with the columns in the order that
  * gives a thread `lanes` adjacent channels. There are bz_wgmma_packed_columns() columns, and room to read a tile past
  * the last. */
-bz_place bz_wgmma_pack(bz_cuda_search *s, const bz_wgmma_problem *problem, int row_bytes, int lanes);
-static inline int bz_wgmma_packed_columns(const bz_wgmma_problem *problem, int lanes) {
+bz_place bz_wgmma_pack(bz_cuda_search *s, const bz_cuda_product *problem, int row_bytes, int lanes);
+static inline int bz_wgmma_packed_columns(const bz_cuda_product *problem, int lanes) {
     return (int)bz_round_up(problem->columns, 4 * (int64_t)lanes);
 }
 

@@ -9,7 +9,7 @@ enum { WIDEST_TILE = 256, CHUNK = 16 };
 
 typedef struct {
     const bz_graph *g;
-    bz_wgmma_problem problem;
+    bz_cuda_product problem;
     bz_value weights; /* in the operands' type */
     int row_bytes, lanes;
     int64_t bytes;
@@ -35,7 +35,7 @@ static void round_to_tf32(uint32_t *bits, int64_t count) {
 static bz_status pack(bz_arena *arena, void *argument) {
     const pack_call *call = argument;
     const packing *k = call->packing;
-    const bz_wgmma_problem *problem = &k->problem;
+    const bz_cuda_product *problem = &k->problem;
     const int64_t depth_bytes = k->weights->shape.dims[2] * bz_type_size(k->weights->type);
     const int packed_columns = bz_wgmma_packed_columns(problem, k->lanes),
               per_group = problem->columns / problem->groups;
@@ -59,7 +59,7 @@ static bz_status pack(bz_arena *arena, void *argument) {
 
 static bz_status fill(const void *argument, void *out) { return bz_with_arena(pack, &(pack_call){argument, out}); }
 
-bz_place bz_wgmma_pack(bz_cuda_search *s, const bz_wgmma_problem *problem, int row_bytes, int lanes) {
+bz_place bz_wgmma_pack(bz_cuda_search *s, const bz_cuda_product *problem, int row_bytes, int lanes) {
     bz_planner *p = s->p;
     const int key[] = {problem->weights->id, problem->weight_type, problem->groups, row_bytes, lanes};
     packing *k = bz_table_find(s->memo, key, sizeof key);

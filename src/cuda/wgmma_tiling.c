@@ -7,12 +7,12 @@ enum { SM_SHARED_BYTES = 228 << 10, BLOCK_RESERVE = 1024, BARRIER_BYTES = 1024, 
 
 typedef struct {
     const bz_cuda_search *s;
-    const bz_wgmma_problem *problem;
+    const bz_cuda_product *problem;
     bz_dims *dims;
     BZ_LIST(bz_wgmma_tiling) found;
 } survey;
 
-bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const bz_wgmma_tiling *t) {
+bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     const bz_dim across = bz_ceil_div(problem->columns, t->columns);
     if (t->mode != BZ_WGMMA_PATCH) return bz_dim_mul(dims, across, bz_dim_ceil_div(dims, problem->rows, t->rows));
     const bz_dim counts[] = {across, problem->pixels.shape.dims[0],
@@ -22,7 +22,7 @@ bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_wgmma_problem *problem, const
 }
 
 /* Each quarter of an SM has 512 registers a lane for the warps that it holds. */
-static bool fit_registers(const bz_wgmma_problem *problem, bz_wgmma_tiling *t) {
+static bool fit_registers(const bz_cuda_product *problem, bz_wgmma_tiling *t) {
     const int consumers = t->teams * t->warpgroups,
               needed = t->blocks * t->columns / 2 + bz_wgmma_norm_registers(problem, t) + 36;
     t->registers = BZ_MIN(512 / (int)bz_ceil_div((4 * (int64_t)consumers + 2) * t->per_sm, 4) / 8 * 8, 248);
@@ -58,7 +58,7 @@ static double beside(double a, double b) { return pow(pow(a, 1.5) + pow(b, 1.5),
 /* The constants are fitted to 5,800 timings on an H100, to within 7%. TMA's rate is in rows more than in bytes. */
 static double cost_of(const survey *v, const bz_wgmma_tiling *t, int64_t tiles) {
     const double START = 1640, LOAD_LATENCY = 570, BYTES_PER_CYCLE = 89, TILE = 200;
-    const bz_wgmma_problem *problem = v->problem;
+    const bz_cuda_product *problem = v->problem;
     const double sms = v->s->device->multiprocessors, usable = t->split > 2 ? sms * 10 / 11 : sms; /* by clusters */
     const double steps = ceil((double)t->steps / t->split), a_loads = ceil(steps / t->steps_per_a);
     const double on_sm = ceil((double)tiles * t->split / usable), together = fmax(fmin(on_sm, t->per_sm), 1);
@@ -113,7 +113,7 @@ static void vary_occupancy(survey *v, bz_wgmma_tiling t) {
 }
 
 static void vary_mode(survey *v, bz_wgmma_tiling t) {
-    const bz_wgmma_problem *problem = v->problem;
+    const bz_cuda_product *problem = v->problem;
     const bz_cuda_window *w = &problem->window;
     const int rows = 64 * t.warpgroups * t.blocks;
     const int depth_bytes = problem->group_depth * bz_type_size(problem->pixels.type),
@@ -174,8 +174,7 @@ int bz_wgmma_share_bytes(int row_blocks, int columns, int lanes, int split) {
     return (int)bz_ceil_div(2 * row_blocks * columns / lanes, split) * (split - 1) * 128 * lanes;
 }
 
-const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_wgmma_problem *problem, int most,
-                                        int *count) {
+const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_cuda_product *problem, int most, int *count) {
     static const int widths[] = {8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256};
     survey v = {s, problem, s->p->g->dims};
     const int depth_bytes = problem->group_depth * bz_type_size(problem->pixels.type);

@@ -73,21 +73,31 @@ static bz_value stored_base(const bz_planner *p, bz_value v) {
     return v;
 }
 
+/* Where the stored value under `v` must lie for `v` to lie at *place. */
+static bool unview(layout *l, bz_value v, bz_place *place) {
+    for (bz_value base = stored_base(l->p, v); v != base; v = v->in[0])
+        if (!bz_place_unview(l->dims, v, place)) return false;
+    return !bz_is_source(v);
+}
+
 /* Moves the stored value under `v` so that `v` lies at `place`. */
 static bool place_under(layout *l, bz_value v, bz_place place, bool for_reader) {
     bz_value base = stored_base(l->p, v);
     bz_note *note = bz_note_of(l->p, base);
-    if (bz_is_source(base) || note->placed || stored_type(l->p, base) != place.type) return false;
-    for (; v != base; v = v->in[0])
-        if (!bz_place_unview(l->dims, v, &place)) return false;
-    if (!can_write(l, base, &place)) return false;
+    if (!unview(l, v, &place) || note->placed || stored_type(l->p, base) != place.type || !can_write(l, base, &place))
+        return false;
     if (note->wants_rows && !has_rows(l, &place, 1) && !(for_reader && note->users.count == 1)) return false;
     note->home = as_part(l, place), note->placed = true;
     return true;
 }
 
+/* A value that cannot lie in the slot is copied there as soon as it exists, where one kernel may write both. */
 static void offer_slot(layout *l, slot_key slot, bz_value v, bz_place place) {
-    if (place_under(l, v, place, false)) bz_table_put(l->p->arena, &l->direct, &slot, sizeof slot, v);
+    if (!place_under(l, v, place, false)) {
+        if (!l->backend->views_inline || !unview(l, v, &place)) return;
+        BZ_PUSH(l->p->arena, bz_note_of(l->p, stored_base(l->p, v))->copies, as_part(l, place));
+    }
+    bz_table_put(l->p->arena, &l->direct, &slot, sizeof slot, v);
 }
 
 /* The place of each part of an assembled concat, in turn; `place` carries over from one call to the next. */
@@ -244,12 +254,13 @@ static void list_groups(layout *l, bz_value v) {
         else if (note->is_anchor) note->operands[k] = operand_place(l, v->in[k], need);
         else strided_place(l, v->in[k]);
     }
-    if (!note->stored || note->assembled) return;
-    add_group(l, (bz_group){.result = v,
-                            .anchor = note->anchor,
-                            .to = note->home,
-                            .operands = note->anchor ? bz_note_of(p, note->anchor)->operands : NULL,
-                            .readers = note->users.count + note->outputs});
+    if (note->stored && !note->assembled)
+        add_group(l, (bz_group){.result = v,
+                                .anchor = note->anchor,
+                                .to = note->home,
+                                .operands = note->anchor ? bz_note_of(p, note->anchor)->operands : NULL,
+                                .readers = note->users.count + note->outputs});
+    for (int i = 0; i < note->copies.count; i++) add_copy(l, v, note->copies.at[i]);
 }
 
 void bz_plan_lay_out(bz_planner *p) {

@@ -15,7 +15,8 @@ typedef struct {
     bool wants_rows; /* a reader needs aligned rows of it */
     bool placed;
     bz_place home;
-    bz_place *operands; /* an anchor's */
+    BZ_LIST(bz_place) copies; /* its other places, in outputs and concats */
+    bz_place *operands;       /* an anchor's */
 } bz_note;
 
 typedef struct {

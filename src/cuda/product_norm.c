@@ -1,19 +1,19 @@
-/* Norms that run inside the wgmma kernels around them; see kernels/moments.cuh. */
+/* Norms that run inside the products around them; see kernels/moments.cuh and thin.cu. */
 #include "cuda/fusion.h"
 #include "cuda/wgmma.h"
 #include "graph/build.h"
 
 enum { MOMENT_COLUMNS = 32, WIDEST_BRIDGED = 4096, WIDEST_MEASURED = 512, MOST_REWRITTEN = 1 << 20 };
 
-static bool state_product(bz_cuda_search *s, bz_wgmma_problem *problem) {
+static bool state_product(bz_cuda_search *s, bz_cuda_product *problem) {
     bz_value anchor = s->group->anchor;
     return anchor && (anchor->op == BZ_OP_MATMUL || (anchor->op == BZ_OP_CONV && !bz_cuda_is_depthwise(anchor))) &&
-           bz_wgmma_state(s, s->group, problem) && problem->groups == 1 && bz_type_size(s->group->to.type) > 1;
+           bz_cuda_state_product(s, s->group, problem) && problem->groups == 1 && bz_type_size(s->group->to.type) > 1;
 }
 
 /* A norm that others read too is written by the product, which must then come straight after it. That
  * saves a launch, but for many rows it holds the products up for longer than a launch takes. */
-bool bz_wgmma_take_norm(bz_cuda_search *s, const bz_group *norm, bz_wgmma_problem *problem) {
+bool bz_cuda_take_norm(bz_cuda_search *s, const bz_group *norm, bz_cuda_product *problem) {
     bz_graph *g = s->p->g;
     bz_value anchor = norm->anchor;
     bz_place x;
@@ -31,11 +31,11 @@ bool bz_wgmma_take_norm(bz_cuda_search *s, const bz_group *norm, bz_wgmma_proble
         problem->weights =
             bz_sub(g, w, bz_div(g, bz_reduce(g, BZ_FN_ADD, w, 1 << 2), bz_real(g, BZ_F32, problem->group_depth)));
     }
-    problem->norm = norm, problem->measures = !s->norm;
+    problem->norm = norm, problem->measures = !s->moments_in.type;
     return true;
 }
 
-void bz_wgmma_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_wgmma_problem *problem) {
+void bz_cuda_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_cuda_product *problem) {
     const bz_group *norm = problem->norm;
     bz_place to;
     bz_cuda_define(k, "CENTRED", norm->anchor->is.norm.centred);
@@ -50,22 +50,28 @@ void bz_wgmma_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_w
 /* Measuring takes the tensor cores' time, which only a shallow product has to spare. */
 void bz_cuda_fuse_norm(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {
     const bz_group *norm = bz_cuda_producer(s->p, links, s->group);
-    bz_wgmma_problem problem;
-    if (!norm || !norm->anchor || !state_product(s, &problem) || problem.group_depth > WIDEST_MEASURED ||
-        !bz_wgmma_take_norm(s, norm, &problem))
+    bz_cuda_product problem;
+    if (!norm || !norm->anchor || !bz_wgmma_is_available(s) || !state_product(s, &problem) ||
+        problem.group_depth > WIDEST_MEASURED || !bz_cuda_take_norm(s, norm, &problem))
         return;
     BZ_PUSH(s->p->arena, *members, norm);
     bz_wgmma_offer(s, &problem);
 }
 
-bool bz_cuda_bridge_norm(bz_cuda_search *before, const bz_group *norm, bz_cuda_search *after) {
-    bz_wgmma_problem first, second;
-    if (norm->anchor->op != BZ_OP_NORM || !state_product(before, &first) || !state_product(after, &second))
+static bool leave_moments(bz_cuda_search *before, bz_cuda_search *after) {
+    bz_cuda_product first;
+    if (!before->group || before->moments_out.type || !bz_wgmma_is_available(before) || !state_product(before, &first))
         return false;
-    if (first.columns % MOMENT_COLUMNS || first.columns > WIDEST_BRIDGED || !bz_wgmma_take_norm(after, norm, &second))
-        return false;
+    if (first.columns % MOMENT_COLUMNS || first.columns > WIDEST_BRIDGED) return false;
     before->moments_out = after->moments_in =
         bz_scratch_place(after->p, BZ_F32, BZ_SHAPE(first.rows, first.columns / MOMENT_COLUMNS, 2));
+    return true;
+}
+
+bool bz_cuda_bridge_norm(bz_cuda_search *before, const bz_group *norm, bz_cuda_search *after) {
+    bz_cuda_product second;
+    if (!norm->anchor || !state_product(after, &second) || !bz_cuda_take_norm(after, norm, &second)) return false;
+    if (!bz_cuda_is_thin(after, &second) && !(before && leave_moments(before, after))) return false;
     after->norm = norm;
     return true;
 }

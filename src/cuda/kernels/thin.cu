@@ -1,0 +1,93 @@
+// A product of few rows, which is bound by latency: a block takes 8 * HALVES rows by BN columns, and its warps share
+// the depth in pieces of 64 bytes, HELD pieces a round. Operands go from memory straight to the registers of mma.sync;
+// any order of the depth will do, as both have the same. The first round's weights load while earlier kernels still
+// run. If NORMALISES, the rows' scale is applied to the sums, as in wgmma.cu.
+#define CHUNK (16 / (int)sizeof(OPERAND))
+#define ROUND (HELD * WARPS * 4 * CHUNK)
+#define BLOCKS (BN / 8)
+#define UNITS (BN / LANES) // in a row
+
+// This thread's chunk of the `i`-th piece, from row `first` + lane / 4 of a matrix; zeros past its ends.
+INLINE void load_chunk(u32 *to, const void *matrix, idx stride, idx first, idx rows, int start, int i, bool constant) {
+    const idx row = first + threadIdx.x % 32 / 4;
+    const int element = start + ((i * WARPS + threadIdx.x / 32) * 4 + threadIdx.x % 4) * CHUNK;
+    EACH_LANE (4) to[l] = 0;
+    if (row < rows && (DEPTH % ROUND == 0 || element < DEPTH))
+        load_words(to, (const OPERAND *)matrix + (row * stride + element), 4, 16, constant);
+}
+
+INLINE void load_weights(const Args &args, u32 b[HELD][BLOCKS][4], int start) {
+    UNROLLED (i, HELD)
+        UNROLLED (j, BLOCKS) load_chunk(b[i][j], B, B_STRIDE_0, blockIdx.x * BN + 8 * j, COLUMNS, start, i, true);
+}
+
+typedef struct {
+    ACCUMULATOR sums[2][BLOCKS][4]; // two sets, which halves the chain of instructions
+    float moments[HALVES][2];
+} Share;
+
+INLINE void multiply(const Args &args, const u32 b[HELD][BLOCKS][4], int start, Share *s) {
+    u32 x[HELD][2][4] = {};
+    UNROLLED (i, HELD)
+        UNROLLED (half, HALVES)
+            load_chunk(x[i][half], A, A_STRIDE_2, blockIdx.y * 16 + 8 * half, ROWS, start, i, false);
+    UNROLLED (i, HELD) {
+        UNROLLED (k, 2) {
+            const u32 a[4] = {x[i][0][2 * k], x[i][1][2 * k], x[i][0][2 * k + 1], x[i][1][2 * k + 1]};
+            UNROLLED (j, BLOCKS) mma(s->sums[k][j], a, b[i][j] + 2 * k);
+        }
+#if NORMALISES
+        UNROLLED (half, HALVES)
+            EACH_LANE (CHUNK) {
+                const float v = OPERAND_IN(x[i][half], l);
+                s->moments[half][0] += v, s->moments[half][1] += v * v;
+            }
+#endif
+    }
+}
+
+// A warp's rows in shared memory hold its sums, and then the two moments.
+INLINE void stage_share(float staged[8 * HALVES][BN + 2], Share *s) {
+    const int row = threadIdx.x % 32 / 4, quarter = threadIdx.x % 4;
+    UNROLLED (half, HALVES)
+        EACH_LANE (2) {
+            UNROLLED (j, BLOCKS)
+                staged[8 * half + row][8 * j + 2 * quarter + l] =
+                    (float)(s->sums[0][j][2 * half + l] + s->sums[1][j][2 * half + l]);
+            if (!NORMALISES) continue;
+            float moment = s->moments[half][l];
+            UNROLLED (step, 2) moment += __shfl_xor_sync(~0u, moment, 1 + step);
+            if (quarter == 0) staged[8 * half + row][BN + l] = moment;
+        }
+}
+
+KERNEL(32 * WARPS, 1) kernel(const __grid_constant__ Args args) {
+    __shared__ __align__(8) float staged[WARPS][8 * HALVES][BN + 2];
+    release_next_kernel();
+    const int down = threadIdx.x / UNITS, across = threadIdx.x % UNITS * LANES;
+    const idx row = blockIdx.y * 16 + down, column = blockIdx.x * BN + across;
+    const bool finishes = down < 8 * HALVES && row < ROWS && column < COLUMNS;
+    u32 b[HELD][BLOCKS][4], peak = 0;
+    Fetched fetched;
+    Share share = {};
+    load_weights(args, b, 0);
+    if (finishes) fetch_constants(args, row, column, &fetched);
+    wait_for_inputs();
+    if (finishes) fetch_tensors(args, row, column, &fetched);
+    multiply(args, b, 0, &share);
+    ROLLED_FOR (int start = ROUND; start < DEPTH; start += ROUND)
+        load_weights(args, b, start), multiply(args, b, start, &share);
+    stage_share(staged[threadIdx.x / 32], &share);
+    __syncthreads();
+    if (!finishes) return;
+
+    float v[LANES + 2] = {};
+    UNROLLED (warp, WARPS)
+        EACH_LANE (LANES + 2 * NORMALISES) v[l] += staged[warp][down][l < LANES ? across + l : BN + l - LANES];
+#if NORMALISES
+    const float mean = CENTRED ? v[LANES] * (1.0f / DEPTH) : 0;
+    EACH_LANE (LANES) v[l] *= rsqrtf(fabs(v[LANES + 1] * (1.0f / DEPTH) - mean * mean) + EPSILON);
+#endif
+    finish(args, row, column, &fetched, v, &peak);
+    report_overflow(args, peak);
+}

@@ -1,0 +1,114 @@
+/* States a convolution or matrix product as a problem, and asks the kernels that can take it for their ways. */
+#include "cuda/wgmma.h"
+#include "graph/build.h"
+
+#include <stdlib.h>
+
+/* TMA's limits on an im2col window of two axes. */
+enum { MOST_STRIDE = 8, MOST_REACH = 127 };
+
+static bool state_pixels(bz_dims *dims, const bz_place *x, bz_cuda_product *problem) {
+    const int rank = x->shape.rank;
+    const bz_dim channels = x->shape.dims[rank - 1];
+    if (problem->is_matrix && bz_place_reshape(dims, x, BZ_SHAPE(1, 1, problem->rows, channels), &problem->pixels))
+        return true;
+    problem->is_matrix = false;
+    if (rank < 3 || rank > 4) return false;
+    return bz_place_reshape(
+        dims, x, BZ_SHAPE(x->shape.dims[0], rank == 4 ? x->shape.dims[1] : 1, x->shape.dims[rank - 2], channels),
+        &problem->pixels);
+}
+
+static bool state_window(bz_dims *dims, bz_value anchor, bz_cuda_product *problem) {
+    const bz_cuda_window *w = &problem->window;
+    problem->window = bz_cuda_window_of(anchor);
+    if (anchor->is.window.rank > 2) return false;
+    problem->is_matrix = true;
+    for (int axis = 1; axis < 3; axis++) {
+        if (w->size[axis] > MOST_REACH || w->dilation[axis] > MOST_REACH || w->stride[axis] > MOST_STRIDE) return false;
+        const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
+        if ((w->size[axis] - 1) * w->dilation[axis] > MOST_REACH ||
+            llabs(bz_dim_hint(dims, w->before[axis])) > MOST_REACH / 2 ||
+            llabs(bz_dim_hint(dims, bz_dim_sub(dims, last, w->in[axis]))) > MOST_REACH / 2)
+            return false;
+        problem->is_matrix &=
+            w->size[axis] == 1 && w->stride[axis] == 1 && w->before[axis] == 0 && w->in[axis] == w->out[axis];
+    }
+    problem->taps = (int)(w->size[1] * w->size[2]);
+    return true;
+}
+
+static bool merge_groups(bz_cuda_product *problem, int groups) {
+    const int columns = problem->columns / groups, depth = (int)problem->weights->shape.dims[2];
+    const int grain = bz_type_size(problem->weight_type) == 1 ? 16 : 8;
+    for (int least = 32; least >= 8; least /= 2)
+        for (int merged = 1; merged <= groups && (merged == 1 || merged * columns <= 256); merged++) {
+            if (groups % merged || (merged < groups && (merged * columns % least || merged * depth % grain))) continue;
+            problem->group_columns = merged * columns, problem->group_depth = merged * depth;
+            return true;
+        }
+    return false;
+}
+
+bz_cuda_space bz_cuda_result_space(bz_value anchor, int lanes) {
+    const int64_t last = INT64_C(1) << (anchor->shape.rank - 1);
+    return (bz_cuda_space){2, {last - 1, last}, 1, lanes};
+}
+
+static int fetch_bytes(const bz_cuda_search *s, const bz_group *group, bool with_constants) {
+    const bz_cuda_space space = bz_cuda_result_space(group->anchor, 8);
+    bz_cuda_kernel trial = bz_cuda_begin(s);
+    trial.group = group;
+    bz_cuda_define_store(&trial, &space, with_constants);
+    return trial.fetched_words * 4 / space.lanes / trial.followers.parts;
+}
+
+bool bz_cuda_state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem) {
+    bz_graph *g = s->p->g;
+    bz_value anchor = group->anchor, w = anchor->in[1];
+    const bool conv = anchor->op == BZ_OP_CONV;
+    const bz_place *x = &group->operands[0];
+    const bool tf32 = x->type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32;
+    if (!x->type || !(bz_type_size(x->type) <= 2 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
+        return false;
+    if (bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
+    *problem = (bz_cuda_product){.is_matrix = true,
+                                 .weight_type = bz_cuda_operand_type(s->p, anchor, 1),
+                                 .taps = 1,
+                                 .columns = (int)anchor->shape.dims[anchor->shape.rank - 1],
+                                 .rows = bz_dim_product(g->dims, anchor->shape.dims, anchor->shape.rank - 1)};
+    if (!bz_decide_less(g, problem->rows, INT32_MAX / 2) || (conv && !state_window(g->dims, anchor, problem)))
+        return false;
+    if (!state_pixels(g->dims, x, problem)) return false;
+    const bz_dim *sizes = problem->pixels.shape.dims;
+    if (!conv) problem->window = bz_cuda_pointwise_window(sizes[1], sizes[2]);
+    if (!bz_cuda_can_map(g->dims, &problem->pixels)) return false;
+    if (!conv) w = bz_permute(g, w, BZ_AXES(1, 0));
+    problem->weights = bz_reshape(g, w, BZ_SHAPE(problem->columns, problem->taps, w->shape.dims[w->shape.rank - 1]));
+    problem->fetch_bytes = fetch_bytes(s, group, false);
+    problem->constant_bytes = fetch_bytes(s, group, true) - problem->fetch_bytes;
+    problem->groups = conv ? (int)anchor->is.groups : 1;
+    return merge_groups(problem, problem->groups);
+}
+
+/* Orders the columns so that a thread holds the same few channels of each part that the followers read. */
+static bool interleave_parts(bz_cuda_search *s, bz_cuda_product *problem) {
+    bz_graph *g = s->p->g;
+    const int parts = s->followers.parts, run = parts == 2 ? 4 : 2;
+    if (parts < 2) return true;
+    if (problem->groups > 1 || problem->columns % (parts * run)) return false;
+    bz_value w = problem->weights;
+    const bz_shape *runs = BZ_SHAPE(parts, problem->columns / parts / run, run * w->shape.dims[1] * w->shape.dims[2]);
+    problem->weights = bz_reshape(g, bz_move_axis(g, bz_reshape(g, w, runs), 0, 1), &w->shape);
+    problem->lanes = parts * run;
+    return true;
+}
+
+void bz_cuda_offer_product(bz_cuda_search *s) {
+    bz_cuda_product problem;
+    const bool stated = bz_cuda_state_product(s, s->group, &problem) &&
+                        (!s->norm || bz_cuda_take_norm(s, s->norm, &problem)) && interleave_parts(s, &problem);
+    if (stated && bz_cuda_is_thin(s, &problem)) bz_cuda_offer_thin(s, &problem);
+    if (stated && bz_wgmma_is_available(s)) bz_wgmma_offer(s, &problem);
+    else if (!s->norm && !s->followers.count) bz_cuda_offer_gemm(s);
+}
