@@ -86,7 +86,7 @@ def tasks() -> dict[str, Task]:
     }
 
 
-def braze_us(program: Path, task: Task, folder: Path) -> tuple[float, np.ndarray]:
+def braze_us(program: Path, task: Task, folder: Path, profile: bool) -> tuple[float, np.ndarray]:
     """The median time and the first output."""
     names, model, engine = [f"x{i}" for i in range(len(task.inputs))], folder / "model.onnx", folder / "engine"
     axes = {names[i]: {2: "past"} for i in task.growing}
@@ -102,6 +102,8 @@ def braze_us(program: Path, task: Task, folder: Path) -> tuple[float, np.ndarray
 
     braze("build", model, "-o", engine, "--device", DEVICE, "--precision", "fp16", *shapes)
     braze("run", engine, *files, "--save", folder)
+    if profile:
+        print(braze("profile", engine, *files, "--iterations", 7))
     report = json.loads(braze("bench", engine, *files, "--iterations", 100, "--json"))
     return report["median_us"], np.load(folder / "output_0.npy")
 
@@ -123,11 +125,12 @@ def peer_us(task: Task) -> float:
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--braze", type=Path, default=Path(__file__).resolve().parents[1] / "build/braze")
+    parser.add_argument("--profile", action="store_true", help="also print each step's time")
     options, failures = parser.parse_args(), 0
     for name, task in reversed(tasks().items()):
         expected = task.network.eval()(*task.inputs)[0].detach().numpy()
         with tempfile.TemporaryDirectory() as folder:
-            us, got = braze_us(options.braze, task, Path(folder))
+            us, got = braze_us(options.braze, task, Path(folder), options.profile)
         error = np.linalg.norm(got - expected) / np.linalg.norm(expected) if got.shape == expected.shape else np.inf
         failures += not error <= (1e-2 if got.dtype.kind == "f" else 0)
         peer = peer_us(task)

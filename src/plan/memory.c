@@ -62,13 +62,19 @@ typedef struct {
     int64_t bytes, offset;
 } tenant;
 
-static step_set *ancestry(bz_planner *p) {
+static void inherit(step_set *sets, int step, int parent) {
+    mark_all(&sets[step], (bz_ints){&parent, 1});
+    for (int w = 0; w < SET_WORDS; w++) sets[step].bits[w] |= sets[parent].bits[w];
+}
+
+/* Also makes each step wait for all those `window` or more before it. */
+static step_set *ancestry(bz_planner *p, int window) {
     step_set *sets = BZ_NEW(p->arena, step_set, p->steps.count);
     for (int s = 0; s < p->steps.count; s++) {
-        const bz_ints after = p->steps.at[s].after;
-        mark_all(&sets[s], after);
-        for (int i = 0; i < after.count; i++)
-            for (int w = 0; w < SET_WORDS; w++) sets[s].bits[w] |= sets[after.at[i]].bits[w];
+        bz_ints *after = &p->steps.at[s].after;
+        for (int i = 0; i < after->count; i++) inherit(sets, s, after->at[i]);
+        for (int earlier = s - window; earlier >= 0; earlier--)
+            if (!holds(&sets[s], earlier)) inherit(sets, s, earlier), BZ_PUSH(p->arena, *after, earlier);
     }
     return sets;
 }
@@ -79,19 +85,24 @@ static int find_tenants(bz_planner *p, tenant *tenants) {
         for (int i = 0; i < addresses.count; i++)
             add_once(p->arena, &tenants[bz_whole_buffer(p, addresses.at[i].buffer)].users, s);
     }
-    const step_set *ancestors = is_concurrent(p) ? ancestry(p) : NULL;
     int count = 0;
     for (int b = 0; b < p->buffers.count; b++) {
         tenant t = {.buffer = b, .users = tenants[b].users};
         if (p->buffers.at[b].kind != BZ_BUFFER_ARENA || !t.users.count) continue;
         t.bytes = bz_dim_hint(p->g->dims, p->buffers.at[b].bytes);
         t.bytes = bz_round_up(BZ_MIN(BZ_MAX(t.bytes, 1), INT64_C(1) << 44), BZ_BUFFER_ALIGNMENT);
-        if (ancestors) t.ended = bz_arena_copy(p->arena, &ancestors[t.users.at[0]], sizeof *ancestors);
-        for (int i = 1; ancestors && i < t.users.count; i++)
-            for (int w = 0; w < SET_WORDS; w++) t.ended->bits[w] &= ancestors[t.users.at[i]].bits[w];
         tenants[count++] = t;
     }
     return count;
+}
+
+static void note_ended(bz_planner *p, tenant *tenants, int count, int window) {
+    const step_set *ancestors = ancestry(p, window);
+    for (tenant *t = tenants; t < tenants + count; t++) {
+        t->ended = bz_arena_copy(p->arena, &ancestors[t->users.at[0]], sizeof *ancestors);
+        for (int i = 1; i < t->users.count; i++)
+            for (int w = 0; w < SET_WORDS; w++) t->ended->bits[w] &= ancestors[t->users.at[i]].bits[w];
+    }
 }
 
 static bool ends_before(const tenant *a, const tenant *b) {
@@ -111,26 +122,53 @@ static int lowest_first(const void *left, const void *right) {
     return a->offset != b->offset ? (a->offset > b->offset) - (a->offset < b->offset) : a->buffer - b->buffer;
 }
 
-/* Packs at the tuning sizes, largest first into the lowest gap. Only who lies below whom is kept, which stays right at
- * any size. */
-bz_ints bz_plan_allocate(bz_planner *p) {
-    tenant *tenants = BZ_NEW(p->arena, tenant, p->buffers.count), *rivals = BZ_NEW(p->arena, tenant, p->buffers.count);
-    const int count = find_tenants(p, tenants);
-    qsort(tenants, (size_t)count, sizeof *tenants, largest_first);
-    for (int i = 0; i < count; i++) {
-        tenant *t = &tenants[i];
+/* Puts each tenant in turn into the lowest gap, and returns the arena's size. With `p`, notes who lies below whom. */
+static int64_t pack(bz_planner *p, tenant *tenants, int count, tenant *rivals) {
+    int64_t size = 0;
+    for (tenant *t = tenants; t < tenants + count; t++) {
         int rival_count = 0;
-        for (int j = 0; j < i; j++)
-            if (!ends_before(t, &tenants[j]) && !ends_before(&tenants[j], t)) rivals[rival_count++] = tenants[j];
+        for (const tenant *other = tenants; other < t; other++)
+            if (!ends_before(t, other) && !ends_before(other, t)) rivals[rival_count++] = *other;
         qsort(rivals, (size_t)rival_count, sizeof *rivals, lowest_first);
+        t->offset = 0;
         for (int j = 0; j < rival_count && rivals[j].offset < t->offset + t->bytes; j++)
             t->offset = BZ_MAX(t->offset, rivals[j].offset + rivals[j].bytes);
-        for (int j = 0; j < rival_count; j++) {
+        for (int j = 0; p && j < rival_count; j++) {
             const bool under = rivals[j].offset < t->offset;
             BZ_PUSH(p->arena, p->buffers.at[under ? t->buffer : rivals[j].buffer].below,
                     under ? rivals[j].buffer : t->buffer);
         }
+        size = BZ_MAX(size, t->offset + t->bytes);
     }
+    return size;
+}
+
+static int64_t most_alive(bz_planner *p, const tenant *tenants, int count) {
+    int64_t *changes = BZ_NEW(p->arena, int64_t, p->steps.count + 1), alive = 0, most = 0;
+    for (const tenant *t = tenants; t < tenants + count; t++)
+        changes[t->users.at[0]] += t->bytes, changes[t->users.at[t->users.count - 1] + 1] -= t->bytes;
+    for (int s = 0; s < p->steps.count; s++) alive += changes[s], most = BZ_MAX(most, alive);
+    return most;
+}
+
+/* Branches that run side by side take more memory. Past a quarter more than is ever alive, steps may run less and less
+ * far ahead of each other. */
+static void limit_concurrency(bz_planner *p, tenant *tenants, int count, tenant *rivals) {
+    enum { SMALL_BYTES = 1 << 20 };
+    const int64_t alive = most_alive(p, tenants, count), in_order = pack(NULL, tenants, count, rivals);
+    const int64_t limit = BZ_MAX(alive + BZ_MAX(alive / 4, SMALL_BYTES), in_order);
+    int window = p->steps.count;
+    do note_ended(p, tenants, count, window);
+    while (pack(NULL, tenants, count, rivals) > limit && (window = window * 2 / 3));
+}
+
+/* Packs at the tuning sizes, largest first. Only who lies below whom is kept, which stays right at any size. */
+bz_ints bz_plan_allocate(bz_planner *p) {
+    tenant *tenants = BZ_NEW(p->arena, tenant, p->buffers.count), *rivals = BZ_NEW(p->arena, tenant, p->buffers.count);
+    const int count = find_tenants(p, tenants);
+    qsort(tenants, (size_t)count, sizeof *tenants, largest_first);
+    if (is_concurrent(p)) limit_concurrency(p, tenants, count, rivals);
+    pack(p, tenants, count, rivals);
     qsort(tenants, (size_t)count, sizeof *tenants, lowest_first);
     bz_ints order = {0};
     for (int i = 0; i < count; i++) BZ_PUSH(p->arena, order, tenants[i].buffer);
