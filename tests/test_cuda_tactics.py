@@ -91,6 +91,13 @@ def gated(rows, width, inner):
     return n, n.add("Add", x, n.linear(y, inner, width))
 
 
+def wide_stream(rows, width):
+    """A norm's input that is far past FP16's range, and grows along the row."""
+    n = Net(rows, width)
+    x = n.add("Mul", "x", n.constant(np.geomspace(1, 1e7, width, dtype=np.float32)))
+    return n, n.add("Add", n.linear(n.layer_norm(x, width), width, 40), n.add("ReduceMean", n.add("Sign", x)))
+
+
 def preactivated(channels, size):
     n = Net(2, channels, size, size)
     x = n.conv("x", channels, channels)
@@ -169,6 +176,7 @@ LAYERS = {
     "norm first, few rows": lambda: perceptron(6, 200, True),
     "norm last, few rows": lambda: perceptron(3, 64, False),
     "1x1 deep, few rows": lambda: convolution(3, 9000, 1, 1, 21),
+    "wide stream, few rows": lambda: wide_stream(11, 3000),
     "preactivated": lambda: preactivated(40, 13),
     "lstm": lambda: recurrent("LSTM", 5, 86, direction="bidirectional"),
     "gru": lambda: recurrent("GRU", 70, 64, linear_before_reset=1),

@@ -109,6 +109,7 @@ void bz_cuda_offer_product(bz_cuda_search *s) {
     const bool stated = bz_cuda_state_product(s, s->group, &problem) &&
                         (!s->norm || bz_cuda_take_norm(s, s->norm, &problem)) && interleave_parts(s, &problem);
     if (stated && bz_cuda_is_thin(s, &problem)) bz_cuda_offer_thin(s, &problem);
-    if (stated && bz_wgmma_is_available(s)) bz_wgmma_offer(s, &problem);
+    if (stated && bz_wgmma_is_available(s) && problem.pixels.type == s->group->operands[0].type)
+        bz_wgmma_offer(s, &problem);
     else if (!s->norm && !s->followers.count) bz_cuda_offer_gemm(s);
 }

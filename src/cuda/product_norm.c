@@ -21,7 +21,9 @@ bool bz_cuda_take_norm(bz_cuda_search *s, const bz_group *norm, bz_cuda_product 
     if (norm->readers > 1 && bz_dim_hint(g->dims, bz_element_count(g, anchor)) > MOST_REWRITTEN) return false;
     const int last = anchor->shape.rank - 1;
     if (anchor->is.axes != INT64_C(1) << last || !problem->is_matrix || problem->group_depth % 8) return false;
-    if (!bz_find_place(s->p, norm, anchor->in[0], &x) || x.type != problem->pixels.type || bz_type_size(x.type) != 2 ||
+    problem->norm = norm, problem->measures = !s->moments_in.type;
+    if (bz_type_size(problem->pixels.type) != 2 || !bz_find_place(s->p, norm, anchor->in[0], &x)) return false;
+    if ((x.type != problem->pixels.type && !(x.type == BZ_F32 && bz_cuda_is_thin(s, problem))) ||
         !bz_place_has_rows(g->dims, &x, last, 16) ||
         !bz_place_reshape(g->dims, &x, &problem->pixels.shape, &problem->pixels) ||
         !bz_cuda_can_map(g->dims, &problem->pixels))
@@ -31,7 +33,6 @@ bool bz_cuda_take_norm(bz_cuda_search *s, const bz_group *norm, bz_cuda_product 
         problem->weights =
             bz_sub(g, w, bz_div(g, bz_reduce(g, BZ_FN_ADD, w, 1 << 2), bz_real(g, BZ_F32, problem->group_depth)));
     }
-    problem->norm = norm, problem->measures = !s->moments_in.type;
     return true;
 }
 
@@ -62,6 +63,7 @@ static bool leave_moments(bz_cuda_search *before, bz_cuda_search *after) {
     bz_cuda_product first;
     if (!before->group || before->moments_out.type || !bz_wgmma_is_available(before) || !state_product(before, &first))
         return false;
+    if (before->norm && !before->moments_in.type) return false; /* it is thin */
     if (first.columns % MOMENT_COLUMNS || first.columns > WIDEST_BRIDGED) return false;
     before->moments_out = after->moments_in =
         bz_scratch_place(after->p, BZ_F32, BZ_SHAPE(first.rows, first.columns / MOMENT_COLUMNS, 2));

@@ -23,11 +23,16 @@ static int pieces_of(const bz_cuda_product *problem) {
     return (int)bz_ceil_div((int64_t)problem->group_depth * bz_type_size(problem->weight_type), PIECE_BYTES);
 }
 
+/* The 16-byte vectors that a thread holds for one piece. */
+static int vectors_of(const bz_cuda_product *problem, const shape *t) {
+    return t->columns / 8 + t->halves * (problem->pixels.type == BZ_F32 ? 2 : 1);
+}
+
 /* In cycles: each wave of blocks waits for its rounds of loads, and each multiprocessor for its bytes. */
 static double cost_of(const bz_cuda_search *s, const bz_cuda_product *problem, const shape *t) {
     const double rows = (double)bz_dim_hint(s->p->g->dims, problem->rows), pieces = pieces_of(problem);
     const double on_sm = ceil((double)problem->columns / t->columns / s->device->multiprocessors);
-    const double registers = 4 * t->held * (t->columns / 8.0 + t->halves) + t->columns + 24;
+    const double registers = 4 * t->held * vectors_of(problem, t) + t->columns + 24;
     const double waves = ceil(on_sm * t->warps * registers / 2048), rounds = ceil(pieces / t->warps / t->held);
     return waves * (rounds * (600 + 30 * t->held) + 8 * t->warps) + on_sm * (t->columns + rows) * pieces / 2;
 }
@@ -41,8 +46,8 @@ static void offer_shape(bz_cuda_search *s, const bz_cuda_product *problem, const
     k.grid[1] = bz_dim_ceil_div(g->dims, problem->rows, TILE_ROWS);
     BZ_CUDA_DEFINE(&k, {"WARPS", t->warps}, {"BN", t->columns}, {"HALVES", t->halves}, {"HELD", t->held},
                    {"LANES", lanes}, {"ROWS", problem->rows}, {"COLUMNS", problem->columns}, {"DEPTH", depth},
-                   {"NORMALISES", !!problem->norm});
-    bz_cuda_define_operand_type(&k, problem->pixels.type, problem->weight_type);
+                   {"NORMALISES", !!problem->norm}, {"WIDE", problem->pixels.type == BZ_F32});
+    bz_cuda_define_operand_type(&k, s->group->operands[0].type, problem->weight_type);
     bz_cuda_define_rows(&k, "A", problem->pixels);
     bz_cuda_define_rows(&k, "B", bz_cuda_constant_rows(s, problem->weights, 1));
     if (problem->norm) bz_cuda_define_norm(s, &k, problem);
@@ -59,8 +64,7 @@ void bz_cuda_offer_thin(bz_cuda_search *s, const bz_cuda_product *problem) {
     for (t.columns = 8; t.columns <= 32; t.columns += 8)
         for (t.warps = 2; t.warps <= 16; t.warps *= 2) {
             if (problem->lanes ? t.columns % problem->lanes : t.columns == 24) continue;
-            t.held =
-                (int)BZ_MIN(bz_ceil_div(pieces_of(problem), t.warps), MOST_HELD_VECTORS / (t.columns / 8 + t.halves));
+            t.held = (int)BZ_MIN(bz_ceil_div(pieces_of(problem), t.warps), MOST_HELD_VECTORS / vectors_of(problem, &t));
             t.rank = (bz_cuda_rank){cost_of(s, problem, &t), {t.columns, t.columns, t.warps, t.warps}};
             BZ_PUSH(s->p->arena, shapes, t);
         }

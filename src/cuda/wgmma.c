@@ -84,7 +84,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, cons
     if (s->moments_out.type) bz_cuda_define_place(&k, "MOMENTS_OUT", &s->moments_out, true), k.returns_result = true;
     const int sums = t->blocks * t->columns / 2;
     bz_wgmma_define_epilogue(&k, problem, sums, t->lanes,
-                             t->registers - sums - 40 - bz_wgmma_norm_registers(problem, t),
+                             t->registers - sums - 40 - bz_wgmma_extra_registers(problem, t),
                              !t->persistent || sums <= 32);
     if (problem->norm) bz_cuda_define_norm(s, &k, problem);
     bz_step *step =

@@ -33,8 +33,11 @@ static inline int bz_wgmma_tile_y(const bz_wgmma_tiling *t) { return 64 * t->war
 static inline int bz_wgmma_patch(const bz_cuda_product *problem, const bz_wgmma_tiling *t, int axis) {
     return bz_cuda_reach(&problem->window, axis, axis == 1 ? bz_wgmma_tile_y(t) : t->tile_x);
 }
-static inline int bz_wgmma_norm_registers(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
-    return !problem->norm ? 0 : t->blocks * (problem->norm->readers > 1 ? 20 : 12) + (problem->measures ? 0 : 12);
+/* What a norm needs, and a unit's constants beyond the usual. */
+static inline int bz_wgmma_extra_registers(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
+    const int constants = BZ_MIN(BZ_MAX(t->lanes * problem->constant_bytes / 4 - 16, 0), 16);
+    if (!problem->norm) return constants;
+    return constants + t->blocks * (problem->norm->readers > 1 ? 20 : 12) + (problem->measures ? 0 : 12);
 }
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_cuda_product *problem, const bz_wgmma_tiling *t);
 

@@ -24,7 +24,7 @@ bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_cuda_product *problem, const 
 /* Each quarter of an SM has 512 registers a lane for the warps that it holds. */
 static bool fit_registers(const bz_cuda_product *problem, bz_wgmma_tiling *t) {
     const int consumers = t->teams * t->warpgroups,
-              needed = t->blocks * t->columns / 2 + bz_wgmma_norm_registers(problem, t) + 36;
+              needed = t->blocks * t->columns / 2 + bz_wgmma_extra_registers(problem, t) + 36;
     t->registers = BZ_MIN(512 / (int)bz_ceil_div((4 * (int64_t)consumers + 2) * t->per_sm, 4) / 8 * 8, 248);
     if (t->columns / 2 + 32 > t->registers) return false; /* one instruction must fit the count at entry */
     t->moves_registers = t->per_sm == 1 && consumers > 1 && needed + 24 > t->registers;

@@ -58,6 +58,23 @@ static bz_value next_reader(const bz_planner *p, const bz_value *members, int co
     return next;
 }
 
+static bool is_read_by_maps(const bz_planner *p, bz_value v) {
+    const bz_note *note = bz_note_of(p, v);
+    bool maps = !note->outputs;
+    for (int i = 0; i < note->users.count; i++) maps &= note->users.at[i]->op == BZ_OP_MAP;
+    return maps;
+}
+
+/* Levels take less room than what scaling makes of them, so that is left to the maps that read it. */
+static int end_at_levels(const bz_planner *p, const bz_value *members, int count) {
+    int last = count - 1;
+    if (!p->private_state->backend->stores_levels || !is_read_by_maps(p, members[last])) return count;
+    while (last && !members[last]->levels && members[last]->in_count == 2 &&
+           members[last]->in[0] == members[last - 1] && bz_view_source(members[last]->in[1])->constant)
+        last--;
+    return members[last]->levels ? last + 1 : count;
+}
+
 /* Takes the longest run of maps after the anchor in which only the last is read from outside. */
 static void claim_epilogue(bz_planner *p, bz_value anchor) {
     bz_value members[MOST_EPILOGUE_MAPS + 1] = {anchor};
@@ -71,6 +88,7 @@ static void claim_epilogue(bz_planner *p, bz_value anchor) {
         if (open == 0) closed = count;
         open += bz_note_of(p, map)->users.count + bz_note_of(p, map)->outputs;
     }
+    closed = end_at_levels(p, members, closed);
     for (int i = 0; i < closed; i++) bz_note_of(p, members[i])->anchor = anchor;
     bz_note_of(p, members[closed - 1])->stored = true;
 }

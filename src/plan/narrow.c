@@ -24,6 +24,7 @@ typedef struct {
 
 typedef struct {
     bool levels_reader, narrow_reader, wide_reader, output; /* directly, or through moves */
+    bool quantised;                                         /* which needs no more digits than a narrow reader does */
     interval range;
 } usage;
 
@@ -35,6 +36,12 @@ static bool moves(bz_value user, int operand) {
                             (user->op == BZ_OP_POOL && user->is.fn == BZ_FN_MAXIMUM));
 }
 
+/* Whether the node rounds to levels, or scales for one that does. */
+static bool quantises(bz_value v, const usage *u) {
+    if (v->op != BZ_OP_MAP) return false;
+    return v->levels || (u->quantised && v->in_count == 2 && bz_view_source(v->in[1])->constant);
+}
+
 static void note_readers(const bz_planner *p, bz_value user, usage *usages) {
     usage *own = &usages[user->id];
     own->output |= bz_note_of(p, user)->outputs > 0;
@@ -42,6 +49,7 @@ static void note_readers(const bz_planner *p, bz_value user, usage *usages) {
         usage *u = &usages[user->in[k]->id];
         const bz_type asked = bz_operand_need_of(p, user, k).type;
         if (asked) *(asked == p->narrow ? &u->narrow_reader : &u->levels_reader) = true;
+        else if (quantises(user, own)) u->quantised = u->wide_reader = true;
         else if (!moves(user, k)) u->wide_reader = true;
         else {
             u->levels_reader |= own->levels_reader, u->narrow_reader |= own->narrow_reader;
@@ -133,6 +141,7 @@ static interval range_of(bz_planner *p, bz_value v, const usage *usages) {
 static bool should_narrow(const bz_planner *p, bz_value v, const usage *u) {
     bz_value anchor = bz_note_of(p, v)->anchor;
     if (u->narrow_reader && !u->wide_reader && !u->output) return true;
+    if (u->quantised && anchor && anchor->op == BZ_OP_NORM && !u->output) return true;
     if (u->narrow_reader && anchor && (anchor->op == BZ_OP_NORM || anchor->op == BZ_OP_POOL || takes_narrow(p, anchor)))
         return true;
     /* Much smaller values would lose their digits among the subnormals. */

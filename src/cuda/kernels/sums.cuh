@@ -69,6 +69,8 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
     }
     if (SPLIT > 1) barrier_wait(gathered, 0);
     UNROLLED (i, UNITS) {
+        // At the end of the body, its test would merge with the loop's, and the loop would not be unrolled.
+        if (i) fetch_units(args, t, warp, AHEAD + i - 1, 1, fetched);
         const Unit u = unit_at(args, t, warp, i);
         float v[LANES];
         EACH_LANE (LANES) v[l] = SUM(i, l);
@@ -84,6 +86,5 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
 #ifdef MOMENTS_OUT
         if (SPLIT == 1 || u.owner == PART) leave_moments(args, u, v);
 #endif
-        fetch_units(args, t, warp, AHEAD + i, 1, fetched);
     }
 }

@@ -1,49 +1,68 @@
 // A product of few rows, which is bound by latency: a block takes 8 * HALVES rows by BN columns, and its warps share
 // the depth in pieces of 64 bytes, HELD pieces a round. Operands go from memory straight to the registers of mma.sync;
 // any order of the depth will do, as both have the same. The first round's weights load while earlier kernels still
-// run. If NORMALISES, the rows' scale is applied to the sums, as in wgmma.cu.
+// run. If NORMALISES, the rows' scale is applied to the sums, as in wgmma.cu. Such rows may be WIDE, in f32.
 #define CHUNK (16 / (int)sizeof(OPERAND))
 #define ROUND (HELD * WARPS * 4 * CHUNK)
 #define BLOCKS (BN / 8)
 #define UNITS (BN / LANES) // in a row
 
 // This thread's chunk of the `i`-th piece, from row `first` + lane / 4 of a matrix; zeros past its ends.
-INLINE void load_chunk(u32 *to, const void *matrix, idx stride, idx first, idx rows, int start, int i, bool constant) {
-    const idx row = first + threadIdx.x % 32 / 4;
-    const int element = start + ((i * WARPS + threadIdx.x / 32) * 4 + threadIdx.x % 4) * CHUNK;
-    EACH_LANE (4) to[l] = 0;
-    if (row < rows && (DEPTH % ROUND == 0 || element < DEPTH))
-        load_words(to, (const OPERAND *)matrix + (row * stride + element), 4, 16, constant);
-}
+#define LOAD_CHUNK(to, matrix, stride, first, rows, constant)                                       \
+    {                                                                                               \
+        const idx row = first + threadIdx.x % 32 / 4;                                               \
+        const int element = start + ((i * WARPS + threadIdx.x / 32) * 4 + threadIdx.x % 4) * CHUNK; \
+        EACH_LANE (sizeof to / 4) to[l] = 0;                                                        \
+        if (row < rows && (DEPTH % ROUND == 0 || element < DEPTH))                                  \
+            load_words(to, matrix + (row * stride + element), sizeof to / 4, 16, constant);         \
+    }
 
 INLINE void load_weights(const Args &args, u32 b[HELD][BLOCKS][4], int start) {
     UNROLLED (i, HELD)
-        UNROLLED (j, BLOCKS) load_chunk(b[i][j], B, B_STRIDE_0, blockIdx.x * BN + 8 * j, COLUMNS, start, i, true);
+        UNROLLED (j, BLOCKS) LOAD_CHUNK(b[i][j], B, B_STRIDE_0, blockIdx.x * BN + 8 * j, COLUMNS, true)
 }
 
 typedef struct {
     ACCUMULATOR sums[2][BLOCKS][4]; // two sets, which halves the chain of instructions
-    float moments[HALVES][2];
+    float moments[HALVES][2], divisor[HALVES];
 } Share;
+typedef u32 Rows[HELD][2][WIDE ? 8 : 4];
+
+INLINE float across_row(float x) {
+    UNROLLED (step, 2) x += __shfl_xor_sync(~0u, x, 1 + step);
+    return x;
+}
+
+#if NORMALISES
+// WIDE rows are divided by the length of what the warp has seen of them, which keeps them within OPERAND's range.
+INLINE void measure(Rows x, int half, Share *s) {
+    UNROLLED (i, HELD)
+        EACH_LANE (CHUNK) {
+            const float v = WIDE ? f32_in(x[i][half], l) : OPERAND_IN(x[i][half], l);
+            s->moments[half][0] += v, s->moments[half][1] += v * v;
+        }
+    if (!WIDE) return;
+    const float squares = across_row(s->moments[half][1]) + 1e-30f, scale = rsqrtf(squares);
+    UNROLLED (i, HELD)
+        EACH_LANE (4) x[i][half][l] = PACK(f32_in(x[i][half], 2 * l) * scale, f32_in(x[i][half], 2 * l + 1) * scale);
+    UNROLLED (j, DEPTH > ROUND ? BLOCKS : 0)
+        EACH_LANE (4) s->sums[l / 2][j][2 * half + l % 2] *= s->divisor[half] * scale;
+    s->divisor[half] = squares * scale;
+}
+#endif
 
 INLINE void multiply(const Args &args, const u32 b[HELD][BLOCKS][4], int start, Share *s) {
-    u32 x[HELD][2][4] = {};
+    Rows x = {};
     UNROLLED (i, HELD)
-        UNROLLED (half, HALVES)
-            load_chunk(x[i][half], A, A_STRIDE_2, blockIdx.y * 16 + 8 * half, ROWS, start, i, false);
-    UNROLLED (i, HELD) {
+        UNROLLED (half, HALVES) LOAD_CHUNK(x[i][half], A, A_STRIDE_2, blockIdx.y * 16 + 8 * half, ROWS, false)
+#if NORMALISES
+    UNROLLED (half, HALVES) measure(x, half, s);
+#endif
+    UNROLLED (i, HELD)
         UNROLLED (k, 2) {
             const u32 a[4] = {x[i][0][2 * k], x[i][1][2 * k], x[i][0][2 * k + 1], x[i][1][2 * k + 1]};
             UNROLLED (j, BLOCKS) mma(s->sums[k][j], a, b[i][j] + 2 * k);
         }
-#if NORMALISES
-        UNROLLED (half, HALVES)
-            EACH_LANE (CHUNK) {
-                const float v = OPERAND_IN(x[i][half], l);
-                s->moments[half][0] += v, s->moments[half][1] += v * v;
-            }
-#endif
-    }
 }
 
 // A warp's rows in shared memory hold its sums, and then the two moments.
@@ -53,10 +72,9 @@ INLINE void stage_share(float staged[8 * HALVES][BN + 2], Share *s) {
         EACH_LANE (2) {
             UNROLLED (j, BLOCKS)
                 staged[8 * half + row][8 * j + 2 * quarter + l] =
-                    (float)(s->sums[0][j][2 * half + l] + s->sums[1][j][2 * half + l]);
+                    (float)(s->sums[0][j][2 * half + l] + s->sums[1][j][2 * half + l]) * (WIDE ? s->divisor[half] : 1);
             if (!NORMALISES) continue;
-            float moment = s->moments[half][l];
-            UNROLLED (step, 2) moment += __shfl_xor_sync(~0u, moment, 1 + step);
+            const float moment = across_row(s->moments[half][l]);
             if (quarter == 0) staged[8 * half + row][BN + l] = moment;
         }
 }
