@@ -7,7 +7,7 @@ PYTEST_FLAGS ?=
 VENV := .venv/installed
 PYTHON := .venv/bin/python
 
-.PHONY: all checks demo test lint install gpu-pack clean
+.PHONY: all checks demo test test-ray lint install gpu-pack clean
 
 all: $(BUILD)/CMakeCache.txt
 	cmake --build $(BUILD) --parallel $(JOBS)
@@ -31,6 +31,14 @@ demo: all
 
 test: checks $(VENV)
 	BRAZE_BUILD=$(BUILD) $(PYTHON) -m pytest -n $(JOBS) $(PYTEST_FLAGS)
+
+.venv-ray/installed: tests/requirements.txt tests/requirements-ray.txt
+	python3 -m venv .venv-ray
+	.venv-ray/bin/python -m pip install --quiet --disable-pip-version-check $(addprefix -r ,$^)
+	touch $@
+
+test-ray: checks .venv-ray/installed
+	BRAZE_BUILD=$(BUILD) scripts/loopback-only .venv-ray/bin/python -m pytest tests/test_ray.py $(PYTEST_FLAGS)
 
 lint: all $(VENV)
 	scripts/lint $(BUILD)

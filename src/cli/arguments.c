@@ -175,14 +175,14 @@ static const struct cli_option {
     const char *help;
     bool (*parse)(cli_arguments *a, const char *text);
     size_t field;
-    bool shapes_engine;
+    bool shapes_engine, passed_on;
     char letter;
 } table[] = {
     {"engine", "FILE", CLI_BUILD | CLI_CONVERT, "the file to write", FIELD(engine_path), .letter = 'o'},
-    {"device", "cpu|cuda[:N]", BUILDS | CLI_INSPECT,
-     "default: an engine's own kind; for a model, the GPU if there is one", cli_parse_device},
+    {"device", "cpu|cuda[:N]", BUILDS | CLI_INSPECT | CLI_SERVE,
+     "default: an engine's own kind; for a model or a service, the GPU if there is one", cli_parse_device},
     {"arch", "sm_90", CLI_BUILD, "build for this GPU without having one", FIELD(options.arch)},
-    {"precision", "fp32|tf32|fp16|bf16|int8|fp8", BUILDS, "the lowest precision allowed; default fp32",
+    {"precision", "fp32|tf32|fp16|bf16|int8|fp8", BUILDS | CLI_SERVE, "the lowest precision allowed; default fp32",
      cli_parse_precision, .shapes_engine = true},
     {"pin", "LAYERS=PRECISION", BUILDS, "hold a layer, or those of a pattern such as 'head.*', at this; repeatable",
      parse_pin, .shapes_engine = true},
@@ -198,7 +198,7 @@ static const struct cli_option {
     {"save-ranges", "FILE", CLI_BUILD, "write the ranges as such a cache", FIELD(save_ranges)},
     {"timing-only", NULL, CLI_BUILD | TIMES, "make up 8-bit ranges: the speed is true and the results are not",
      FIELD(calibration.timing_only), .shapes_engine = true},
-    {"shape", "NAME=SHAPE|NAME=MIN:OPT:MAX", PARSES,
+    {"shape", "NAME=SHAPE|NAME=MIN:OPT:MAX", PARSES | CLI_SERVE,
      "fix or bound an input, as 1x3x224x224; repeat a NAME for more profiles", parse_shape},
     {"output", "NAME", CLI_BUILD | RUNS | CLI_CONVERT,
      "make this tensor an output, in place of the model's; repeatable", parse_output, .shapes_engine = true},
@@ -206,10 +206,10 @@ static const struct cli_option {
      FIELD(parsing.weights_path), .shapes_engine = true},
     {"random-weights", NULL, PARSES, "make up a Caffe or Paddle model's weights, for timing",
      FIELD(parsing.random_weights), .shapes_engine = true},
-    {"effort", "0..3", BUILDS, "how many tactics to time; default 2", parse_effort, .shapes_engine = true},
+    {"effort", "0..3", BUILDS | CLI_SERVE, "how many tactics to time; default 2", parse_effort, .shapes_engine = true},
     {"workspace", "SIZE", BUILDS, "cap a tactic's scratch memory, as 1GiB", parse_workspace, .shapes_engine = true},
-    {"threads", "N", BUILDS, "CPU threads; default all", parse_threads},
-    {"plugin", "LIBRARY", ALL | CLI_PLUGINS, "load this library of plugins; repeatable", parse_plugin},
+    {"threads", "N", BUILDS | CLI_SERVE, "CPU threads; default all", parse_threads},
+    {"plugin", "LIBRARY", ALL | CLI_PLUGINS | CLI_SERVE, "load this library of plugins; repeatable", parse_plugin},
     {"input", "[NAME=]FILE", RUNS, "a .npy file, an ONNX .pb tensor or an image; default generated values",
      parse_input},
     {"save", "DIR", CLI_RUN, "write the outputs as DIR/output_K.npy", FIELD(save)},
@@ -231,9 +231,21 @@ static const struct cli_option {
     {"std", "R,G,B", RUNS, "then divide by these", parse_std},
     {"bgr", NULL, RUNS, "put blue first", FIELD(image.bgr)},
     {"labels", "FILE", CLI_RUN, "names of a classifier's classes, one a line", FIELD(image.labels)},
+    {"host", "ADDRESS", CLI_SERVE, "where to listen; default 127.0.0.1, which only this machine reaches",
+     .passed_on = true},
+    {"port", "N", CLI_SERVE, "default 8000; 0 for any that is free", .passed_on = true},
+    {"address", "HOST:PORT", CLI_SERVE, "join this Ray cluster; default start a Ray on this machine",
+     .passed_on = true},
+    {"replicas", "N", CLI_SERVE, "default one for each GPU or, without GPUs, for each node", .passed_on = true},
+    {"max-batch", "ROWS", CLI_SERVE, "the most that requests may have together; default 32", .passed_on = true},
+    {"max-delay-ms", "MS", CLI_SERVE, "how long a request may wait for others; default 1", .passed_on = true},
+    {"max-request-mib", "MIB", CLI_SERVE, "larger requests get 413; default 64", .passed_on = true},
+    {"max-pending", "N", CLI_SERVE, "further requests get 503; default 256", .passed_on = true},
+    {"max-pending-mib", "MIB", CLI_SERVE, "the same for the bytes that they hold; default 1024", .passed_on = true},
+    {"timeout", "SECONDS", CLI_SERVE, "for a body to arrive, and for its answer; default 60", .passed_on = true},
     {"json", NULL, ALL | CLI_PLUGINS, "print one JSON object", FIELD(json)},
-    {"verbose", NULL, ALL | CLI_PLUGINS, "log more", FIELD(verbose), .letter = 'v'},
-    {"help", NULL, ALL | CLI_PLUGINS, "print this", FIELD(help), .letter = 'h'},
+    {"verbose", NULL, ALL | CLI_PLUGINS | CLI_SERVE, "log more", FIELD(verbose), .letter = 'v'},
+    {"help", NULL, ALL | CLI_PLUGINS | CLI_SERVE, "print this", FIELD(help), .letter = 'h'},
 };
 
 void cli_print_options(int command) {
@@ -247,6 +259,11 @@ void cli_print_options(int command) {
 
 static cli_status apply(const struct cli_option *o, const char *value, cli_arguments *a) {
     if (o->shapes_engine) a->build_option = o->name;
+    if (o->passed_on) {
+        a->passed_on.at[a->passed_on.count++] = o->name;
+        a->passed_on.at[a->passed_on.count++] = value;
+        return CLI_OK;
+    }
     if (o->parse)
         return o->parse(a, value) ? CLI_OK : cli_fail(CLI_MISUSED, "--%s takes %s, not '%s'", o->name, o->value, value);
     void *field = (char *)a + o->field;
@@ -265,6 +282,7 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
     *out = (cli_arguments){.inputs.at = CLI_NEW(const char *, argc),
                            .outputs.at = CLI_NEW(const char *, argc),
                            .plugins.at = CLI_NEW(const char *, argc),
+                           .passed_on.at = CLI_NEW(const char *, 2 * argc),
                            .options = BZ_OPTIONS_INIT,
                            .parsing = BZ_PARSE_OPTIONS_INIT,
                            .shapes = CLI_NEW(bz_shape_range, argc),

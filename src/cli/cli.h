@@ -39,6 +39,7 @@ typedef struct {
 
 typedef struct {
     cli_words operands, inputs, outputs, plugins;
+    cli_words passed_on; /* the names and values, in turn, of the options that `serve` leaves to Python */
     bz_options options;
     bz_parse_options parsing;
     bz_shape_range *shapes;
@@ -57,7 +58,8 @@ typedef struct {
 
 /* A command prints its text with cli_print(), and fills in `result` for --json. */
 typedef cli_status cli_command(const cli_arguments *a, json_t *result);
-cli_command cli_build, cli_run, cli_bench, cli_profile, cli_inspect, cli_compare, cli_plugins, cli_check, cli_convert;
+cli_command cli_build, cli_run, cli_bench, cli_profile, cli_inspect, cli_compare, cli_plugins, cli_check, cli_convert,
+    cli_serve;
 
 /* arguments.c. `command` is one of these bits. */
 enum {
@@ -69,7 +71,8 @@ enum {
     CLI_CHECK = 32,
     CLI_CONVERT = 64,
     CLI_COMPARE = 512,
-    CLI_PLUGINS = 1024
+    CLI_PLUGINS = 1024,
+    CLI_SERVE = 2048
 };
 cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out);
 void cli_print_options(int command);

@@ -18,6 +18,7 @@ static const struct command {
     {"check", "CASE_DIR...", "compare models' results with the expected ones", CLI_CHECK, cli_check},
     {"convert", "MODEL -o ONNX", "write a model as ONNX", CLI_CONVERT, cli_convert},
     {"plugins", "[LIBRARY]...", "list the plugins and their fields", CLI_PLUGINS, cli_plugins},
+    {"serve", "SOURCE...", "answer HTTP requests, on Ray; NAME=SOURCE names one", CLI_SERVE, cli_serve},
 };
 
 static cli_status print_overview(void) {
