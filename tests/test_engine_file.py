@@ -9,7 +9,7 @@ import numpy as np
 import onnx
 import pytest
 from conftest import BUILD, ROOT
-from models import DIGITS, WEIGHTS, assert_dense, dense, noise
+from models import DIGITS, WEIGHTS, assert_dense, dense, noise, parse
 from xxhash import xxh3_128_intdigest
 
 OPTIONS, MODEL, MODEL_WEIGHTS, MAKER, PLANS, CONSTANTS = range(6)
@@ -144,6 +144,44 @@ def test_a_failed_save_keeps_the_earlier_file(braze, engine):
     assert f"cannot write '{engine}'" in log
     assert engine.read_bytes() == earlier and set(braze.folder.iterdir()) == files
     assert "No such file" in braze("build", DIGITS, "-o", braze.folder / "absent/engine", status=1).stderr
+
+
+def test_a_killed_save_leaves_the_old_file_or_the_new(braze, engine):
+    """Each build is killed as soon as anything in the folder changes."""
+
+    def state():
+        return os.listdir(braze.folder), engine.stat().st_mtime_ns
+
+    weights = noise(16, 1 << 17)
+    model = braze.save(parse("(float[n, 16] x) => (float y) { p = MatMul(x, w) y = Relu(p) }", w=weights))
+    for _ in range(3):
+        before = state()
+        with subprocess.Popen([braze.path, "build", model, "-o", engine, "--device", "cpu"]) as process:
+            while process.poll() is None and state() == before:
+                pass
+            process.kill()
+        (y,) = braze.run(engine, {"x": X})
+        assert_dense(y, X, WEIGHTS if y.shape[1] == 32 else weights)
+
+
+def test_the_cache_survives_rivals_and_damage_and_is_optional(braze, gpu):
+    def build(cache, count=1):
+        environment = os.environ | {"BRAZE_CACHE_DIR": str(cache)}
+        engines = [braze.folder / f"{number}.engine" for number in range(count)]
+        commands = ([braze.path, "build", model, "-o", engine, *gpu, "--effort", "0"] for engine in engines)
+        assert not any([process.wait() for process in [subprocess.Popen(c, env=environment) for c in commands]])
+        for engine in engines:
+            np.testing.assert_array_equal(braze.run(engine, {"x": X})[0], -X)
+
+    model, cache = braze.save(parse("(float[3, 16] x) => (float y) { y = Neg(x) }")), braze.folder / "cache"
+    build(cache, count=3)
+    entries = {path: path.read_bytes() for path in cache.iterdir()}
+    assert entries and all(path.suffix == ".bzc" for path in entries)
+    for path, content in entries.items():
+        path.write_bytes(content[:512] + bytes(len(content) - 512))
+    build(cache)
+    assert all(path.read_bytes()[512:].strip(b"\0") for path in entries)
+    build("/proc/none")  # unwritable even for root
 
 
 def start_example(folder):

@@ -80,7 +80,7 @@ static bz_status input_buffer(bz_context *c, int index, bz_array *out) {
     if (tensor->shape.rank < 0) return bz_error(BZ_INVALID_ARGUMENT, "the shape of input '%s' has not been set", name);
     const int64_t bytes = bz_array_bytes(tensor), most = most_bytes(c->engine, index);
     tensor->data = NULL;
-    BZ_TRY_IN(bz_block_reserve(c, &c->slots[index].own, BZ_MAX(bytes, most)), "input '%s'", name);
+    BZ_TRY_IN(bz_block_reserve(c, &c->slots[index].own, BZ_MAX(bytes, most), c->stream), "input '%s'", name);
     tensor->data = c->slots[index].own.memory;
     *out = *tensor;
     return BZ_OK;
@@ -92,7 +92,8 @@ static bz_status output_buffer(bz_context *c, int index, bz_array *out) {
     BZ_TRY(bz_context_output(c, index, out));
     const int64_t bytes = bz_array_bytes(out);
     if (bytes > own->capacity) c->ran = NULL; /* its output is about to be freed */
-    if (bytes >= 0) BZ_TRY_IN(bz_block_reserve(c, own, bytes), "output '%s'", c->engine->outputs.at[index].name);
+    if (bytes >= 0)
+        BZ_TRY_IN(bz_block_reserve(c, own, bytes, c->stream), "output '%s'", c->engine->outputs.at[index].name);
     out->data = bytes >= 0 ? own->memory : NULL;
     return BZ_OK;
 }

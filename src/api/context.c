@@ -59,7 +59,7 @@ bz_status bz_context_write_input(bz_context *context, int index, const bz_array 
     BZ_REQUIRE(input->data || !bytes);
     bz_block *own = &context->slots[index].own;
     context->tensors[index].data = NULL;
-    BZ_TRY_IN(bz_block_reserve(context, own, bytes), "input '%s'", context->engine->inputs.at[index].name);
+    BZ_TRY_IN(bz_block_reserve(context, own, bytes, stream), "input '%s'", context->engine->inputs.at[index].name);
     context->tensors[index] = (bz_array){input->type, input->shape, own->memory};
     const bz_copy_kind kind = from == BZ_MEMORY_HOST ? BZ_TO_DEVICE : BZ_ON_DEVICE;
     return bytes ? context->backend->copy(context->device, stream, kind, own->memory, input->data, bytes) : BZ_OK;
@@ -118,6 +118,7 @@ bz_status bz_context_status(bz_context *context) {
 bz_status bz_context_wait(bz_context *context, void *stream) {
     BZ_REQUIRE(context != NULL);
     BZ_TRY(context->backend->synchronise(context->device, stream));
+    BZ_TRY(bz_guards_check(context));
     return bz_execute_status(context);
 }
 

@@ -70,7 +70,7 @@ static bz_status place_operands(calling *k, const bz_call *call, bz_array *tenso
         if (bytes < 0)
             return bz_error(BZ_INVALID_ARGUMENT, "the shape %s is impossible",
                             bz_shape_format(&tensors[i].shape).chars);
-        BZ_TRY(bz_block_reserve(k->c, variable, bytes));
+        BZ_TRY(bz_block_reserve(k->c, variable, bytes, k->arguments.stream));
         tensors[i].data = variable->memory;
     }
     k->arguments.input_count = call->input_count;
@@ -84,8 +84,9 @@ static bz_status give_workspace(calling *k) {
     const bz_plugin_creator *creator = k->instance->creator;
     const size_t bytes = creator->workspace_size ? creator->workspace_size(k->instance->state, &k->arguments) : 0;
     if (!bytes) return BZ_OK;
-    BZ_TRY_IN(bz_block_reserve(k->c, &k->c->plugin_workspace, (int64_t)BZ_MIN(bytes, (size_t)1 << 56)),
-              "its workspace");
+    BZ_TRY_IN(
+        bz_block_reserve(k->c, &k->c->plugin_workspace, (int64_t)BZ_MIN(bytes, (size_t)1 << 56), k->arguments.stream),
+        "its workspace");
     k->arguments.workspace = k->c->plugin_workspace.memory;
     return BZ_OK;
 }

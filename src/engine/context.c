@@ -1,31 +1,7 @@
-/* A context's memory, and its cache of what follows from shapes. */
+/* A context's life, and its cache of what follows from shapes. */
 #include "engine/context.h"
 
-#include <inttypes.h>
-
 static bool on_host(const bz_context *c) { return c->engine->options.device == BZ_DEVICE_CPU; }
-
-static int64_t grown(const bz_block *block, int64_t bytes) {
-    return bz_round_up(BZ_MAX(bytes, block->capacity + block->capacity / 2 + 1), BZ_BUFFER_ALIGNMENT);
-}
-
-void bz_block_release(bz_context *c, bz_block *block) {
-    if (block->memory && !block->lent) c->backend->release(c->device, block->memory);
-    *block = (bz_block){0};
-}
-
-bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes) {
-    if ((block->memory || block->lent) && bytes <= block->capacity) return BZ_OK;
-    if (block->lent)
-        return bz_error(BZ_INVALID_ARGUMENT, "%" PRId64 " bytes are needed, but %" PRId64 " were given", bytes,
-                        block->capacity);
-    const int64_t capacity = grown(block, bytes);
-    bz_block_release(c, block);
-    void *memory = NULL;
-    BZ_TRY(c->backend->allocate(c->device, capacity, &memory));
-    *block = (bz_block){memory, capacity};
-    return BZ_OK;
-}
 
 static bz_status allocate_host(void *argument) {
     bz_slot *slot = argument;
@@ -40,7 +16,7 @@ bz_status bz_context_fetch(bz_context *c, int tensor, const bz_array *array, voi
     if (on_host(c) && bytes) return BZ_OK;
     if (!slot->host.memory || bytes > slot->host.capacity) {
         bz_arena_release(&slot->host_arena);
-        slot->host = (bz_block){.capacity = grown(&slot->host, bytes)};
+        slot->host = (bz_block){.capacity = bz_block_grown(&slot->host, bytes)};
         BZ_TRY(bz_protect(allocate_host, slot));
     }
     *host = slot->host.memory;
@@ -177,7 +153,8 @@ static bz_status load_variants(bz_arena *scratch, void *argument) {
         const int64_t most = bz_variant_most_bytes(scratch, v);
         bytes = BZ_MAX(bytes, most);
     }
-    if (!c->workspace.lent) BZ_TRY_IN(bz_block_reserve(c, &c->workspace, bytes), "the engine's working memory");
+    if (!c->workspace.lent)
+        BZ_TRY_IN(bz_block_reserve(c, &c->workspace, bytes, c->stream), "the engine's working memory");
     return BZ_OK;
 }
 
@@ -207,6 +184,7 @@ static bz_status create_context(void *argument) {
     BZ_TRY(c->backend->create_stream(c->device, &c->own_stream));
     c->stream = c->own_stream;
     c->has_stream = true;
+    BZ_TRY(bz_guards_open(c));
     return c->backend->allocate_fault(c->device, &c->fault);
 }
 
@@ -233,6 +211,7 @@ void bz_context_release(bz_context *c) {
     for (int i = 0; i < c->variables.count; i++) bz_block_release(c, &c->variables.at[i]);
     bz_block_release(c, &c->workspace);
     bz_calls_release(c);
+    if (c->poison) c->backend->release(c->device, c->poison);
     if (c->fault) c->backend->release_fault(c->device, c->fault);
     if (c->has_stream) c->backend->destroy_stream(c->device, c->own_stream);
     bz_engine_release(c->engine);

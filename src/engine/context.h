@@ -53,6 +53,7 @@ struct bz_context {
     bool has_stream;
     int refits; /* of the engine, when the setups were made */
     uint32_t *fault;
+    void *poison;       /* on the device, if blocks are guarded */
     bz_block workspace; /* the plans' arena */
 
     /* Each of these has the inputs, then the outputs. */
@@ -85,11 +86,20 @@ struct bz_context {
     } profile;
 };
 
+/* blocks.c */
+/* Before a block moves, this waits for `stream`, on which it may be in use. */
+bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes, void *stream);
+void bz_block_release(bz_context *c, bz_block *block);
+/* The capacity that a block takes on to hold `bytes`. */
+int64_t bz_block_grown(const bz_block *block, int64_t bytes);
+/* These three do nothing without $BRAZE_POISON. The check needs the context's runs to have ended. */
+bz_status bz_guards_open(bz_context *c);
+bz_status bz_guards_check(bz_context *c);
+bz_status bz_block_poison(bz_context *c, const bz_block *block, void *stream);
+
 /* context.c. The caller releases *out even after a failure. */
 bz_status bz_context_open(bz_engine *e, bool with_memory, bz_context **out);
 void bz_context_release(bz_context *c);
-bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes);
-void bz_block_release(bz_context *c, bz_block *block);
 /* The elements at a device address, on the host once `stream` gets there. They last until the slot's next fetch. */
 bz_status bz_context_fetch(bz_context *c, int tensor, const bz_array *array, void *stream, void **host);
 /* Puts the setup for the bound inputs first in c->setups. Inputs whose values matter are read in `stream`'s order. */
@@ -110,7 +120,7 @@ void bz_calls_release(bz_context *c);
 
 /* execute.c */
 /* Gives the inputs, or the outputs, their addresses. */
-bz_status bz_execute_place(bz_context *c, const bz_setup *setup, bool inputs);
+bz_status bz_execute_place(bz_context *c, const bz_setup *setup, bool inputs, void *stream);
 /* Evaluates the words of `count` steps from `first`, and returns how many there are. */
 int bz_execute_words(const bz_context *c, const bz_setup *setup, int first, int count, int64_t *words);
 void *bz_buffer_address(const bz_context *c, const bz_setup *setup, int number);

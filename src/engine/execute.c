@@ -9,7 +9,7 @@ static const bz_tensor_info *tensor_info(const bz_context *c, int tensor) {
 }
 
 /* Launches use the caller's memory where it is aligned for them, and otherwise the context's own. */
-static bz_status place_tensor(bz_context *c, const bz_setup *setup, int tensor) {
+static bz_status place_tensor(bz_context *c, const bz_setup *setup, int tensor, void *stream) {
     const bool is_input = tensor < c->engine->inputs.count;
     const char *name = tensor_info(c, tensor)->name;
     const int64_t bytes = bz_array_bytes(&setup->tensors[tensor]);
@@ -20,15 +20,15 @@ static bz_status place_tensor(bz_context *c, const bz_setup *setup, int tensor) 
         return bz_error(BZ_INVALID_ARGUMENT, "output '%s' has %" PRId64 " bytes, but its buffer holds %" PRId64, name,
                         bytes, slot->capacity);
     if (given && (uintptr_t)given % BZ_PORT_ALIGNMENT == 0) return BZ_OK;
-    BZ_TRY_IN(bz_block_reserve(c, &slot->own, bytes), "%s '%s'", is_input ? "input" : "output", name);
+    BZ_TRY_IN(bz_block_reserve(c, &slot->own, bytes, stream), "%s '%s'", is_input ? "input" : "output", name);
     c->addresses[tensor] = slot->own.memory;
     return BZ_OK;
 }
 
-bz_status bz_execute_place(bz_context *c, const bz_setup *setup, bool inputs) {
+bz_status bz_execute_place(bz_context *c, const bz_setup *setup, bool inputs, void *stream) {
     const int first_output = c->engine->inputs.count;
     for (int i = inputs ? 0 : first_output; i < (inputs ? first_output : c->tensor_count); i++)
-        BZ_TRY(place_tensor(c, setup, i));
+        BZ_TRY(place_tensor(c, setup, i, stream));
     return BZ_OK;
 }
 
@@ -127,9 +127,12 @@ void bz_execute_forget(bz_context *c, bz_setup *setup) {
 }
 
 static bz_status run_steps(bz_context *c, bz_setup *setup, void *stream) {
-    BZ_TRY(bz_execute_place(c, setup, false));
-    BZ_TRY_IN(bz_block_reserve(c, &c->workspace, setup->arena_bytes), "the engine's working memory");
+    BZ_TRY(bz_execute_place(c, setup, false, stream));
+    BZ_TRY_IN(bz_block_reserve(c, &c->workspace, setup->arena_bytes, stream), "the engine's working memory");
     c->addresses[c->tensor_count] = c->workspace.memory;
+    for (int i = c->engine->inputs.count; c->poison && i < c->tensor_count; i++)
+        if (c->addresses[i] == c->slots[i].own.memory) BZ_TRY(bz_block_poison(c, &c->slots[i].own, stream));
+    BZ_TRY(bz_block_poison(c, &c->workspace, stream));
     if (c->watch.after_step) return bz_execute_watched(c, setup, 0, setup->variant->plan->steps.count, stream);
     BZ_TRY(bind(c, setup));
     return c->backend->enqueue(setup->bindings[0].bound, stream);
@@ -138,7 +141,7 @@ static bz_status run_steps(bz_context *c, bz_setup *setup, void *stream) {
 static bz_status run_variant(bz_context *c, void *stream, bool *done) {
     BZ_TRY(bz_context_prepare(c, stream));
     bz_setup *setup = c->ran = c->setups;
-    BZ_TRY(bz_execute_place(c, setup, true));
+    BZ_TRY(bz_execute_place(c, setup, true, stream));
     BZ_TRY(copy_misplaced(c, setup, true, stream));
     *done = true;
     BZ_TRY(setup->blocks ? bz_script_run(c, stream, done) : run_steps(c, setup, stream));

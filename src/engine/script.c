@@ -80,6 +80,7 @@ static bz_status draw(runner *r, bz_block *variable) {
     if (r->drawn) return BZ_OK;
     if (!c->has_drawn) c->run_number = c->watch.after_step ? 0 : c->engine->draws++;
     r->drawn = c->has_drawn = true;
+    BZ_TRY(bz_block_reserve(c, variable, sizeof c->run_number, r->stream));
     return c->backend->copy(c->device, r->stream, BZ_TO_DEVICE, variable->memory, &c->run_number, sizeof c->run_number);
 }
 
@@ -89,13 +90,13 @@ static bz_status append(runner *r, const bz_statement *s) {
     const int64_t offset = value_of(r, s->x), bytes = value_of(r, s->y);
     if (offset + bytes > pile->capacity) {
         bz_block larger = {0};
-        BZ_TRY_IN(bz_block_reserve(c, &larger, 2 * (offset + bytes)), "the results of a loop");
-        const bz_block old = *pile;
+        BZ_TRY_IN(bz_block_reserve(c, &larger, 2 * (offset + bytes), r->stream), "the results of a loop");
+        bz_block old = *pile;
         *pile = larger;
         bz_status status =
             offset ? c->backend->copy(c->device, r->stream, BZ_ON_DEVICE, larger.memory, old.memory, offset) : BZ_OK;
         if (!status) status = c->backend->synchronise(c->device, r->stream);
-        c->backend->release(c->device, old.memory);
+        bz_block_release(c, &old);
         BZ_TRY(status);
     }
     if (!bytes) return BZ_OK;
@@ -110,7 +111,8 @@ static bz_status run_block(runner *r, const bz_statement *s, struct bz_block_bin
     if (!count) return BZ_OK;
     refresh(r);
     const int64_t bytes = bz_block_offsets(r->plan, (int)s->x, (int)s->y, setup->values, setup->offsets);
-    BZ_TRY_IN(bz_block_reserve(c, &c->workspace, bytes), "the engine's working memory");
+    BZ_TRY_IN(bz_block_reserve(c, &c->workspace, bytes, r->stream), "the engine's working memory");
+    BZ_TRY(bz_block_poison(c, &c->workspace, r->stream));
     if (c->watch.after_step) return bz_execute_watched(c, setup, first, count, r->stream);
     const size_t size = (size_t)bz_execute_words(c, setup, first, count, setup->words) * sizeof *setup->words;
     if (!binding->bound || memcmp(binding->words, setup->words, size) != 0) {
@@ -146,7 +148,7 @@ static bz_status perform(runner *r, int *next) {
     bz_block *variables = r->c->variables.at;
     switch ((bz_action)s->action) {
     case BZ_DO_BLOCK: return run_block(r, s, &r->setup->blocks[number]);
-    case BZ_DO_RESERVE: return bz_block_reserve(r->c, &variables[s->a], value_of(r, s->x));
+    case BZ_DO_RESERVE: return bz_block_reserve(r->c, &variables[s->a], value_of(r, s->x), r->stream);
     case BZ_DO_APPEND: return append(r, s);
     case BZ_DO_READ: return read_symbol(r, s);
     case BZ_DO_DRAW: return draw(r, &variables[s->a]);
@@ -180,13 +182,13 @@ bz_status bz_script_run(bz_context *c, void *stream, bool *done) {
         set_symbol(&r, script->symbols.at[i], 0);
         setup->observed[(uint32_t)script->symbols.at[i]] = BZ_UNSET;
     }
-    for (int i = 0; i < script->variable_count; i++) BZ_TRY(bz_block_reserve(c, &c->variables.at[i], 0));
+    for (int i = 0; i < script->variable_count; i++) BZ_TRY(bz_block_reserve(c, &c->variables.at[i], 0, stream));
     const int last = script->statements.count - 1;
     int next = 0;
     while (next < last) BZ_TRY(perform(&r, &next));
     if (!(*done = next == last)) return take_detour(&r, &c->detour);
     refresh(&r);
     BZ_TRY(bz_setup_shape_outputs(c, setup, NULL));
-    BZ_TRY(bz_execute_place(c, setup, false));
+    BZ_TRY(bz_execute_place(c, setup, false, stream));
     return perform(&r, &next);
 }

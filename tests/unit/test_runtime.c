@@ -113,6 +113,27 @@ static void contexts_share_the_callers_memory(void **state) {
     bz_network_destroy(n);
 }
 
+/* Another context writes the first one's output, and is told of more room than there is. */
+static void poison_shows_a_stray_write(void **state) {
+    (void)state;
+    bz_engine *engine = doubler(test_options());
+    bz_context *guarded, *stray;
+    OK(bz_context_create(engine, &stray));
+    const bool was_set = getenv("BRAZE_POISON");
+    setenv("BRAZE_POISON", "1", 0);
+    OK(bz_context_create(engine, &guarded));
+    if (!was_set) unsetenv("BRAZE_POISON");
+    expect_factor(guarded, 2, 2);
+    bz_array y;
+    OK(bz_context_buffer(guarded, "y", &y));
+    OK(bz_context_bind_output(stray, 0, y.data, 6 * sizeof(float)));
+    expect_factor(stray, 3, 2);
+    REFUSED(bz_context_wait(guarded, NULL), BZ_INTERNAL_ERROR, "guard bytes after an input or output");
+    bz_context_destroy(guarded);
+    bz_context_destroy(stray);
+    bz_engine_destroy(engine);
+}
+
 typedef struct {
     int live, left;
 } ledger;
@@ -134,7 +155,7 @@ static void release(void *user, void *memory) {
 static void the_callers_allocator_gets_everything_back(void **state) {
     (void)state;
     bz_options options = test_options();
-    if (options.device != BZ_DEVICE_CUDA) skip();
+    if (options.device != BZ_DEVICE_CUDA || getenv("BRAZE_POISON")) skip();
     ledger l = {0, 1};
     options.allocator = (bz_allocator){allocate, release, &l};
     bz_engine *engine = doubler(options);
@@ -260,6 +281,7 @@ int main(void) {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(each_context_has_its_batch_and_its_buffers),
         cmocka_unit_test(contexts_share_the_callers_memory),
+        cmocka_unit_test(poison_shows_a_stray_write),
         cmocka_unit_test(the_callers_allocator_gets_everything_back),
         cmocka_unit_test(refitting_reaches_contexts_and_files),
         cmocka_unit_test(refitting_keeps_the_tactics_without_a_cache),
