@@ -83,6 +83,9 @@ static bz_status run_nvrtc(bz_arena *scratch, const batch *b, job *j) {
     if (!code) code = bz_cu.nvrtcGetCUBINSize(program, &size);
     char *cubin = code ? NULL : BZ_NEW(&j->arena, char, size);
     if (!code) code = bz_cu.nvrtcGetCUBIN(program, cubin);
+    if (code == BZ_NVRTC_ERROR_OUT_OF_MEMORY) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory in NVRTC");
+    if (code == BZ_NVRTC_ERROR_INVALID_OPTION)
+        return bz_error(BZ_UNSUPPORTED, "NVRTC refuses %s; a later CUDA may know that GPU:\n%s", b->options.at[0], log);
     if (code)
         return bz_error(BZ_INTERNAL_ERROR, "NVRTC error %d on kernel %s (BRAZE_KEEP_KERNELS=DIR saves its text):\n%s",
                         code, job_name(j), log);

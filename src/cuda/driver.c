@@ -24,7 +24,7 @@ typedef struct {
     const char *what, *variable, *needed;
     void *(*search)(void);
     const symbol *symbols;
-    void (*finish)(void); /* may be NULL */
+    bz_status (*finish)(void); /* may be NULL */
     bool loaded;
 } library;
 
@@ -38,10 +38,14 @@ static void *open_nvrtc_in(const char *root, const char *folder, int major) {
     return open_library(path);
 }
 
+/* A driver cannot load the code of a later major version, so its own is preferred. */
 static void *search_nvrtc(void) {
     const char *const roots[] = {getenv("CUDA_HOME"), "/usr/local/cuda"};
     void *handle = NULL;
-    for (int major = 13; major >= 12 && !handle; major--) {
+    int driver = 0;
+    if (bz_cu.cuDriverGetVersion) bz_cu.cuDriverGetVersion(&driver);
+    for (int k = 0; k < 2 && !handle; k++) {
+        const int major = driver / 1000 == 12 ? 12 + k : 13 - k;
         handle = open_nvrtc_in("", "", major);
         for (int i = 0; i < BZ_COUNT(roots) && !handle; i++) {
             if (roots[i]) handle = open_nvrtc_in(roots[i], "/lib64/", major);
@@ -51,16 +55,20 @@ static void *search_nvrtc(void) {
     return handle;
 }
 
-/* NVRTC opens this library by its bare name, which fails outside the loader's path unless it is loaded already. */
-static void open_nvrtc_builtins(void) {
+static bz_status finish_nvrtc(void) {
     Dl_info nvrtc;
     int major = 0, minor = 0;
-    if (bz_cu.nvrtcVersion(&major, &minor) || !dladdr((void *)bz_cu.nvrtcVersion, &nvrtc)) return;
+    bz_cu.nvrtcVersion(&major, &minor);
+    if (major < 12 || (major == 12 && minor < 4))
+        return bz_error(BZ_DEVICE_ERROR, "NVRTC is version %d.%d; install CUDA 12.4 or later", major, minor);
+    if (!dladdr((void *)bz_cu.nvrtcVersion, &nvrtc)) return BZ_OK;
+    /* It opens this library by its bare name, which fails outside the loader's path unless it is loaded already. */
     const char *slash = strrchr(nvrtc.dli_fname, '/');
     char path[PATH_MAX];
     snprintf(path, sizeof path, "%.*slibnvrtc-builtins.so.%d.%d", slash ? (int)(slash + 1 - nvrtc.dli_fname) : 0,
              nvrtc.dli_fname, major, minor);
     open_library(path);
+    return BZ_OK;
 }
 
 static bz_status resolve(const library *lib) {
@@ -75,8 +83,7 @@ static bz_status resolve(const library *lib) {
             return bz_error(BZ_DEVICE_ERROR, "%s lacks %s; install %s or later", lib->what, s->name, lib->needed);
         memcpy(s->pointer, &address, sizeof address);
     }
-    if (lib->finish) lib->finish();
-    return BZ_OK;
+    return lib->finish ? lib->finish() : BZ_OK;
 }
 
 static bz_status load(library *lib) {
@@ -94,8 +101,8 @@ bz_status bz_cuda_load_driver(void) {
 }
 
 bz_status bz_cuda_load_nvrtc(void) {
-    static library nvrtc = {"NVRTC, the CUDA compiler", "BRAZE_NVRTC", "CUDA 12.4", search_nvrtc, nvrtc_symbols,
-                            open_nvrtc_builtins};
+    static library nvrtc = {
+        "NVRTC, the CUDA compiler", "BRAZE_NVRTC", "CUDA 12.4", search_nvrtc, nvrtc_symbols, finish_nvrtc};
     return load(&nvrtc);
 }
 
@@ -103,6 +110,8 @@ bz_status bz_cuda_status(int code, const char *call) {
     if (!code) return BZ_OK;
     const char *text = NULL;
     bz_cu.cuGetErrorString(code, &text);
+    if (code == BZ_CUDA_ERROR_INVALID_IMAGE || code == BZ_CUDA_ERROR_NO_BINARY_FOR_GPU)
+        text = "the driver cannot load this code; update it, or build with an NVRTC of its own CUDA version";
     return bz_error(code == BZ_CUDA_ERROR_OUT_OF_MEMORY ? BZ_OUT_OF_MEMORY : BZ_DEVICE_ERROR,
                     "%s failed: %s (CUDA error %d)", call, text ? text : "unknown error", code);
 }

@@ -9,6 +9,10 @@
 enum {
     BZ_CUDA_ERROR_OUT_OF_MEMORY = 2,
     BZ_CUDA_ERROR_NO_DEVICE = 100,
+    BZ_CUDA_ERROR_INVALID_IMAGE = 200,
+    BZ_CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
+    BZ_NVRTC_ERROR_OUT_OF_MEMORY = 1,
+    BZ_NVRTC_ERROR_INVALID_OPTION = 5,
     BZ_CU_DEVICE_ATTRIBUTE_CLOCK_RATE = 13,
     BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     BZ_CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE = 36,
@@ -76,6 +80,7 @@ typedef struct { /* CUgraphEdgeData */
 /* X(name, suffix of the exported symbol, parameters...). All return 0 or an error code. */
 #define BZ_CUDA_DRIVER_FUNCTIONS(X)                                                                                    \
     X(cuInit, , unsigned flags)                                                                                        \
+    X(cuDriverGetVersion, , int *version)                                                                              \
     X(cuGetErrorString, , int code, const char **text)                                                                 \
     X(cuDeviceGetCount, , int *count)                                                                                  \
     X(cuDeviceGet, , int *device, int index)                                                                           \

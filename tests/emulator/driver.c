@@ -58,6 +58,7 @@ int emu_sm(void) { return setting("BRAZE_EMULATOR_SM", 90); }
 int emu_shared_limit(void) { return (emu_sm() == 90 || emu_sm() / 10 == 10 ? 227 : emu_sm() == 80 ? 163 : 99) << 10; }
 
 int cuInit(unsigned flags) { return 0; }
+int cuDriverGetVersion(int *version) { return *version = 13000, 0; }
 int cuDeviceGetCount(int *count) { return *count = 1, 0; }
 
 int cuDeviceGet(int *device, int index) {
