@@ -6,6 +6,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 
 #ifndef __has_feature
 #define __has_feature(feature) 0
@@ -17,7 +18,7 @@ enum { CHUNK_BYTES = 0 }; /* a block an allocation, so that the sanitizer sees e
 #define ASAN_POISON_MEMORY_REGION(start, size)
 enum { CHUNK_BYTES = 64 << 10 };
 #endif
-enum { WIDE_ALIGNMENT = 64, WIDE_FROM = 256 };
+enum { WIDE_ALIGNMENT = 64, WIDE_FROM = 256, MAPPED_FROM = 256 << 10 };
 
 struct bz_chunk {
     struct bz_chunk *next;
@@ -98,6 +99,26 @@ void *bz_arena_alloc(bz_arena *a, size_t count, size_t size) {
 void *bz_arena_copy(bz_arena *a, const void *data, size_t size) {
     void *copy = bz_arena_alloc(a, size, 1);
     return size ? memcpy(copy, data, size) : copy;
+}
+
+typedef struct {
+    void *start;
+    size_t bytes;
+} mapping;
+
+static void unmap(void *object) {
+    const mapping *m = object;
+    if (m->start != MAP_FAILED) munmap(m->start, m->bytes);
+}
+
+void *bz_arena_sparse(bz_arena *a, size_t count, size_t size) {
+    if (count > SIZE_MAX / size || count * size < MAPPED_FROM) return bz_arena_alloc(a, count, size);
+    mapping *m = bz_arena_copy(a, &(mapping){MAP_FAILED, count * size}, sizeof *m);
+    bz_arena_defer(a, unmap, m);
+    m->start = mmap(NULL, m->bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (m->start == MAP_FAILED) out_of_memory(count, size);
+    madvise(m->start, m->bytes, MADV_NOHUGEPAGE);
+    return m->start;
 }
 
 void bz_arena_defer(bz_arena *a, void (*release)(void *), void *object) {

@@ -25,6 +25,8 @@ bz_status bz_with_arena(bz_status (*work)(bz_arena *arena, void *argument), void
 /* Zeroed memory. Blocks of 256 bytes or more are aligned to 64 bytes, the others to 16. */
 void *bz_arena_alloc(bz_arena *a, size_t count, size_t size) __attribute__((returns_nonnull));
 void *bz_arena_copy(bz_arena *a, const void *data, size_t size) __attribute__((returns_nonnull));
+/* bz_arena_alloc() for a table of which little may be used: a large one costs only the pages that are touched. */
+void *bz_arena_sparse(bz_arena *a, size_t count, size_t size) __attribute__((returns_nonnull));
 /* Calls release(object) when the arena is released, latest first; at once if memory has run out. */
 void bz_arena_defer(bz_arena *a, void (*release)(void *object), void *object);
 /* Frees everything; the arena is empty and usable again. */

@@ -37,9 +37,8 @@ const bz_group *bz_cuda_sole_producer(bz_planner *p, const bz_cuda_links *links,
 
 static void link_groups(emitter *e) {
     bz_planner *p = e->p;
-    e->links =
-        (bz_cuda_links){BZ_NEW(p->arena, const bz_group *, p->buffers.count), BZ_NEW(p->arena, int, p->g->node_count),
-                        BZ_NEW(p->arena, int, p->buffers.count), p->buffers.count, e->searches};
+    e->links = (bz_cuda_links){BZ_TABLE(p, const bz_group *, p->buffers.count), BZ_TABLE(p, int, p->g->node_count),
+                               BZ_TABLE(p, int, p->buffers.count), p->buffers.count, e->searches};
     for (const bz_group *group = p->groups.at; group < p->groups.at + p->groups.count; group++) {
         e->links.writers[group->to.buffer] = group;
         const bz_values members = bz_members_of(p, group);
@@ -103,7 +102,7 @@ static bool has_sensitive_epilogue(bz_planner *p, const bz_group *group) {
 
 static void begin_searches(emitter *e) {
     bz_planner *p = e->p;
-    bool *written_backwards = BZ_NEW(p->arena, bool, p->buffers.count);
+    bool *written_backwards = BZ_TABLE(p, bool, p->buffers.count);
     for (int i = 0; i < p->groups.count; i++) {
         e->searches[i] = (bz_cuda_search){p, (const bz_cuda_device *)p->device, &p->groups.at[i], .memo = &e->memo};
         e->searches[i].backwards = goes_backwards(e, &p->groups.at[i], written_backwards);

@@ -232,6 +232,23 @@ static bz_index view_index(bz_writer *w, bz_value v, const bz_index *index) {
     return inner;
 }
 
+/* Each reshape may double the text of an index, so a long one gets a variable. */
+static bz_term write_view(bz_writer *w, bz_value v, const bz_index *index) {
+    enum { LONGEST = 256 };
+    const bz_shape *from = &v->in[0]->shape;
+    bz_index inner = view_index(w, v, index);
+    bool is_long = false, by_lane = false;
+    for (int i = 0; i < from->rank; i++) is_long |= bz_dim_length(w->dims, inner.at[i]) > LONGEST;
+    if (!is_long) return bz_write_value(w, v->in[0], &inner);
+    for (int i = 0; i < from->rank; i++) by_lane |= varies(w, inner.at[i]);
+    const bz_term term = declare(w, bz_cuda_compute_type(v->type), by_lane);
+    const scope outer = open_block(w, "", by_lane);
+    for (int i = 0; i < from->rank; i++) inner.at[i] = bz_write_index(w, bz_index_text(w, inner.at[i]), from->dims[i]);
+    assign(w, term, bz_write_value(w, v->in[0], &inner).text);
+    close_block(w, outer);
+    return term;
+}
+
 /* A box of the result that one operand fills, from `corner` on. */
 typedef struct {
     bz_value value;
@@ -358,9 +375,7 @@ static bz_term write_new_value(bz_writer *w, bz_value v, const bz_index *index) 
     case BZ_OP_CONCAT: return write_concat(w, v, index);
     case BZ_OP_GATHER: return write_gather(w, v, index);
     default:
-        if (!bz_op_is_view(v->op)) break;
-        const bz_index inner = view_index(w, v, index);
-        return bz_write_value(w, v->in[0], &inner);
+        if (bz_op_is_view(v->op)) return write_view(w, v, index);
     }
     bz_fail(p->g, BZ_INTERNAL_ERROR, "a kernel reads a %s that is neither stored nor light", bz_op_name(v->op));
     return (bz_term){"0"};

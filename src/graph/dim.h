@@ -51,6 +51,8 @@ void bz_dim_symbols(bz_dims *p, bz_dim d, bz_dim_list *symbols);
  * below one, floor_div(). `name` spells a symbol; if it is NULL, symbols go by their own names, and
  * an expression too long for people to read is "(...)". */
 const char *bz_dim_text(bz_dims *p, bz_dim d, const char *(*name)(void *context, bz_dim symbol), void *context);
+/* About how many symbols that text spells out, which may be exponential in the work that made `d`. */
+int64_t bz_dim_length(const bz_dims *p, bz_dim d);
 /* "1x3xheightx224", or "scalar", for messages. */
 const char *bz_shape_text(bz_dims *p, const bz_shape *shape);
 

@@ -189,6 +189,8 @@ const char *bz_dim_text(bz_dims *p, bz_dim d, const char *(*name)(void *context,
     return w.text.chars;
 }
 
+int64_t bz_dim_length(const bz_dims *p, bz_dim d) { return bz_dim_is_fixed(d) ? 0 : bz_entry_of(p, d)->length; }
+
 const char *bz_shape_text(bz_dims *p, const bz_shape *shape) {
     writer w = {p, {.arena = p->arena}};
     for (int i = 0; i < shape->rank; i++) {

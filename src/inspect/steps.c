@@ -120,6 +120,7 @@ static void add_buffers(bz_json *j, json_t *list, const bz_plan *plan, const int
     }
     for (int i = 0; i < plan->arena_order.count; i++) {
         const int b = plan->arena_order.at[i];
+        if (!users[b].count) continue; /* it only parts others */
         const char *name = tensors[b].count ? plan->tensors.at[tensors[b].at[0]].name : "";
         bz_json_add(j, list, "{ss sI sI si si}", "name", bz_json_text(j, name), "offset", (json_int_t)offsets[b],
                     "bytes", value_of(values, plan->buffers.at[b].bytes), "first_step", users[b].at[0], "last_step",

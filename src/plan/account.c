@@ -109,13 +109,41 @@ static const char *format_of(const bz_dims *dims, const bz_place *place) {
     return has_order(dims, place, channels_last) ? "channels_last" : "permuted";
 }
 
+/* Notes each label at all the nodes that locate() may pass. */
+static void index_labels(bz_planner *p, bz_table *index) {
+    for (int i = 0; i < p->g->labels.count; i++)
+        for (bz_value v = p->g->labels.at[i].value; p->g->labels.at[i].name && v && !v->constant;) {
+            bz_ints *numbers = bz_table_find(index, &v->id, sizeof v->id);
+            if (!numbers) bz_table_put(p->arena, index, &v->id, sizeof v->id, numbers = BZ_NEW(p->arena, bz_ints, 1));
+            BZ_PUSH(p->arena, *numbers, i);
+            v = bz_replacement_of(v) ? bz_replacement_of(v) : bz_op_is_view(v->op) ? v->in[0] : NULL;
+        }
+}
+
+static int ascending(const void *a, const void *b) { return *(const int *)a - *(const int *)b; }
+
+/* In order, with repeats. A block of a large graph must not go through all the labels. */
+static bz_ints labels_at_hand(bz_planner *p) {
+    struct bz_planner_private *s = p->private_state;
+    if (!s->labels.count) index_labels(p, &s->labels);
+    bz_ints all = {0};
+    for (const bz_value *v = s->order.at; v < s->order.at + s->order.count; v++) {
+        const bz_ints *numbers = bz_table_find(&s->labels, &(*v)->id, sizeof(*v)->id);
+        for (int i = 0; numbers && i < numbers->count; i++) BZ_PUSH(p->tables, all, numbers->at[i]);
+    }
+    if (all.count) qsort(all.at, (size_t)all.count, sizeof *all.at, ascending);
+    return all;
+}
+
 void bz_plan_locate(bz_planner *p) {
     struct bz_planner_private *s = p->private_state;
-    bool *named = BZ_NEW(p->arena, bool, p->buffers.count);
+    bool *named = BZ_TABLE(p, bool, p->buffers.count);
     bz_values views = {0};
-    for (const bz_label *label = p->g->labels.at; label < p->g->labels.at + p->g->labels.count; label++) {
+    const bz_ints numbers = labels_at_hand(p);
+    for (int i = 0; i < numbers.count; i++) {
+        const bz_label *label = &p->g->labels.at[numbers.at[i]];
         bz_place place;
-        if (!label->name || !locate(p, label->value, &views, &place)) continue;
+        if ((i && numbers.at[i] == numbers.at[i - 1]) || !locate(p, label->value, &views, &place)) continue;
         named[place.buffer] = true;
         BZ_PUSH(p->arena, s->tensors,
                 (bz_plan_tensor){label->name, format_of(p->g->dims, &place), label->layer, -1, place});

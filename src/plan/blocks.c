@@ -32,8 +32,9 @@ static void say_checks(linker *l, int first, int end) {
 }
 
 /* The block was planned with its loads as inputs and its stores as outputs. */
-static void turn_ports_into_variables(bz_planner *p, int first_buffer, bz_ints stores) {
+static void turn_ports_into_variables(bz_planner *p, bz_ints stores) {
     const bz_flow *flow = p->g->flow;
+    const int first_buffer = p->private_state->first_buffer;
     for (bz_buffer *b = p->buffers.at + first_buffer; b < p->buffers.at + p->buffers.count; b++) {
         const bool load = b->kind == BZ_BUFFER_INPUT && b->index >= flow->input_count;
         if (!load && !(b->kind == BZ_BUFFER_OUTPUT && stores.count)) continue;
@@ -44,7 +45,7 @@ static void turn_ports_into_variables(bz_planner *p, int first_buffer, bz_ints s
 
 static bz_status add_block(linker *l, bz_block_results results) {
     bz_planner *p = l->p;
-    const int first_buffer = p->buffers.count, first_step = l->steps.count;
+    const int first_step = l->steps.count;
     if (!results.values.count) return BZ_OK;
     for (int i = 0; i < results.variables.count; i++)
         BZ_PUSH(
@@ -55,7 +56,7 @@ static bz_status add_block(linker *l, bz_block_results results) {
     p->private_state->kernels = (bz_table){0}; /* a back end may have turned those of earlier blocks into binaries */
     bz_ints order;
     BZ_TRY(bz_plan_steps(p, &order));
-    turn_ports_into_variables(p, first_buffer, results.variables);
+    turn_ports_into_variables(p, results.variables);
     const int first_check = p->g->flow->script.checks.count;
     settle_guards(p->g);
     say_checks(l, l->first_common, l->end_common);

@@ -145,7 +145,7 @@ bz_status bz_plan_finish(bz_planner *p, bz_ints arena_order, bz_arena *arena, bz
     if (p->g->flow) out->script = script_of(&c, &p->g->flow->script);
     for (int i = 0; i < p->steps.count; i++) BZ_PUSH(arena, out->steps, step_of(&c, &p->steps.at[i]));
     for (int i = 0; i < arena_order.count; i++) {
-        const int number = c.buffers[arena_order.at[i]] - 1;
+        const int number = buffer_of(&c, arena_order.at[i]);
         const bz_ints below = p->buffers.at[arena_order.at[i]].below;
         BZ_PUSH(arena, out->arena_order, number);
         for (int k = 0; k < below.count; k++) BZ_PUSH(arena, out->buffers.at[number].below, c.buffers[below.at[k]] - 1);

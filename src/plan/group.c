@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 /* Bounds on one group, which keep kernels small and recursion shallow. */
-enum { MOST_EPILOGUE_MAPS = 40, MOST_NODES = 96, MOST_FREE_NODES = 32 };
+enum { MOST_EPILOGUE_MAPS = 40, MOST_NODES = 96, MOST_FREE_NODES = 32, MOST_VIEWS = 256 };
 
 static bz_value under_views(bz_value v) {
     while (bz_op_is_view(v->op) && !v->constant) v = v->in[0];
@@ -30,7 +30,7 @@ static bool follows_anchor(const bz_planner *p, bz_value concat, const bool *aft
 
 static void classify(bz_planner *p) {
     const struct bz_planner_private *s = p->private_state;
-    bool *after_anchor = BZ_NEW(p->arena, bool, s->note_count);
+    bool *after_anchor = BZ_TABLE(p, bool, s->note_count);
     for (int i = 0; i < s->order.count; i++) {
         bz_value v = s->order.at[i];
         bz_note *note = bz_note_of(p, v);
@@ -106,7 +106,7 @@ static int deepest_first(const void *left, const void *right) {
 /* Where two branches join, the longer takes the sum, so that the shorter can run beside it. */
 static void claim_epilogues(bz_planner *p) {
     const struct bz_planner_private *s = p->private_state;
-    int *depths = BZ_NEW(p->arena, int, s->note_count), count = 0;
+    int *depths = BZ_TABLE(p, int, s->note_count), count = 0;
     ranked_anchor *anchors = BZ_NEW(p->arena, ranked_anchor, s->order.count);
     for (int i = 0; i < s->order.count; i++) {
         bz_value v = s->order.at[i];
@@ -123,6 +123,7 @@ typedef struct {
     bz_value frame; /* the nearest reader that changes indices; nodes of one frame are read at the same index */
     bool repeated;  /* some element would be computed more than once */
     bool demanded;  /* a reader needs it in memory */
+    int views;      /* on the way from the root */
     int size;       /* for a root: the nodes of its group */
     int free_size;  /* nodes of its expression if that reads no tensor, else more than MOST_FREE_NODES */
 } reach;
@@ -152,13 +153,13 @@ static void reach_operands(bz_planner *p, bz_value user, reach *reaches) {
         r->demanded |=
             bz_op_is_view(user->op) && !bz_op_is_view(user->in[k]->op) && !p->private_state->backend->views_inline;
         r->repeated |= from->repeated || rereads(p, user, k) || (r->frame && r->frame != frame);
-        r->root = from->root, r->frame = frame;
+        r->root = from->root, r->frame = frame, r->views = BZ_MAX(r->views, from->views + bz_op_is_view(user->op));
     }
 }
 
 static void choose_stored(bz_planner *p) {
     const struct bz_planner_private *s = p->private_state;
-    reach *reaches = BZ_NEW(p->arena, reach, s->note_count);
+    reach *reaches = BZ_TABLE(p, reach, s->note_count);
     for (int i = 0; i < s->order.count; i++) {
         bz_value v = s->order.at[i];
         int size = v->op == BZ_OP_INPUT || bz_note_of(p, v)->stored || bz_note_of(p, v)->anchor ? MOST_NODES : 1;
@@ -172,11 +173,11 @@ static void choose_stored(bz_planner *p) {
         reach *r = &reaches[v->id];
         if (bz_is_source(v)) continue;
         if (!note->anchor) {
-            note->stored |= r->demanded || note->outputs;
+            note->stored |= r->demanded || note->outputs || (r->views > MOST_VIEWS && !bz_op_is_view(v->op));
             if (!note->stored && !bz_op_is_view(v->op) && r->free_size > MOST_FREE_NODES)
                 note->stored = r->repeated || ++reaches[r->root->id].size > MOST_NODES;
         }
-        if (note->stored) r->root = r->frame = v, r->repeated = false;
+        if (note->stored) r->root = r->frame = v, r->repeated = false, r->views = 0;
         reach_operands(p, v, reaches);
     }
     /* A view of what is in memory anyway needs no place of its own. */
@@ -185,6 +186,15 @@ static void choose_stored(bz_planner *p) {
         if (base != v && (bz_is_source(base) || bz_note_of(p, base)->stored)) bz_note_of(p, v)->stored = false;
         if (v->op == BZ_OP_INPUT) bz_note_of(p, v)->stored = true;
     }
+}
+
+bz_status bz_plan_check_views(bz_planner *p) {
+    const struct bz_planner_private *s = p->private_state;
+    int *run = BZ_TABLE(p, int, s->note_count);
+    for (const bz_value *v = s->order.at; v < s->order.at + s->order.count; v++)
+        if (bz_op_is_view((*v)->op) && (run[(*v)->id] = run[(*v)->in[0]->id] + 1) > MOST_VIEWS)
+            return bz_error(BZ_UNSUPPORTED, "over %d reshapes, transposes and slices follow each other", MOST_VIEWS);
+    return BZ_OK;
 }
 
 void bz_plan_group(bz_planner *p) {

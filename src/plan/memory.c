@@ -30,7 +30,7 @@ static void mark_all(step_set *set, bz_ints steps) {
 static bool holds(const step_set *set, int step) { return set->bits[step / 64] >> step % 64 & 1; }
 
 void bz_plan_order(bz_planner *p) {
-    history *histories = BZ_NEW(p->arena, history, p->buffers.count);
+    history *histories = BZ_TABLE(p, history, p->buffers.count);
     for (int s = 0; s < p->steps.count; s++) {
         bz_step *step = &p->steps.at[s];
         step->after = (bz_ints){0};
@@ -86,7 +86,7 @@ static int find_tenants(bz_planner *p, tenant *tenants) {
             add_once(p->arena, &tenants[bz_whole_buffer(p, addresses.at[i].buffer)].users, s);
     }
     int count = 0;
-    for (int b = 0; b < p->buffers.count; b++) {
+    for (int b = p->private_state->first_buffer; b < p->buffers.count; b++) {
         tenant t = {.buffer = b, .users = tenants[b].users};
         if (p->buffers.at[b].kind != BZ_BUFFER_ARENA || !t.users.count) continue;
         t.bytes = bz_dim_hint(p->g->dims, p->buffers.at[b].bytes);
@@ -162,10 +162,47 @@ static void limit_concurrency(bz_planner *p, tenant *tenants, int count, tenant 
     while (pack(NULL, tenants, count, rivals) > limit && (window = window * 2 / 3));
 }
 
+static int earliest_first(const void *left, const void *right) {
+    const tenant *a = left, *b = right;
+    return a->users.at[0] != b->users.at[0] ? a->users.at[0] - b->users.at[0] : a->buffer - b->buffer;
+}
+
+/* For plans too long for pack(), whose time is quadratic. Tenants within a factor of two in size take turns on a shelf.
+ * An empty buffer lies on those of each shelf, and under those of the next. */
+static bz_ints shelve(bz_planner *p, tenant *tenants, int count) {
+    bz_ints vacant[64] = {0}, *shelves = BZ_NEW(p->arena, bz_ints, count), order = {0};
+    bz_ints *leaving = BZ_NEW(p->arena, bz_ints, p->steps.count); /* tenants, by their last step */
+    int shelf_count = 0;
+    qsort(tenants, (size_t)count, sizeof *tenants, earliest_first);
+    for (int i = 0, step = 0; i < count; i++) {
+        tenant *t = &tenants[i];
+        for (; step < t->users.at[0]; step++)
+            for (int k = 0; k < leaving[step].count; k++) {
+                const tenant *left = &tenants[leaving[step].at[k]];
+                BZ_PUSH(p->arena, vacant[__builtin_clzll((uint64_t)left->bytes)], (int)left->offset);
+            }
+        bz_ints *fitting = &vacant[__builtin_clzll((uint64_t)t->bytes)];
+        t->offset = fitting->count ? fitting->at[--fitting->count] : shelf_count++;
+        BZ_PUSH(p->arena, shelves[t->offset], t->buffer);
+        BZ_PUSH(p->arena, leaving[t->users.at[t->users.count - 1]], i);
+    }
+    for (int s = 0; s < shelf_count; s++) {
+        const int board = bz_scratch_buffer(p, 0);
+        if (s) p->buffers.at[board].below = shelves[s - 1];
+        BZ_PUSH(p->arena, order, board);
+        for (int k = 0; k < shelves[s].count; k++) {
+            BZ_PUSH(p->arena, p->buffers.at[shelves[s].at[k]].below, board);
+            BZ_PUSH(p->arena, order, shelves[s].at[k]);
+        }
+    }
+    return order;
+}
+
 /* Packs at the tuning sizes, largest first. Only who lies below whom is kept, which stays right at any size. */
 bz_ints bz_plan_allocate(bz_planner *p) {
-    tenant *tenants = BZ_NEW(p->arena, tenant, p->buffers.count), *rivals = BZ_NEW(p->arena, tenant, p->buffers.count);
+    tenant *tenants = BZ_TABLE(p, tenant, p->buffers.count), *rivals = BZ_TABLE(p, tenant, p->buffers.count);
     const int count = find_tenants(p, tenants);
+    if (p->steps.count > MOST_CONCURRENT_STEPS) return shelve(p, tenants, count);
     qsort(tenants, (size_t)count, sizeof *tenants, largest_first);
     if (is_concurrent(p)) limit_concurrency(p, tenants, count, rivals);
     pack(p, tenants, count, rivals);

@@ -160,7 +160,7 @@ static bz_type choose_type(const bz_planner *p, bz_value v, const usage *u) {
 
 void bz_plan_narrow(bz_planner *p) {
     const struct bz_planner_private *s = p->private_state;
-    usage *usages = BZ_NEW(p->arena, usage, s->note_count);
+    usage *usages = BZ_TABLE(p, usage, s->note_count);
     for (int i = s->order.count - 1; i >= 0; i--) note_readers(p, s->order.at[i], usages);
     for (int i = 0; i < s->order.count; i++) {
         bz_value v = s->order.at[i];

@@ -29,6 +29,8 @@ struct bz_planner_private {
     bz_values order; /* the live nodes, operands first; constants are not entered */
     bz_note *notes;  /* by node id */
     int note_count;
+    int first_buffer;           /* of the block */
+    bz_table labels;            /* by node id: the numbers of those that it may hold, as bz_ints */
     BZ_LIST(bz_filler) fillers; /* by a constant buffer's `index` */
     bz_table constants, kernels;
     bz_plan_tensors tensors; /* not yet with their steps */
@@ -52,6 +54,8 @@ bz_place bz_place_rows(bz_dims *dims, bz_type type, const bz_shape *shape, int r
 bool bz_place_view(bz_dims *dims, bz_value view, bz_place *place);
 bool bz_place_unview(bz_dims *dims, bz_value view, bz_place *place);
 
+/* Refuses a run of views too long to follow. A view cannot be stored to break it. */
+bz_status bz_plan_check_views(bz_planner *p);
 void bz_plan_group(bz_planner *p);   /* which values are stored, and each anchor's epilogue */
 void bz_plan_narrow(bz_planner *p);  /* which of them are stored in fewer bits */
 void bz_plan_lay_out(bz_planner *p); /* their places, and p->groups */

@@ -116,9 +116,12 @@ bz_step bz_step_for(bz_planner *p, const bz_group *group, const char *tactic, co
 bz_status bz_plan_steps(bz_planner *p, bz_ints *arena_order) {
     bz_graph *g = p->g;
     struct bz_planner_private *state = p->private_state;
+    bz_arena_release(p->tables);
+    state->first_buffer = p->buffers.count;
     state->order = bz_graph_order(g, g->outputs.at, g->outputs.count, false);
     state->note_count = g->node_count;
-    state->notes = BZ_NEW(g->arena, bz_note, state->note_count);
+    state->notes = BZ_TABLE(p, bz_note, state->note_count);
+    BZ_TRY(bz_plan_check_views(p));
     bz_plan_group(p);
     bz_plan_narrow(p);
     bz_plan_lay_out(p);
@@ -131,10 +134,13 @@ bz_status bz_plan_steps(bz_planner *p, bz_ints *arena_order) {
     return BZ_OK;
 }
 
+static void release_tables(void *tables) { bz_arena_release(tables); }
+
 bz_status bz_plan_build(bz_arena *arena, bz_graph *g, bz_device *device, const bz_plan_options *options,
                         bz_plan **out) {
     struct bz_planner_private state = {.backend = device->backend};
     bz_planner p = {.g = g, .arena = g->arena, .device = device, .options = *options, .private_state = &state};
+    bz_arena_defer(g->arena, release_tables, p.tables = BZ_NEW(g->arena, bz_arena, 1));
     BZ_TRY(state.backend->prepare(&p));
     bz_add_buffer(&p, BZ_BUFFER_FAULT, 0, sizeof(uint32_t));
     bz_ints arena_order;

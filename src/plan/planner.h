@@ -24,7 +24,8 @@ typedef struct {
 
 struct bz_planner {
     bz_graph *g;
-    bz_arena *arena; /* the graph's */
+    bz_arena *arena;  /* the graph's */
+    bz_arena *tables; /* see BZ_TABLE() */
     bz_device *device;
     bz_plan_options options;
     bz_type narrow;           /* what operands that ask for it are stored as, or BZ_NO_TYPE */
@@ -35,6 +36,9 @@ struct bz_planner {
     bz_steps steps;
     struct bz_planner_private *private_state;
 };
+
+/* An entry for each node or buffer, until the next block is planned. A block pays only for those that it uses. */
+#define BZ_TABLE(p, type, count) ((type *)bz_arena_sparse((p)->tables, (size_t)(count), sizeof(type)))
 
 /* Whether the group reads `v` from memory, instead of computing it. Constants are read, except views of constants,
  * which the planner leaves as views where that stores less. */
