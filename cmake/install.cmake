@@ -9,9 +9,11 @@ install(DIRECTORY include/ TYPE INCLUDE)
 install(FILES ${CMAKE_BINARY_DIR}/braze.pc DESTINATION ${CMAKE_INSTALL_LIBDIR}/pkgconfig)
 install(EXPORT braze NAMESPACE braze:: FILE braze-config.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/braze)
 
-# For builds that say -lnvinfer. They get libbraze itself, and only the linker looks here, so TensorRT is not shadowed.
-foreach(name nvinfer nvinfer_plugin nvonnxparser)
-  file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/braze-tensorrt)
-  file(CREATE_LINK ../libbraze.so ${CMAKE_BINARY_DIR}/braze-tensorrt/lib${name}.so SYMBOLIC)
+# For builds that say -lnvinfer. They get libbraze itself, and no name here is one that TensorRT loads by.
+# The library's own name is here too, for programs whose run path is the folder that they were linked from.
+file(MAKE_DIRECTORY ${CMAKE_BINARY_DIR}/braze-tensorrt)
+set(soname libbraze.so.${PROJECT_VERSION_MAJOR})
+foreach(name libnvinfer.so libnvinfer_plugin.so libnvonnxparser.so libnvparsers.so libnvcaffe_parser.so ${soname})
+  file(CREATE_LINK ../${soname} ${CMAKE_BINARY_DIR}/braze-tensorrt/${name} SYMBOLIC)
 endforeach()
 install(DIRECTORY ${CMAKE_BINARY_DIR}/braze-tensorrt TYPE LIB)

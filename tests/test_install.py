@@ -4,12 +4,9 @@ import os
 import re
 import subprocess
 
-import numpy as np
-import onnx
-import onnxruntime
 import pytest
 from conftest import BUILD, ROOT
-from models import DIGITS, assert_dense, dense, parse
+from models import DIGITS
 
 pytestmark = pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="braze was built elsewhere")
 
@@ -62,31 +59,3 @@ def test_cmake_finds_an_installation(tmp_path):
     output("cmake", "-S", tmp_path, "-B", tmp_path / "user", f"-DCMAKE_PREFIX_PATH={tmp_path}")
     output("cmake", "--build", tmp_path / "user")
     assert "scores: 1x10" in output(tmp_path / "user/example", DIGITS, tmp_path / "engine")
-
-
-def wave(*shape):
-    return np.sin(np.arange(np.prod(shape), dtype=np.float32)).reshape(shape)
-
-
-@pytest.mark.parametrize(("release", "standard"), [(8, "c++11"), (10, "c++17")])
-def test_a_program_for_tensorrt_builds_against_an_installation(tmp_path, release, standard):
-    output("cmake", "--install", BUILD, "--prefix", tmp_path)
-    (links,) = tmp_path.glob("**/braze-tensorrt")
-    flags = (
-        f"-std={standard} -DNV_TENSORRT_MAJOR={release} -Wall -Wextra -Wshadow -Werror -I{tmp_path}/include/tensorrt"
-    )
-    libraries = f"-L{links} -lnvinfer -lnvonnxparser -Wl,-rpath,{links.parent}"
-    output(
-        "c++", *flags.split(), ROOT / "tests/programs/tensorrt_user.cpp", *libraries.split(), "-o", tmp_path / "user"
-    )
-    onnx.save(dense(), tmp_path / "model.onnx")
-    text = output(tmp_path / "user", tmp_path / "model.onnx", env=os.environ | {"BRAZE_TENSORRT_DEVICE": "cpu"})
-    parsed, by_hand = (np.float32(line.split()).reshape(3, -1) for line in text.splitlines())
-    assert_dense(parsed, wave(3, 16))
-    same = """(float[3, 2, 4, 4] x) => (float[3, 5] y) {
-        a = Conv<pads=[1,1,1,1]>(x, kernel, shift) b = LeakyRelu<alpha=0.25>(a)
-        c = MaxPool<kernel_shape=[2,2], strides=[2,2]>(b) d = Concat<axis=1>(c, c) e = Flatten(d)
-        f = Gemm<transB=1>(e, matrix, bias) y = Softmax(f) }"""
-    model = parse(same, kernel=wave(3, 2, 3, 3), shift=wave(3), matrix=wave(5, 24), bias=wave(5))
-    (expected,) = onnxruntime.InferenceSession(model.SerializeToString()).run(None, {"x": wave(3, 2, 4, 4)})
-    np.testing.assert_allclose(by_hand, expected, rtol=1e-4, atol=1e-6)

@@ -20,6 +20,7 @@ from memory import DeviceTensor
 from models import DIGITS, WEIGHTS, assert_dense, dense, noise, parse
 
 import braze
+import braze.tensorrt
 
 TWO_WAYS = "(float[n] a, float[n] b) => (float[n] sum, float[n] difference) { sum = Add(a, b) difference = Sub(a, b) }"
 
@@ -238,8 +239,8 @@ def test_runs_are_ordered_with_pytorchs_streams_and_graphs(torch, device):
 
 @pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="braze was built elsewhere")
 def test_the_structures_are_laid_out_as_in_the_headers():
-    members = [vars(module).values() for module in (braze._c, braze._plugins)]
-    source = "#include <braze/plugin.h>\n"
+    members = [vars(module).values() for module in (braze._c, braze._plugins, braze.tensorrt._library)]
+    source = "#include <braze/plugin.h>\n#include <braze/tensorrt.h>\n"
     for struct in itertools.chain(*members):
         if isinstance(struct, type) and issubclass(struct, ctypes.Structure):
             for name, _ in struct._fields_:
@@ -253,7 +254,9 @@ def test_the_structures_are_laid_out_as_in_the_headers():
 def test_the_prototypes_have_the_headers_parameters():
     headers = "".join(path.read_text() for path in (ROOT / "include/braze").glob("*.h"))
     declared = dict(re.findall(r"^BZ_API .*?bz_(\w+)\(([^)]*)\)", headers, re.MULTILINE))
-    for name, function in vars(braze._c.lib).items():
+    functions = {name: value for name, value in vars(braze._c.lib).items() if not name.startswith("_")}
+    assert "tensorrt_enqueue" in functions
+    for name, function in functions.items():
         assert len(function.argtypes) == declared[name].count(",") + (declared[name] != "void"), name
 
 
@@ -272,4 +275,6 @@ def test_a_wheel_of_the_latest_commit_works_in_a_clean_environment(tmp_path):
     run("bin/braze", "build", DIGITS, "-o", "engine", "--device", "cpu")
     program = "import braze, numpy; print(braze.load('engine')(numpy.ones((2, 1, 8, 8), 'f')).shape)"
     assert run("bin/python", "-c", program) == "(2, 10)\n"
-    assert list(tmp_path.glob("lib/*/site-packages/braze/include/braze/braze.h"))
+    (tmp_path / "user.py").write_text("import tensorrt; from braze import trtutils; print(tensorrt.__version__)")
+    assert run("bin/python", "-m", "braze.tensorrt", "user.py") == "10.16.0\n"
+    assert list(tmp_path.glob("lib/*/site-packages/braze/include/tensorrt/NvInfer.h"))

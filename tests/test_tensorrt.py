@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import numpy as np
+import onnx
 import onnxruntime
 import pytest
 from conftest import ROOT
@@ -180,6 +181,60 @@ LAYERS = {
     ),
     "gather": (lambda n, x: n.add_gather(x, constant(n, np.int32([3, 0])), 2), {}, lambda: X[:, :, [3, 0]]),
     "shape": (lambda n, x: n.add_shape(x), {}, lambda: np.int64(X.shape)),
+    "group normalization": (
+        lambda n, x: n.add_normalization(x, *[constant(n, GAIN[:2].reshape(1, 2, 1, 1))] * 2, 0b1100),
+        {"num_groups": 2},
+        lambda: onnx_says(
+            "g = Reshape(x, s) i = InstanceNormalization(g, k, k) o = Shape(x) y = Reshape(i, o)",
+            s=np.int64([2, 2, -1]),
+            k=GAIN[:2],
+        ),
+    ),
+    "slice of some axes": (lambda n, x: n.add_slice(x, (1,), (2,), (3,)), {"axes": (2,)}, lambda: X[:, :, 1:5:3]),
+    "gather in each item": (
+        lambda n, x: n.add_gather(x, constant(n, np.int32([[3], [1]])), 1),
+        {"num_elementwise_dims": 1},
+        lambda: np.stack([X[0, [3]], X[1, [1]]]),
+    ),
+    "scatter": (
+        lambda n, x: n.add_scatter(x, constant(n, np.int32([[1]])), constant(n, X[:1]), trt.ScatterMode.ND),
+        {},
+        lambda: X[[0, 0]],
+    ),
+    "one hot": (
+        lambda n, x: n.add_one_hot(*[constant(n, a) for a in (np.int32([2, 0]), BIAS[:2], np.array(3, "i"))], 0),
+        {},
+        lambda: BIAS[np.int32([[0, 1], [0, 0], [1, 0]])],
+    ),
+    "cumulative": (
+        lambda n, x: n.add_cumulative(x, constant(n, np.array(2, "i")), trt.CumulativeOperation.SUM, True, False),
+        {},
+        lambda: X.cumsum(2) - X,
+    ),
+    "einsum": (lambda n, x: n.add_einsum([x, x], "abcd,abed->ace"), {}, lambda: np.einsum("abcd,abed->ace", X, X)),
+    "fill": (
+        lambda n, x: n.add_fill((5,), trt.FillOperation.LINSPACE, trt.int32),
+        {"alpha": 3, "beta": -2},
+        lambda: np.int32([3, 1, -1, -3, -5]),
+    ),
+    "grid sample": (
+        lambda n, x: n.add_grid_sample(x, constant(n, noise(2, 3, 3, 2))),
+        {"sample_mode": trt.SampleMode.CLAMP, "align_corners": True},
+        lambda: onnx_says('y = GridSample<padding_mode="border", align_corners=1>(x, g)', g=noise(2, 3, 3, 2)),
+    ),
+    "reverse sequence": (
+        lambda n, x: n.add_reverse_sequence(x, constant(n, np.int32([4, 2]))),
+        {},
+        lambda: np.stack([X[0, ::-1], X[1, [1, 0, 2, 3]]]),
+    ),
+    "unsqueeze": (lambda n, x: n.add_unsqueeze(x, constant(n, np.int32([1]))), {}, lambda: X[:, None]),
+    "quantize": (
+        lambda n, x: n.add_dequantize(
+            n.add_quantize(x, scale := constant(n, np.float32([1 / 64]))).get_output(0), scale
+        ),
+        {},
+        lambda: (X * 64).round().clip(-128, 127) / 64,
+    ),
     "cast": (lambda n, x: n.add_cast(x, trt.int32), {}, lambda: X.astype(np.int32)),
 }
 
@@ -223,18 +278,73 @@ def test_a_parsed_model_with_a_profile_is_run_inspected_profiled_and_refitted(bu
     assert_dense(*run(context, device, noise(5, 16)), noise(5, 16), -WEIGHTS)
 
 
+class Allocator(trt.IOutputAllocator):
+    def __init__(self, device, dtype):
+        self.device, self.dtype = device, np.dtype(dtype)
+
+    def reallocate_output(self, name, memory, size, alignment):
+        self.tensor = DeviceTensor(np.zeros(size // self.dtype.itemsize, self.dtype), self.device)
+        return self.tensor.address
+
+
 @pytest.mark.parametrize(("node", "function"), [("NonZero", np.flatnonzero), ("Shape", np.shape)])
 def test_an_allocator_gets_an_outputs_size(builder, device, node, function):
-    class Allocator(trt.IOutputAllocator):
-        def reallocate_output(self, name, memory, size, alignment):
-            self.tensor = DeviceTensor(np.zeros(size // 8, np.int64), device)
-            return self.tensor.address
-
     network = parsed(builder, parse(f"(float[4] x) => (int64[] y) {{ y = {node}(x) }}"))
     context, x = build(builder, network).create_execution_context(), DeviceTensor(np.float32([0, 1, 0, 1]), device)
     assert not context.execute_v2([x.address, 0]) and "neither an address" in builder.logger.errors[0]
-    assert context.set_output_allocator("y", allocator := Allocator()) and context.execute_v2([x.address, 0])
-    assert list(allocator.tensor.numpy()) == list(function(x.host))
+    assert context.set_output_allocator("y", allocator := Allocator(device, np.int64))
+    assert context.execute_v2([x.address, 0]) and list(allocator.tensor.numpy()) == list(function(x.host))
+    allocator.reallocate_output = lambda *_: 1 / 0
+    with pytest.raises(ZeroDivisionError):
+        context.execute_v2([x.address, 0])
+
+
+def test_suppression_lists_boxes_by_image_and_score(builder, device):
+    network = builder.create_network()
+    boxes = constant(network, np.float32([[[0, 0, 1, 1], [0, 0, 1, 1.1], [5, 5, 6, 6]]] * 2))
+    scores = DeviceTensor(np.float32([[[0.5, 0], [0.6, 0], [0, 0.7]], [[0.9, 0.8], [0, 0], [0, 0]]]), device)
+    layer = network.add_nms(boxes, network.add_input("x", trt.float32, (2, 3, 2)), constant(network, np.array(5, "i")))
+    layer.set_input(3, constant(network, np.array(0.5, "f")))
+    for index in range(2):
+        network.mark_output(layer.get_output(index))
+    context, count = build(builder, network).create_execution_context(), DeviceTensor(np.zeros(1, "i"), device)
+    assert context.set_output_allocator(context.engine[1], rows := Allocator(device, np.int32))
+    assert context.execute_v2([scores.address, 0, count.address]) and count.numpy() == 4
+    assert rows.tensor.numpy().reshape(-1, 3).tolist() == [[0, 1, 2], [0, 0, 1], [1, 0, 0], [1, 1, 0]]
+
+
+def test_types_are_changed_at_the_boundary_and_a_debug_tensor_is_shown(builder, device):
+    network, seen = parsed(builder, dense()), []
+    network.get_input(0).dtype = network.get_output(0).dtype = trt.float16
+    inner = network.get_layer(0).get_output(0)
+    assert network.mark_debug(inner)
+    context, x = build(builder, network).create_execution_context(), noise(3, 16).astype(np.float16)
+    assert list(context.engine) == ["x", "y"] and network.num_outputs == 1
+    listener = trt.IDebugListener()
+    listener.process_debug_tensor = lambda address, _, *rest: seen.append((address != 0, *rest))
+    assert context.set_debug_listener(listener) and context.set_tensor_debug_state(inner.name, True)
+    (y,) = run(context, device, x)
+    expected = onnxruntime.InferenceSession(dense().SerializeToString()).run(None, {"x": x.astype(np.float32)})[0]
+    np.testing.assert_allclose(y, expected.astype(np.float16), rtol=2e-3, strict=True)
+    assert seen == [(True, trt.float32, (3, 32), inner.name, 0)]
+
+
+def test_weights_are_refitted_by_role_and_from_a_model(builder, device):
+    network = builder.create_network()
+    layer = network.add_fully_connected(network.add_input("x", trt.float32, X.shape), 6, noise(6, 168), BIAS * 0)
+    layer.name, layer.bias = "dense", BIAS
+    network.mark_output(layer.get_output(0))
+    engine = build(builder, network)
+    refitter = trt.Refitter(engine, builder.logger)
+    assert refitter.get_all() == (["dense"] * 2, [trt.WeightsRole.KERNEL, trt.WeightsRole.BIAS])
+    assert refitter.set_weights("dense", trt.WeightsRole.KERNEL, noise(6, 168) * 0) and refitter.refit_cuda_engine()
+    np.testing.assert_array_equal(run(engine.create_execution_context(), device, X)[0][1].ravel(), BIAS)
+
+    engine, other = build(builder, parsed(builder, dense())), dense()
+    other.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(-WEIGHTS, "w"))
+    refitter = trt.OnnxParserRefitter(trt.Refitter(engine, builder.logger), builder.logger)
+    assert refitter.refit_from_bytes(other.SerializeToString())
+    assert_dense(*run(engine.create_execution_context(), device, noise(5, 16)), noise(5, 16), -WEIGHTS)
 
 
 @pytest.mark.parametrize("device", ["cpu"])
@@ -321,6 +431,30 @@ def test_a_program_for_release_8_runs_with_an_implicit_batch(tmp_path):
     (tmp_path / "program.py").write_text(IMPLICIT_BATCH)
     output = launch(tmp_path / "program.py")
     assert "on the CPU" in output and output.endswith("8.6.1 2 4 (6,)\n")
+
+
+BINDINGS = """
+import sys, numpy as np, tensorrt as trt
+builder = trt.Builder(trt.Logger())
+network, config = builder.create_network(1), builder.create_builder_config()
+assert trt.OnnxParser(network, builder.logger).parse_from_file(sys.argv[1])
+for size in 2, 3:
+    profile = builder.create_optimization_profile()
+    profile.set_shape("x", *[(size,)] * 3)
+    config.add_optimization_profile(profile)
+engine = builder.build_engine(network, config)
+context, x, y = engine.create_execution_context(), np.int32([1, 2, 3]), np.zeros(3, np.int32)
+context.active_optimization_profile = 1
+assert context.set_binding_shape(engine["x [profile 1]"], (3,))
+assert context.execute_v2([0, 0, x.ctypes.data, y.ctypes.data])
+print(engine.num_bindings, engine.get_binding_dtype(3), y)
+"""
+
+
+def test_release_8_repeats_bindings_for_each_profile_and_narrows_integers(tmp_path):
+    (tmp_path / "program.py").write_text(BINDINGS)
+    onnx.save(parse("(int64[n] x) => (int64[n] y) { y = Mul(x, x) }"), tmp_path / "model.onnx")
+    assert launch(tmp_path / "program.py", tmp_path / "model.onnx").endswith("4 DataType.INT32 [1 4 9]\n")
 
 
 def test_the_example_profiles_a_caffe_network(tmp_path):

@@ -37,6 +37,24 @@ def test_an_engine_is_built_timed_and_exported(braze, device, monkeypatch, tmp_p
     assert float(re.search(r"Throughput: (\S+) qps", log)[1]) == pytest.approx(1000 / np.mean(ms), rel=1e-5)
 
 
+def test_types_streams_raw_files_and_accuracy(braze, device, monkeypatch, tmp_path):
+    monkeypatch.setenv("BRAZE_TENSORRT_DEVICE", device)
+    monkeypatch.chdir(tmp_path)
+    x = noise(3, 16).astype(np.float16)
+    x.tofile("x.raw")
+    flags = [f"--onnx={braze.save(dense())}", "--shapes=x:3x16", "--inputIOFormats=fp16:hwc+chw", "--noTF32", *QUICK]
+    log = braze("trtexec", *flags, "--loadInputs=x:x.raw", "--infStreams=2", "--dumpRawBindingsToFile").stdout
+    y = np.fromfile("y.output.3.32.FP32.raw", np.float32).reshape(3, 32)
+    assert_dense(y, x.astype(np.float32))
+    assert "Timing trace has 40 queries" in log and (tmp_path / "x.input.3.16.FP16.raw").read_bytes() == x.tobytes()
+
+    (y + np.float32(0.5)).tofile("y.raw")
+    flags += ["--loadInputs=x:x.raw", "--loadRefOutputs=y:y.raw", "--accuracyThreshold=0.3"]
+    log = braze("trtexec", *flags, "--accuracyAlgorithm=l2").stdout
+    assert float(re.search(r"l2 loss = (\S+)", log)[1]) == pytest.approx(0.25, rel=1e-4)
+    assert "over --accuracyThreshold" in braze("trtexec", *flags, "--accuracyAlgorithm=l1", status=1).stdout
+
+
 def test_the_program_answers_to_the_name_and_reads_caffe(braze, tmp_path):
     (tmp_path / "trtexec").symlink_to(braze.path)
     (tmp_path / "net").write_text("""input: "data" input_shape { dim: 10 dim: 3 dim: 4 dim: 4 }
@@ -53,8 +71,9 @@ def test_the_program_answers_to_the_name_and_reads_caffe(braze, tmp_path):
         ("--int8", "no INT8"),
         ("--fp8", "no INT8, FP8"),
         ("--useDLACore=0", "DLA"),
+        ("--inputIOFormats=fp16:hwc8", "the format chw"),
         ("--unheard=1", "Unknown option: --unheard"),
-        ("--shapes=z:1x16", "names no input"),
+        ("--shapes=z:1x16", "names no tensor"),
         ("--shapes=x:1xq", "not a shape"),
         ("--memPoolSize=heap:1", "not a pool"),
         ("--iterations=few", "needs a number"),

@@ -71,6 +71,9 @@ typedef struct {
     /* Either, or both. */
     const char *(*run_cpu)(void *instance, const bz_plugin_call *call);
     const char *(*run_cuda)(void *instance, const bz_plugin_call *call);
+
+    /* Whether `create` gets values in the types and numbers that the layer has, whatever `fields` declare. */
+    bool takes_any_values;
 } bz_plugin_creator;
 
 #ifdef __cplusplus

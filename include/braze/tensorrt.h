@@ -2,14 +2,13 @@
 #ifndef BRAZE_TENSORRT_H
 #define BRAZE_TENSORRT_H
 
-#include "braze.h"
+#include "network.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* The domain of layers that are TensorRT's, such as "Convolution" and "Shuffle". */
-#define BZ_TENSORRT_DOMAIN "tensorrt"
+/* ---- Options ---- */
 
 /* The bits of TensorRT 10's builder flags that matter to results. */
 enum {
@@ -28,10 +27,91 @@ enum {
 BZ_API bz_status bz_tensorrt_configure(uint32_t flags, int level, bz_options *options);
 /* Sets the device: $BRAZE_TENSORRT_DEVICE if that is "cpu" or "cuda", and on a GPU that of the current CUDA context. */
 BZ_API bz_status bz_tensorrt_choose_device(bz_options *options);
+
+/* ---- Networks ---- */
+
+/* The domain of layers that are TensorRT's, such as "Convolution" and "Shuffle". */
+#define BZ_TENSORRT_DOMAIN "tensorrt"
+
+/* The last field of a plugin that was written for TensorRT, which holds what it has serialised. */
+#define BZ_TENSORRT_PLUGIN_STATE "tensorrt_state"
+
+/* Reads the bytes, else the file. With both, weights are looked for beside the file if it has those bytes. */
+BZ_API bz_status bz_tensorrt_parse(const void *bytes, size_t size, const char *path, bz_network **out);
+/* Gives a network without outputs. Without a `model`, weights are random. */
+BZ_API bz_status bz_tensorrt_parse_caffe(const char *deploy, const char *model, bool implicit_batch, bz_network **out);
 /* Fails if the outputs need a layer that is neither an operator nor a plugin, as a parser of TensorRT's does. */
 BZ_API bz_status bz_tensorrt_check_operators(const bz_network *network);
-/* The engine's steps as the JSON of TensorRT's inspector. Their names are those of bz_context_profile(). */
-BZ_API bz_status bz_tensorrt_inspect(const bz_engine *engine, char **json);
+/* Gives inputs and outputs the types that a parser of that release does: FP32 for FP64, and before release 10, INT32
+ * for INT64. */
+BZ_API bz_status bz_tensorrt_narrow_ports(bz_network *network, int release);
+/* Whether that is the name of an operator or a plugin. */
+BZ_API bool bz_tensorrt_has_operator(const char *type);
+/* Adds a layer without attributes, and names it and its outputs as TensorRT does. `kind` is a layer of
+ * BZ_TENSORRT_DOMAIN, "Quantize" or "Dequantize"; or, with a count of `plugin_outputs`, a plugin. An operand is a
+ * tensor's name, or else weights, which are left out if they are empty. */
+BZ_API bz_status bz_tensorrt_add_layer(bz_network *network, const char *kind, const bz_tensor *operands, int count,
+                                       int plugin_outputs);
+/* Has a layer read such an operand. */
+BZ_API bz_status bz_tensorrt_set_operand(bz_network *network, int layer, int index, const bz_tensor *operand);
+/* The number in TensorRT's LayerType that suits a layer's type best. */
+BZ_API int bz_tensorrt_layer_type(const char *type);
+/* The number of a standard plugin's outputs; 1 for any other. */
+BZ_API int bz_tensorrt_plugin_outputs(const char *name);
+/* Changes a tensor's type by adding a cast. The layers that read it so far keep the earlier type. */
+BZ_API bz_status bz_tensorrt_set_type(bz_network *network, const char *tensor, bz_type type);
+
+/* ---- Engines ---- */
+
+/* At least 1. */
+BZ_API int bz_tensorrt_profile_count(const bz_engine *engine);
+/* An input without a range has its declared shape three times. */
+BZ_API bz_status bz_tensorrt_profile(const bz_engine *engine, int profile, int input, bz_shape_range *out);
+/* Fails unless the shape is within that range. */
+BZ_API bz_status bz_tensorrt_check_shape(const bz_engine *engine, int profile, int input, const bz_shape *shape);
+
+/* The engine's steps are TensorRT's layers. Their names are those of bz_context_profile(). */
+BZ_API bz_status bz_tensorrt_layer_count(const bz_engine *engine, int *out);
+/* What TensorRT's inspector says of one layer, or with -1 of the engine: JSON, or a line for each layer. */
+BZ_API bz_status bz_tensorrt_inspect(const bz_engine *engine, int layer, bool as_json, char **text);
+
+typedef struct {
+    const char *layer, *weights; /* names, which are valid until the next refit */
+    int role;                    /* the number in TensorRT's WeightsRole */
+} bz_tensorrt_role;
+
+/* Counts the weights that have a role in a layer, and lists as many as `out` has room for. */
+BZ_API bz_status bz_tensorrt_roles(bz_engine *engine, bz_tensorrt_role *out, int capacity, int *count);
+
+/* ---- Contexts ---- */
+
+typedef enum {
+    BZ_TENSORRT_GIVEN,     /* at `array.data`, which is trusted to have room */
+    BZ_TENSORRT_ALLOCATED, /* an output, by the program's allocator */
+    BZ_TENSORRT_INTERNAL,  /* an output that stays in the context's own buffer */
+} bz_tensorrt_placement;
+
+/* There is one for each input and then each output. Only an input needs a type and a shape. */
+typedef struct {
+    bz_array array;
+    bz_tensorrt_placement placement;
+} bz_tensorrt_binding;
+
+/* Gives device memory for the output at that place among the bindings, or NULL. */
+typedef void *bz_tensorrt_allocate(void *user, int binding, const bz_array *output);
+
+/* Sets the bindings to the engine's types and shapes, without addresses. */
+BZ_API void bz_tensorrt_clear_bindings(const bz_engine *engine, bz_tensorrt_binding *bindings);
+/* Sets the implicit batch. Without one, the batch must be 1 or the first input's. */
+BZ_API bz_status bz_tensorrt_set_batch(const bz_engine *engine, bz_tensorrt_binding *bindings, bool implicit,
+                                       int batch);
+/* A binding's shape. An output's is the engine's until all inputs have theirs. */
+BZ_API bz_status bz_tensorrt_shape(bz_context *context, const bz_tensorrt_binding *bindings, int index, bz_shape *out);
+/* Starts a run. It is waited for only if the data decides a size for `allocate`. */
+BZ_API bz_status bz_tensorrt_enqueue(bz_context *context, const bz_tensorrt_binding *bindings,
+                                     bz_tensorrt_allocate *allocate, void *user, void *stream);
+/* Records a CUevent on the stream. On the CPU it does nothing. */
+BZ_API bz_status bz_tensorrt_record(const bz_context *context, void *event, void *stream);
 
 #ifdef __cplusplus
 }

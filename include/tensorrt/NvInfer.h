@@ -1,13 +1,11 @@
-/* TensorRT's C++ API over braze: networks and the builder. See docs/from-tensorrt.md. */
+/* TensorRT's C++ API over braze: the builder. See docs/from-tensorrt.md. */
 #ifndef BRAZE_NV_INFER_H
 #define BRAZE_NV_INFER_H
 
-#include "NvInferLayers.h"
+#include "NvInferNetwork.h"
 #include "NvInferRuntime.h"
 
-namespace nvonnxparser {
-class IParser;
-}
+#include <cstdlib>
 
 namespace nvinfer1 {
 
@@ -16,185 +14,42 @@ enum class BuilderFlag : int32_t {
     kFP16, kINT8, kDEBUG, kGPU_FALLBACK, kREFIT, kDISABLE_TIMING_CACHE, kTF32, kSPARSE_WEIGHTS, kSAFETY_SCOPE,
     kOBEY_PRECISION_CONSTRAINTS, kPREFER_PRECISION_CONSTRAINTS, kDIRECT_IO, kREJECT_EMPTY_ALGORITHMS,
     kVERSION_COMPATIBLE, kEXCLUDE_LEAN_RUNTIME, kFP8, kERROR_ON_TIMING_CACHE_MISS, kBF16, kDISABLE_COMPILATION_CACHE,
-    kSTRIP_PLAN, kREFIT_IDENTICAL, kWEIGHT_STREAMING, kINT4
+    kSTRIP_PLAN, kREFIT_IDENTICAL, kWEIGHT_STREAMING, kINT4, kREFIT_INDIVIDUAL, kSTRICT_NANS, kMONITOR_MEMORY, kFP4,
+    kEDITABLE_TIMING_CACHE, kSTRICT_TYPES, kENABLE_TACTIC_HEURISTIC
+};
+enum class MemoryPoolType : int32_t {
+    kWORKSPACE, kDLA_MANAGED_SRAM, kDLA_LOCAL_DRAM, kDLA_GLOBAL_DRAM, kTACTIC_DRAM, kTACTIC_SHARED_MEMORY
+};
+enum class PreviewFeature : int32_t {
+    kPROFILE_SHARING_0806, kALIASED_PLUGIN_IO_10_03, kRUNTIME_ACTIVATION_RESIZE_10_10, kFASTER_DYNAMIC_SHAPES_0805,
+    kDISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805
 };
 /* clang-format on */
-enum class MemoryPoolType : int32_t { kWORKSPACE };
-enum class NetworkDefinitionCreationFlag : int32_t { kEXPLICIT_BATCH, kSTRONGLY_TYPED };
+enum class HardwareCompatibilityLevel : int32_t { kNONE, kAMPERE_PLUS, kSAME_COMPUTE_CAPABILITY };
+enum class TacticSource : int32_t { kCUBLAS, kCUBLAS_LT, kCUDNN, kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS };
+enum class TilingOptimizationLevel : int32_t { kNONE, kFAST, kMODERATE, kFULL };
 using BuilderFlags = uint32_t;
-using NetworkDefinitionCreationFlags = uint32_t;
-
-/* It owns its tensors and layers. Weights are copied when a layer is added. */
-class INetworkDefinition : public detail::Owned {
-  public:
-    INetworkDefinition(detail::Log log, bool implicitBatch, bz_network *empty)
-        : d_{log, implicitBatch, {empty, bz_network_destroy}, {}, true} {}
-
-    bool hasImplicitBatchDimension() const { return d_.hidden; }
-    int32_t getNbInputs() const { return bz_network_input_count(d_.get()); }
-    int32_t getNbOutputs() const { return bz_network_output_count(d_.get()); }
-    int32_t getNbLayers() const { return bz_network_layer_count(d_.get()); }
-    ITensor *getOutput(int32_t index) const { return d_.tensor(bz_network_output_name(d_.get(), index)); }
-    ITensor *getInput(int32_t index) const {
-        bz_tensor_info input;
-        return d_.log.ok(bz_network_input(d_.get(), index, &input)) ? d_.tensor(input.name) : nullptr;
-    }
-    ILayer *getLayer(int32_t index) const {
-        if (index < 0 || index >= getNbLayers()) return nullptr;
-        if (!layers_[index]) layers_[index].reset(new ILayer(d_, index));
-        return layers_[index].get();
-    }
-    void markOutput(ITensor &tensor) { d_.edit(bz_network_mark_output(d_.get(), tensor.getName())); }
-    void unmarkOutput(ITensor &tensor) { d_.edit(bz_network_unmark_output(d_.get(), tensor.getName())); }
-    ITensor *addInput(const char *name, DataType type, const Dims &sizes) {
-        const bz_shape shape = detail::shape(sizes, d_.hidden);
-        return d_.edit(bz_network_add_input(d_.get(), name, detail::type(type), &shape)) ? d_.tensor(name) : nullptr;
-    }
-
-    /* clang-format off */
-    IConvolutionLayer *addConvolutionNd(ITensor &x, int64_t maps, const Dims &size, Weights kernel, Weights bias) {
-        return add<IConvolutionLayer>("Convolution", {&x, kernel, bias}, "num_output_maps", maps, "kernel_size_nd", size);
-    }
-    IDeconvolutionLayer *addDeconvolutionNd(ITensor &x, int64_t maps, const Dims &size, Weights kernel, Weights bias) {
-        return add<IDeconvolutionLayer>("Deconvolution", {&x, kernel, bias}, "num_output_maps", maps,
-                                        "kernel_size_nd", size);
-    }
-    IPoolingLayer *addPoolingNd(ITensor &x, PoolingType type, const Dims &size) {
-        return add<IPoolingLayer>("Pooling", {&x}, "type", type, "window_size_nd", size);
-    }
-    IPaddingLayer *addPaddingNd(ITensor &x, const Dims &pre, const Dims &post) {
-        return add<IPaddingLayer>("Padding", {&x}, "pre_padding_nd", pre, "post_padding_nd", post);
-    }
-    IConvolutionLayer *addConvolution(ITensor &x, int32_t maps, DimsHW size, Weights kernel, Weights bias) {
-        return addConvolutionNd(x, maps, size, kernel, bias);
-    }
-    IDeconvolutionLayer *addDeconvolution(ITensor &x, int32_t maps, DimsHW size, Weights kernel, Weights bias) {
-        return addDeconvolutionNd(x, maps, size, kernel, bias);
-    }
-    IPoolingLayer *addPooling(ITensor &x, PoolingType type, DimsHW size) { return addPoolingNd(x, type, size); }
-    IPaddingLayer *addPadding(ITensor &x, DimsHW pre, DimsHW post) { return addPaddingNd(x, pre, post); }
-    IFullyConnectedLayer *addFullyConnected(ITensor &x, int32_t count, Weights kernel, Weights bias) {
-        return add<IFullyConnectedLayer>("FullyConnected", {&x, kernel, bias}, "num_output_channels", count);
-    }
-    IActivationLayer *addActivation(ITensor &x, ActivationType type) {
-        return add<IActivationLayer>("Activation", {&x}, "type", type);
-    }
-    IElementWiseLayer *addElementWise(ITensor &a, ITensor &b, ElementWiseOperation op) {
-        return add<IElementWiseLayer>("ElementWise", {&a, &b}, "op", op);
-    }
-    IUnaryLayer *addUnary(ITensor &x, UnaryOperation op) { return add<IUnaryLayer>("Unary", {&x}, "op", op); }
-    IScaleLayer *addScaleNd(ITensor &x, ScaleMode mode, Weights shift, Weights scale, Weights power, int32_t axis) {
-        return add<IScaleLayer>("Scale", {&x, shift, scale, power}, "mode", mode, "channel_axis", axis);
-    }
-    IScaleLayer *addScale(ITensor &x, ScaleMode mode, Weights shift, Weights scale, Weights power) {
-        return addScaleNd(x, mode, shift, scale, power, -1);
-    }
-    IConstantLayer *addConstant(const Dims &sizes, Weights weights) {
-        return add<IConstantLayer>("Constant", {Operand(weights, sizes)});
-    }
-    IConcatenationLayer *addConcatenation(ITensor *const *inputs, int32_t count) {
-        return add<IConcatenationLayer>("Concatenation", std::vector<Operand>(inputs, inputs + std::max(count, 0)));
-    }
-    IMatrixMultiplyLayer *addMatrixMultiply(ITensor &a, MatrixOperation op0, ITensor &b, MatrixOperation op1) {
-        return add<IMatrixMultiplyLayer>("MatrixMultiply", {&a, &b}, "op0", op0, "op1", op1);
-    }
-    IReduceLayer *addReduce(ITensor &x, ReduceOperation op, uint32_t axes, bool keepDimensions) {
-        return add<IReduceLayer>("Reduce", {&x}, "op", op, "axes", axes, "keep_dims", keepDimensions);
-    }
-    ITopKLayer *addTopK(ITensor &x, TopKOperation op, int32_t k, uint32_t axes) {
-        return add<ITopKLayer>("TopK", {&x}, "op", op, "k", k, "axes", axes);
-    }
-    ILRNLayer *addLRN(ITensor &x, int64_t window, float alpha, float beta, float k) {
-        return add<ILRNLayer>("LRN", {&x}, "window_size", window, "alpha", alpha, "beta", beta, "k", k);
-    }
-    INormalizationLayer *addNormalization(ITensor &x, ITensor &scale, ITensor &bias, uint32_t axes) {
-        return add<INormalizationLayer>("Normalization", {&x, &scale, &bias}, "axes", axes);
-    }
-    ISliceLayer *addSlice(ITensor &x, const Dims &start, const Dims &size, const Dims &stride) {
-        return add<ISliceLayer>("Slice", {&x}, "start", start, "shape", size, "stride", stride);
-    }
-    IGatherLayer *addGather(ITensor &x, ITensor &indices, int32_t axis) {
-        return add<IGatherLayer>("Gather", {&x, &indices}, "axis", axis);
-    }
-    ISelectLayer *addSelect(ITensor &condition, ITensor &a, ITensor &b) {
-        return add<ISelectLayer>("Select", {&condition, &a, &b});
-    }
-    IParametricReLULayer *addParametricReLU(ITensor &x, ITensor &slopes) {
-        return add<IParametricReLULayer>("ParametricReLU", {&x, &slopes});
-    }
-    IShapeLayer *addShape(ITensor &x) {
-        return add<IShapeLayer>("Shape", {&x}, "to", NV_TENSORRT_MAJOR < 10 ? BZ_I32 : BZ_I64);
-    }
-    ICastLayer *addCast(ITensor &x, DataType to) { return add<ICastLayer>("Cast", {&x}, "to", detail::type(to)); }
-    IIdentityLayer *addIdentity(ITensor &x) { return add<IIdentityLayer>("Identity", {&x}); }
-    IResizeLayer *addResize(ITensor &x) { return add<IResizeLayer>("Resize", {&x}); }
-    IShuffleLayer *addShuffle(ITensor &x) { return add<IShuffleLayer>("Shuffle", {&x}); }
-    ISoftMaxLayer *addSoftMax(ITensor &x) { return add<ISoftMaxLayer>("Softmax", {&x}); }
-    /* clang-format on */
-
-  private:
-    friend class IBuilder;
-    friend class nvonnxparser::IParser;
-    mutable detail::Definition d_;
-    mutable std::map<int, std::unique_ptr<ILayer>> layers_;
-
-    /* A tensor, or weights, which may be empty. */
-    struct Operand {
-        ITensor *tensor = nullptr;
-        bz_array array = {};
-        Operand(ITensor *given) : tensor(given) {}
-        Operand(Weights weights) : Operand(weights, detail::dims({weights.count})) {}
-        Operand(Weights weights, const Dims &sizes)
-            : array{detail::type(weights.type), detail::shape(sizes), const_cast<void *>(weights.values)} {
-            if (bz_array_count(&array) != weights.count) array.type = BZ_NO_TYPE; /* which the library refuses */
-        }
-    };
-
-    static void set(ILayer &) {}
-    template <typename T, typename... Rest> static void set(ILayer &layer, const char *name, T value, Rest... rest) {
-        layer.set(name, value);
-        set(layer, rest...);
-    }
-
-    bool addLayer(const std::string &kind, const std::vector<Operand> &operands) {
-        const std::string name = "(Unnamed Layer* " + std::to_string(getNbLayers()) + ") [" + kind + "]";
-        std::vector<std::string> names(operands.size());
-        std::vector<const char *> inputs;
-        for (size_t i = 0; i < operands.size(); i++) {
-            const Operand &x = operands[i];
-            const bool weights = !x.tensor && bz_array_count(&x.array);
-            names[i] = x.tensor ? x.tensor->getName() : weights ? name + "." + std::to_string(i) : "";
-            if (weights && !d_.edit(bz_network_add_weight(d_.get(), names[i].c_str(), &x.array))) return false;
-            inputs.push_back(names[i].c_str());
-        }
-        const std::string first = name + "_output", second = first + "_2";
-        const char *const outputs[] = {first.c_str(), second.c_str()};
-        const bz_layer_info layer = {
-            kind.c_str(), name.c_str(),           inputs.data(),     static_cast<int>(inputs.size()),
-            outputs,      kind == "TopK" ? 2 : 1, BZ_TENSORRT_DOMAIN};
-        return d_.edit(bz_network_add_layer(d_.get(), &layer, nullptr, 0));
-    }
-
-    /* `settings` are attributes' names and values, in turn. */
-    template <typename Layer, typename... Settings>
-    Layer *add(const char *kind, const std::vector<Operand> &operands, Settings... settings) {
-        if (!addLayer(kind, operands)) return nullptr;
-        Layer *layer = new Layer(d_, getNbLayers() - 1);
-        layers_[getNbLayers() - 1].reset(layer);
-        set(*layer, "implicit_batch", d_.hidden, settings...);
-        return layer;
-    }
-};
+using TacticSources = uint32_t;
 
 class IOptimizationProfile {
   public:
     bool setDimensions(const char *input, OptProfileSelector select, const Dims &sizes) {
-        bz_shape_range &range = (*ranges_)[input];
-        range.input = ranges_->find(input)->first.c_str();
-        (select == OptProfileSelector::kMIN   ? range.min
-         : select == OptProfileSelector::kOPT ? range.opt
-                                              : range.max) = detail::shape(sizes);
+        const auto entry = ranges_->insert({input, {nullptr, {-1, {}}, {-1, {}}, {-1, {}}}}).first;
+        entry->second.input = entry->first.c_str();
+        const_cast<bz_shape &>(bz::bound(entry->second, select)) = bz::shape(sizes);
         return true;
+    }
+    Dims getDimensions(const char *input, OptProfileSelector select) const {
+        return ranges_->count(input) ? bz::dims(bz::bound(ranges_->at(input), select), 0) : Dims{-1, {}};
+    }
+    /* An engine takes any values, so these bound nothing. */
+    bool setShapeValues(const char *, OptProfileSelector, const int32_t *, int32_t) { return true; }
+    bool setShapeValuesV2(const char *, OptProfileSelector, const int64_t *, int32_t) { return true; }
+    bool isValid() const {
+        return std::all_of(ranges_->begin(), ranges_->end(), [](const Ranges::value_type &entry) {
+            const bz_shape_range &range = entry.second;
+            return range.min.rank >= 0 && range.min.rank == range.opt.rank && range.opt.rank == range.max.rank;
+        });
     }
 
   private:
@@ -203,73 +58,167 @@ class IOptimizationProfile {
     std::shared_ptr<Ranges> ranges_ = std::make_shared<Ranges>(); /* shared with the configurations that have it */
 };
 
-class IBuilderConfig : public detail::Owned {
+/* It holds nothing: braze keeps its timings in its own cache on disk. */
+class ITimingCache : public bz::Owned {
+  public:
+    IHostMemory *serialize() const { return new IHostMemory(std::calloc(1, 1), 1); }
+    bool combine(const ITimingCache &, bool) { return true; }
+    bool reset() { return true; }
+};
+
+class IProgressMonitor {
+  public:
+    virtual ~IProgressMonitor() = default;
+    virtual void phaseStart(const char *phase, const char *parent, int32_t steps) = 0;
+    virtual bool stepComplete(const char *phase, int32_t step) = 0;
+    virtual void phaseFinish(const char *phase) = 0;
+};
+
+class IBuilderConfig : public bz::Owned {
   public:
     void setFlags(BuilderFlags flags) { flags_ = flags; }
     BuilderFlags getFlags() const { return flags_; }
-    void setFlag(BuilderFlag flag) { flags_ |= bit(flag); }
-    void clearFlag(BuilderFlag flag) { flags_ &= ~bit(flag); }
-    bool getFlag(BuilderFlag flag) const { return flags_ & bit(flag); }
-    void setMaxWorkspaceSize(size_t bytes) { workspace_ = std::min<size_t>(bytes, INT64_MAX); }
-    size_t getMaxWorkspaceSize() const { return workspace_; }
-    void setMemoryPoolLimit(MemoryPoolType, size_t bytes) { setMaxWorkspaceSize(bytes); }
-    size_t getMemoryPoolLimit(MemoryPoolType) const { return workspace_; }
+    void setFlag(BuilderFlag flag) { flags_ |= bz::bit(flag); }
+    void clearFlag(BuilderFlag flag) { flags_ &= ~bz::bit(flag); }
+    bool getFlag(BuilderFlag flag) const { return flags_ & bz::bit(flag); }
+    void setMemoryPoolLimit(MemoryPoolType pool, size_t bytes) { limits_[pool] = std::min<size_t>(bytes, INT64_MAX); }
+    size_t getMemoryPoolLimit(MemoryPoolType pool) const { return limits_.count(pool) ? limits_.at(pool) : INT64_MAX; }
+    void setMaxWorkspaceSize(size_t bytes) { setMemoryPoolLimit(MemoryPoolType::kWORKSPACE, bytes); }
+    size_t getMaxWorkspaceSize() const { return getMemoryPoolLimit(MemoryPoolType::kWORKSPACE); }
     void setBuilderOptimizationLevel(int32_t level) { level_ = level; }
+    int32_t getBuilderOptimizationLevel() const { return level_; }
+    void setProgressMonitor(IProgressMonitor *monitor) { monitor_ = monitor; }
+    IProgressMonitor *getProgressMonitor() const { return monitor_; }
+    int32_t getNbOptimizationProfiles() const { return static_cast<int32_t>(profiles_.size()); }
     int32_t addOptimizationProfile(const IOptimizationProfile *profile) {
         profiles_.push_back(*profile);
-        return static_cast<int32_t>(profiles_.size()) - 1;
+        return getNbOptimizationProfiles() - 1;
     }
-    /* These cannot change results. */
-    void setProfileStream(cudaStream_t) {}
-    void setProfilingVerbosity(ProfilingVerbosity) {}
-    void setAvgTimingIterations(int32_t) {}
+
+    /* The build refuses anything but the GPU. */
+    void setDefaultDeviceType(DeviceType type) { device_ = type; }
+    DeviceType getDefaultDeviceType() const { return device_; }
+    void setDeviceType(const ILayer *, DeviceType type) { device_ = std::max(device_, type); }
+    DeviceType getDeviceType(const ILayer *) const { return device_; }
+    bool canRunOnDLA(const ILayer *) const { return false; }
+
+    BZ_REMEMBERED(ProfileStream, cudaStream_t, nullptr);
+    BZ_REMEMBERED(ProfilingVerbosity, ProfilingVerbosity, {});
+    BZ_REMEMBERED(AvgTimingIterations, int32_t, 1);
+    BZ_REMEMBERED(MinTimingIterations, int32_t, 1);
+    BZ_REMEMBERED(MaxAuxStreams, int32_t, -1);
+    BZ_REMEMBERED(MaxNbTactics, int32_t, -1);
+    BZ_REMEMBERED(DLACore, int32_t, -1);
+    BZ_REMEMBERED(TacticSources, TacticSources, 0);
+    BZ_REMEMBERED(EngineCapability, EngineCapability, {});
+    BZ_REMEMBERED(HardwareCompatibilityLevel, HardwareCompatibilityLevel, {});
+    BZ_REMEMBERED(TilingOptimizationLevel, TilingOptimizationLevel, {});
+    BZ_REMEMBERED(L2LimitForTiling, int64_t, -1);
+    void setPreviewFeature(PreviewFeature feature, bool enable) { previews_[feature] = enable; }
+    bool getPreviewFeature(PreviewFeature feature) const { return previews_.count(feature) && previews_.at(feature); }
+    ITimingCache *createTimingCache(const void *, size_t) const { return new ITimingCache; }
+    bool setTimingCache(const ITimingCache &cache, bool) { return cache_ = &cache, true; }
+    const ITimingCache *getTimingCache() const { return cache_; }
 
   private:
     friend class IBuilder;
     BuilderFlags flags_ = BZ_TENSORRT_TF32;
-    size_t workspace_ = INT64_MAX;
     int level_ = 3;
+    DeviceType device_ = DeviceType::kGPU;
+    IProgressMonitor *monitor_ = nullptr;
+    const ITimingCache *cache_ = nullptr;
+    std::map<MemoryPoolType, size_t> limits_;
+    std::map<PreviewFeature, bool> previews_;
     std::vector<IOptimizationProfile> profiles_;
-
-    static BuilderFlags bit(BuilderFlag flag) { return 1U << static_cast<int>(flag); }
 };
 
-class IBuilder : public detail::Owned {
+namespace bz {
+
+/* Tells a monitor of the progress of the build on this thread. The library's `user` is taken by the logger. */
+class Phases {
   public:
-    explicit IBuilder(ILogger &logger) : log_{&logger} {}
+    explicit Phases(IProgressMonitor *monitor) : monitor_(monitor), outer_(current()) { current() = this; }
+    ~Phases() { finish(), current() = outer_; }
+    static bool report(void *, const char *phase, int64_t done, int64_t total) {
+        return !current() || !current()->monitor_ || current()->advance(phase, done, total);
+    }
+
+  private:
+    IProgressMonitor *monitor_;
+    Phases *outer_;
+    std::string phase_;
+    int64_t done_ = 0, total_ = 0;
+
+    static Phases *&current() {
+        static thread_local Phases *phases;
+        return phases;
+    }
+    void finish() {
+        if (!phase_.empty()) monitor_->phaseFinish(phase_.c_str());
+    }
+    bool advance(const char *phase, int64_t done, int64_t total) {
+        if (phase_ != phase || total != total_ || done < done_) {
+            finish();
+            phase_ = phase, done_ = 0, total_ = total;
+            monitor_->phaseStart(phase, nullptr, static_cast<int32_t>(total));
+        }
+        while (done_ < done)
+            if (!monitor_->stepComplete(phase, static_cast<int32_t>(done_++))) return false;
+        return true;
+    }
+};
+
+} // namespace bz
+
+class IBuilder : public bz::Logging {
+  public:
+    explicit IBuilder(ILogger &logger) : Logging({&logger, nullptr, nullptr}) {}
+    BZ_REMEMBERED(MaxThreads, int32_t, 1);
     bool platformHasFastFp16() const { return true; }
     bool platformHasTf32() const { return true; }
     bool platformHasFastInt8() const { return false; }
     int32_t getNbDLACores() const { return 0; }
+    int32_t getMaxDLABatchSize() const { return 0; }
     void setMaxBatchSize(int32_t batch) { maxBatch_ = batch; }
     int32_t getMaxBatchSize() const { return maxBatch_; }
+    void setGpuAllocator(IGpuAllocator *allocator) { log_.allocator = allocator; }
+    IPluginRegistry &getPluginRegistry() { return *::getPluginRegistry(); }
 
     IBuilderConfig *createBuilderConfig() { return new IBuilderConfig; }
     IOptimizationProfile *createOptimizationProfile() {
-        profiles_.emplace_back(new IOptimizationProfile);
-        return profiles_.back().get();
+        profiles_.emplace_back();
+        return &profiles_.back();
     }
     INetworkDefinition *createNetwork() { return createNetworkV2(0); }
     INetworkDefinition *createNetworkV2(NetworkDefinitionCreationFlags flags) {
-        enum { OPSET = 21 };
+        enum { OPSET = 23 };
         bz_network *empty;
-        if (!log_.ok(bz_network_create(OPSET, &empty))) return nullptr;
-        return new INetworkDefinition(log_, NV_TENSORRT_MAJOR < 10 && !(flags & 1), empty);
+        return log_.ok(bz_network_create(OPSET, &empty)) ? new INetworkDefinition(log_, flags, empty) : nullptr;
     }
 
+    bool isNetworkSupported(const INetworkDefinition &network, const IBuilderConfig &config) const {
+        const bz::Definition &d = network.definition();
+        bz_options options = BZ_OPTIONS_INIT;
+        if (!d.sound) return log_.fail("the network cannot be built after the errors above");
+        if (config.device_ != DeviceType::kGPU || config.getEngineCapability() != EngineCapability::kSTANDARD)
+            return log_.fail("braze builds neither DLA nor safety engines");
+        return log_.ok(bz_tensorrt_configure(config.flags_, config.level_, &options)) &&
+               log_.ok(bz_tensorrt_check_operators(d.get()));
+    }
     ICudaEngine *buildEngineWithConfig(INetworkDefinition &network, IBuilderConfig &config) {
         std::vector<bz_shape_range> ranges;
         for (const IOptimizationProfile &profile : config.profiles_)
             for (const auto &entry : *profile.ranges_) ranges.push_back(entry.second);
+        const bz::Phases phases(config.monitor_);
         bz_options options = BZ_OPTIONS_INIT;
         options.shapes = ranges.data(), options.shape_count = static_cast<int>(ranges.size());
-        options.workspace = static_cast<int64_t>(config.workspace_);
-        options.max_batch = network.d_.hidden ? maxBatch_ : 0;
+        options.workspace = static_cast<int64_t>(config.getMaxWorkspaceSize());
+        options.max_batch = network.hasImplicitBatchDimension() ? maxBatch_ : 0;
+        options.monitor.progress = bz::Phases::report;
         bz_engine *engine = nullptr;
-        const bool built = (network.d_.sound || log_.fail("the network cannot be built after the errors above")) &&
-                           log_.start(&options) &&
+        const bool built = isNetworkSupported(network, config) && log_.start(&options) &&
                            log_.ok(bz_tensorrt_configure(config.flags_, config.level_, &options)) &&
-                           log_.ok(bz_engine_build(network.d_.get(), &options, &engine));
+                           log_.ok(bz_engine_build(network.definition().get(), &options, &engine));
         return built ? new ICudaEngine({engine, bz_engine_destroy}, log_) : nullptr;
     }
     IHostMemory *buildSerializedNetwork(INetworkDefinition &network, IBuilderConfig &config) {
@@ -277,10 +226,16 @@ class IBuilder : public detail::Owned {
         return engine ? engine->serialize() : nullptr;
     }
 
+    /* Up to release 7, the builder was its own configuration. */
+    void setMaxWorkspaceSize(size_t bytes) { own_.setMaxWorkspaceSize(bytes); }
+    void setFp16Mode(bool on) { on ? own_.setFlag(BuilderFlag::kFP16) : own_.clearFlag(BuilderFlag::kFP16); }
+    void setStrictTypeConstraints(bool) {}
+    ICudaEngine *buildCudaEngine(INetworkDefinition &network) { return buildEngineWithConfig(network, own_); }
+
   private:
-    detail::Log log_;
     int maxBatch_ = 1;
-    std::vector<std::unique_ptr<IOptimizationProfile>> profiles_;
+    IBuilderConfig own_;
+    std::deque<IOptimizationProfile> profiles_;
 };
 
 inline IBuilder *createInferBuilder(ILogger &logger) { return new IBuilder(logger); }

@@ -1,134 +1,254 @@
-/* TensorRT's C++ API over braze: the vocabulary. See docs/from-tensorrt.md. It needs C++11.
- * -DNV_TENSORRT_MAJOR=8 selects the version, the 32-bit sizes and the implicit batch of release 8. */
+/* TensorRT's C++ API over braze: the registry of plugins, which is braze's own seen both ways. */
 #ifndef BRAZE_NV_INFER_RUNTIME_COMMON_H
 #define BRAZE_NV_INFER_RUNTIME_COMMON_H
 
-#include "NvInferVersion.h"
+#include "BrazePluginRunners.h"
 
-#include "../braze/tensorrt.h"
+#include <mutex>
 
-#include <algorithm>
-#include <cstddef>
-#include <cstdint>
-#include <initializer_list>
-#include <string>
+namespace nvinfer1 {
+namespace bz {
 
-typedef struct CUstream_st *cudaStream_t;
-typedef struct CUevent_st *cudaEvent_t;
+/* One of TensorRT's creators as one of braze's. Its last field holds what a plugin has serialised. */
+class Adapter {
+  public:
+    bz_plugin_creator creator;
+    IPluginCreatorInterface &source;
 
-inline int32_t getInferLibVersion() noexcept { return NV_TENSORRT_VERSION; }
+    Adapter(IPluginCreatorInterface &given, const char *space) : creator(), source(given), space_(space) {
+        const PluginFieldCollection *declared = source.getFieldNames();
+        for (int i = 0; declared && i < declared->nbFields; i++) {
+            const PluginField &field = declared->fields[i];
+            const bz_type type = fieldType(field.type) ? fieldType(field.type) : BZ_U8;
+            if (field.name) fields_.push_back({field.name, type, std::max(field.length, 0), nullptr});
+        }
+        fields_.push_back({BZ_TENSORRT_PLUGIN_STATE, BZ_U8, 0, nullptr});
+        creator.interface = BZ_PLUGIN_INTERFACE, creator.user = this, creator.takes_any_values = true;
+        creator.name = source.getPluginName(), creator.version = source.getPluginVersion();
+        creator.name_space = space_.c_str();
+        creator.fields = fields_.data(), creator.field_count = static_cast<int>(fields_.size());
+        creator.create = create;
+        creator.destroy = [](void *self) { delete static_cast<Runner *>(self); };
+        creator.infer = [](void *self, bz_plugin_shapes *shapes) { return static_cast<Runner *>(self)->infer(shapes); };
+        creator.workspace_size = [](void *self, const bz_plugin_call *call) {
+            return static_cast<Runner *>(self)->workspace(*call);
+        };
+        creator.run_cpu = creator.run_cuda = [](void *self, const bz_plugin_call *call) {
+            return static_cast<Runner *>(self)->run(*call);
+        };
+    }
+
+    /* NULL if the creator is not an adapter's. */
+    static Adapter *of(const bz_plugin_creator *found) {
+        const bool adapted = found && found->field_count &&
+                             !std::strcmp(found->fields[found->field_count - 1].name, BZ_TENSORRT_PLUGIN_STATE);
+        return adapted ? static_cast<Adapter *>(found->user) : nullptr;
+    }
+
+  private:
+    std::string space_;
+    std::vector<bz_plugin_field> fields_;
+
+    Runner *make(const std::vector<PluginField> &fields) const {
+        const PluginFieldCollection all = {static_cast<int32_t>(fields.size()), fields.data()};
+        if (IPluginCreator *old = dynamic_cast<IPluginCreator *>(&source))
+            return runnerOf(old->createPlugin(creator.name, &all));
+        return runnerOf(
+            static_cast<IPluginCreatorV3One &>(source).createPlugin(creator.name, &all, TensorRTPhase::kBUILD));
+    }
+
+    Runner *restore(const bz_plugin_field &state) const {
+        const size_t size = static_cast<size_t>(state.size);
+        if (IPluginCreator *old = dynamic_cast<IPluginCreator *>(&source))
+            return runnerOf(old->deserializePlugin(creator.name, state.data, size));
+        return make(RunnerV3::restore(static_cast<const char *>(state.data), size));
+    }
+
+    /* As with TensorRT's parser, integers have 32 bits, unless the creator declares 64. */
+    Runner *makeFrom(const bz_plugin_field *given) const {
+        std::deque<std::vector<int32_t>> narrowed;
+        std::vector<PluginField> fields;
+        for (size_t i = 0; i + 1 < fields_.size(); i++) {
+            const bz_plugin_field &field = given[i];
+            if (!field.data) continue;
+            fields.emplace_back(field.name, field.data, fieldType(field.type), static_cast<int32_t>(field.size));
+            if (field.type != BZ_I64 || fields_[i].type == BZ_I64) continue;
+            const int64_t *values = static_cast<const int64_t *>(field.data);
+            narrowed.emplace_back(values, values + field.size);
+            fields.back().data = narrowed.back().data(), fields.back().type = PluginFieldType::kINT32;
+        }
+        return make(fields);
+    }
+
+    static const char *create(void *user, const bz_plugin_field *fields, void **instance) {
+        const Adapter &self = *static_cast<Adapter *>(user);
+        const bz_plugin_field &state = fields[self.fields_.size() - 1];
+        *instance = state.data ? self.restore(state) : self.makeFrom(fields);
+        return *instance ? nullptr : "its creator made no plugin";
+    }
+};
+
+/* One of braze's plugins, of which a program can only make a layer: the values of its fields. */
+class NativePlugin final : public IPluginV2 {
+  public:
+    struct Value {
+        std::string name;
+        PluginFieldType type;
+        int count;
+        Bytes bytes;
+    };
+    std::vector<Value> values;
+
+    NativePlugin(const bz_plugin_creator &creator, const PluginFieldCollection *all) : creator_(creator) {
+        for (int i = 0; all && i < all->nbFields; i++) {
+            const PluginField &field = all->fields[i];
+            const char *data = static_cast<const char *>(field.data);
+            if (data) values.push_back({field.name, field.type, field.length, Bytes(data, data + fieldBytes(field))});
+        }
+    }
+    const AsciiChar *getPluginType() const override { return creator_.name; }
+    const AsciiChar *getPluginVersion() const override { return creator_.version; }
+    const AsciiChar *getPluginNamespace() const override { return creator_.name_space; }
+    int32_t getNbOutputs() const override { return bz_tensorrt_plugin_outputs(creator_.name); }
+    IPluginV2 *clone() const override { return new NativePlugin(*this); }
+    void destroy() override { delete this; }
+
+    void setPluginNamespace(const AsciiChar *) override {}
+    Dims getOutputDimensions(int32_t, const Dims *, int32_t) override { return Dims{-1, {}}; }
+    bool supportsFormat(DataType, PluginFormat format) const override { return format == TensorFormat::kLINEAR; }
+    void configureWithFormat(const Dims *, int32_t, const Dims *, int32_t, DataType, PluginFormat, int32_t) override {}
+    int32_t initialize() override { return 0; }
+    void terminate() override {}
+    size_t getWorkspaceSize(int32_t) const override { return 0; }
+    size_t getSerializationSize() const override { return 0; }
+    void serialize(void *) const override {}
+
+  private:
+    const bz_plugin_creator &creator_;
+};
+
+class NativeCreator final : public IPluginCreator {
+  public:
+    explicit NativeCreator(const bz_plugin_creator &creator) : creator_(creator) {
+        for (const bz_plugin_field *field = creator.fields; field < creator.fields + creator.field_count; field++)
+            fields_.emplace_back(field->name, field->data, fieldType(field->type), static_cast<int32_t>(field->size));
+        all_ = {creator.field_count, fields_.data()};
+    }
+    const AsciiChar *getPluginName() const override { return creator_.name; }
+    const AsciiChar *getPluginVersion() const override { return creator_.version; }
+    const AsciiChar *getPluginNamespace() const override { return creator_.name_space; }
+    const PluginFieldCollection *getFieldNames() override { return &all_; }
+    void setPluginNamespace(const AsciiChar *) override {}
+    IPluginV2 *createPlugin(const AsciiChar *, const PluginFieldCollection *fields) override {
+        return new NativePlugin(creator_, fields);
+    }
+    IPluginV2 *deserializePlugin(const AsciiChar *, const void *, size_t) override { return nullptr; }
+
+  private:
+    const bz_plugin_creator &creator_;
+    std::vector<PluginField> fields_;
+    PluginFieldCollection all_;
+};
+
+/* The creators that this program or library has registered, and then NULL. */
+__attribute__((visibility("hidden"))) inline std::vector<const bz_plugin_creator *> &ownCreators() {
+    static auto *creators = new std::vector<const bz_plugin_creator *>(1);
+    return *creators;
+}
+
+} // namespace bz
+
+class IPluginRegistry {
+  public:
+    using PluginLibraryHandle = void *;
+
+    /* An adapter is never freed, as contexts may outlast its registration. */
+    bool registerCreator(IPluginCreatorInterface &creator, const AsciiChar *space) {
+        std::unique_ptr<bz::Adapter> adapter(new bz::Adapter(creator, space ? space : ""));
+        if (bz_plugin_register(&adapter->creator)) return false;
+        if (IPluginCreator *old = dynamic_cast<IPluginCreator *>(&creator))
+            old->setPluginNamespace(adapter->creator.name_space);
+        const std::lock_guard<std::mutex> locked(lock_);
+        adapters_.push_back(std::move(adapter));
+        return true;
+    }
+    bool deregisterCreator(const IPluginCreatorInterface &creator) {
+        for (int i = 0; const bz_plugin_creator *found = bz_plugin_at(i); i++)
+            if (bz::Adapter::of(found) && &bz::Adapter::of(found)->source == &creator)
+                return !bz_plugin_unregister(found);
+        return false;
+    }
+
+    IPluginCreatorInterface *getCreator(const AsciiChar *name, const AsciiChar *version, const AsciiChar *space = "") {
+        return view(bz_plugin_find(name, version, space));
+    }
+    IPluginCreator *getPluginCreator(const AsciiChar *name, const AsciiChar *version, const AsciiChar *space = "") {
+        return dynamic_cast<IPluginCreator *>(getCreator(name, version, space));
+    }
+    /* A list is valid until this thread asks for the next. */
+    IPluginCreatorInterface *const *getAllCreators(int32_t *count) { return list<IPluginCreatorInterface>(count); }
+    IPluginCreator *const *getPluginCreatorList(int32_t *count) { return list<IPluginCreator>(count); }
+    PluginLibraryHandle loadLibrary(const AsciiChar *path) { return bz_plugin_load(path) ? nullptr : this; }
+
+  private:
+    std::mutex lock_;
+    std::vector<std::unique_ptr<bz::Adapter>> adapters_;
+    std::map<const bz_plugin_creator *, std::unique_ptr<bz::NativeCreator>> natives_;
+
+    IPluginCreatorInterface *view(const bz_plugin_creator *found) {
+        if (!found || bz::Adapter::of(found)) return found ? &bz::Adapter::of(found)->source : nullptr;
+        const std::lock_guard<std::mutex> locked(lock_);
+        if (!natives_[found]) natives_[found].reset(new bz::NativeCreator(*found));
+        return natives_[found].get();
+    }
+    template <typename Creator> Creator *const *list(int32_t *count) {
+        static thread_local std::vector<Creator *> all;
+        all.clear();
+        for (int i = 0; const bz_plugin_creator *found = bz_plugin_at(i); i++)
+            if (Creator *creator = dynamic_cast<Creator *>(view(found))) all.push_back(creator);
+        *count = static_cast<int32_t>(all.size());
+        return all.data();
+    }
+};
+
+} // namespace nvinfer1
+
+inline nvinfer1::IPluginRegistry *getPluginRegistry() noexcept {
+    static auto *registry = new nvinfer1::IPluginRegistry;
+    return registry;
+}
+
+/* As with BZ_PLUGIN_LIBRARY(), by which the `braze` command finds a library's plugins. */
+extern "C" BZ_API inline const bz_plugin_creator *const *bz_plugin_creators(void) {
+    return nvinfer1::bz::ownCreators().data();
+}
 
 namespace nvinfer1 {
 
-using AsciiChar = char;
-enum class DataType : int32_t { kFLOAT, kHALF, kINT8, kINT32, kBOOL, kUINT8, kFP8, kBF16, kINT64, kINT4 };
-enum class TensorFormat : int32_t { kLINEAR };
-enum class TensorIOMode : int32_t { kNONE, kINPUT, kOUTPUT };
-enum class OptProfileSelector : int32_t { kMIN, kOPT, kMAX };
-enum class ProfilingVerbosity : int32_t { kLAYER_NAMES_ONLY, kNONE, kDETAILED };
-
-struct Dims {
-    enum : int32_t { MAX_DIMS = 8 };
-    int32_t nbDims;
-#if NV_TENSORRT_MAJOR >= 10
-    int64_t d[MAX_DIMS];
-#else
-    int32_t d[MAX_DIMS];
-#endif
-};
-
-namespace detail {
-
-template <typename T> Dims dims(const T *sizes, int rank) {
-    Dims result = {rank <= Dims::MAX_DIMS ? std::max(rank, -1) : -1, {}};
-    std::copy(sizes, sizes + std::max(result.nbDims, 0), result.d);
-    return result;
-}
-inline Dims dims(std::initializer_list<int64_t> sizes) { return dims(sizes.begin(), static_cast<int>(sizes.size())); }
-/* `hidden` is 1 with an implicit batch, whose axis programs do not see. */
-inline Dims dims(const bz_shape &shape, int hidden) { return dims(shape.dims + hidden, shape.rank - hidden); }
-inline int rank(const Dims &sizes) { return sizes.nbDims < 0 || sizes.nbDims > Dims::MAX_DIMS ? 0 : sizes.nbDims; }
-
-inline bz_shape shape(const Dims &sizes, int hidden = 0, int64_t batch = -1) {
-    bz_shape result = {rank(sizes) == sizes.nbDims ? sizes.nbDims + hidden : -2, {batch}};
-    std::copy(sizes.d, sizes.d + rank(sizes), result.dims + hidden);
-    return result;
-}
-
-inline bz_type type(DataType of) {
-    static const bz_type types[] = {BZ_F32, BZ_F16, BZ_I8, BZ_I32, BZ_BOOL, BZ_U8, BZ_F8E4M3FN, BZ_BF16, BZ_I64};
-    return of >= DataType::kFLOAT && of < DataType::kINT4 ? types[static_cast<int>(of)] : BZ_NO_TYPE;
-}
-
-} // namespace detail
-
-struct Dims2 : Dims {
-    Dims2(int64_t d0 = 0, int64_t d1 = 0) : Dims(detail::dims({d0, d1})) {}
-};
-struct Dims3 : Dims {
-    Dims3(int64_t d0 = 0, int64_t d1 = 0, int64_t d2 = 0) : Dims(detail::dims({d0, d1, d2})) {}
-};
-struct Dims4 : Dims {
-    Dims4(int64_t d0 = 0, int64_t d1 = 0, int64_t d2 = 0, int64_t d3 = 0) : Dims(detail::dims({d0, d1, d2, d3})) {}
-};
-struct DimsHW : Dims2 {
-    DimsHW(int64_t height = 0, int64_t width = 0) : Dims2(height, width) {}
-    int64_t h() const { return d[0]; }
-    int64_t w() const { return d[1]; }
-};
-
-struct Weights {
-    DataType type;
-    const void *values;
-    int64_t count;
-};
-
-class ILogger {
+template <typename Creator> class __attribute__((visibility("hidden"))) PluginRegistrar {
   public:
-    enum class Severity : int32_t { kINTERNAL_ERROR, kERROR, kWARNING, kINFO, kVERBOSE };
-    virtual ~ILogger() = default;
-    virtual void log(Severity severity, const AsciiChar *message) = 0;
-};
-
-namespace detail {
-
-/* What a program owns, and ends with `delete` or destroy(). */
-class Owned {
-  public:
-    Owned() = default;
-    Owned(const Owned &) = delete;
-    Owned &operator=(const Owned &) = delete;
-    virtual ~Owned() = default;
-    void destroy() noexcept { delete this; }
-};
-
-/* Failures go to the program's logger, which must outlast everything that was made with it. */
-struct Log {
-    ILogger *logger;
-
-    bool fail(const std::string &message) const {
-        logger->log(ILogger::Severity::kERROR, message.c_str());
-        return false;
-    }
-    bool ok(bz_status status) const { return !status || fail(bz_last_error()); }
-
-    bool start(bz_options *options) const {
-        options->monitor.user = logger;
-        options->monitor.log = [](void *user, bz_severity severity, const char *message) {
-            static_cast<ILogger *>(user)->log(static_cast<ILogger::Severity>(severity + 1), message);
-        };
-        return ok(bz_tensorrt_choose_device(options));
+    /* A plugin that nvcc compiled is not given host pointers. */
+    explicit PluginRegistrar(bool onlyCuda = false) : exported_(bz_plugin_creators) {
+        const bool registered = getPluginRegistry()->registerCreator(creator_, "");
+        bz::Adapter *adapter =
+            bz::Adapter::of(bz_plugin_find(creator_.getPluginName(), creator_.getPluginVersion(), ""));
+        if (adapter && onlyCuda) adapter->creator.run_cpu = nullptr;
+        if (adapter && registered) bz::ownCreators().insert(bz::ownCreators().end() - 1, &adapter->creator);
     }
 
-    DataType dataType(const bz_tensor_info &tensor) const {
-        for (int i = 0; i < static_cast<int>(DataType::kINT4); i++)
-            if (type(static_cast<DataType>(i)) == tensor.type) return static_cast<DataType>(i);
-        if (tensor.name) fail(std::string("tensor '") + tensor.name + "' has a type that TensorRT's API lacks");
-        return DataType::kFLOAT;
-    }
+  private:
+    Creator creator_{};
+    decltype(&bz_plugin_creators) exported_; /* so that it is emitted */
 };
 
-} // namespace detail
 } // namespace nvinfer1
+
+#ifdef __CUDACC__
+#define REGISTER_TENSORRT_PLUGIN(Creator) \
+    static nvinfer1::PluginRegistrar<Creator> pluginRegistrar##Creator { true }
+#else
+#define REGISTER_TENSORRT_PLUGIN(Creator) \
+    static nvinfer1::PluginRegistrar<Creator> pluginRegistrar##Creator { false }
+#endif
 
 #endif

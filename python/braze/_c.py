@@ -96,12 +96,12 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "version last_error": (Text,),
     "free network_destroy engine_destroy context_destroy context_cancel": (None, Pointer),
     "precision_name type_name": (Text, Int),
-    "array_bytes": (Long, Pointer),
+    "array_bytes engine_memory_size": (Long, Pointer),
     "network_create": (Status, Int, Pointer),
     "network_opset network_input_count network_output_count network_layer_count": (Int, Pointer),
     "network_input network_layer engine_input engine_output engine_tuned_shape": (Status, Pointer, Int, Pointer),
     "network_output_name": (Text, Pointer, Int),
-    "tensorrt_inspect engine_inspect engine_refit_from context_create": (Status, Pointer, Pointer),
+    "engine_inspect engine_refit_from context_create": (Status, Pointer, Pointer),
     "network_write network_add_capture network_mark_output network_unmark_output engine_save": (Status, Pointer, Text),
     "network_add_input network_set_input": (Status, Pointer, Text, Int, Pointer),
     "network_add_weight network_tensor": (Status, Pointer, Text, Pointer),
@@ -131,8 +131,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "context_knows_shapes context_set_stream context_enqueue context_wait": (Status, Pointer, Pointer),
     "context_time context_profile": (Status, Pointer, Int, Pointer),
     "plugin_load": (Status, Text),
-    "plugin_register tensorrt_choose_device tensorrt_check_operators": (Status, Pointer),
-    "tensorrt_configure": (Status, c.c_uint32, Int, Pointer),
+    "plugin_register": (Status, Pointer),
     "context_profile_steps": (Status, Pointer, Int, Profiler, Pointer),
     "plugin_at": (Pointer, Int),
 }
@@ -148,12 +147,15 @@ class _Library:
         nearby = (HOME / "lib/libbraze.so.0", HOME.parents[1] / "build/libbraze.so")  # of a wheel, of a checkout
         path = os.environ.get("BRAZE_LIBRARY") or next((str(p) for p in nearby if p.exists()), "libbraze.so.0")
         try:
-            library = c.CDLL(path)
+            self._library = c.CDLL(path)
         except OSError as error:
             raise ImportError(f"{error}; run `make`, or set BRAZE_LIBRARY to the library's path") from None
-        for names, (result, *parameters) in PROTOTYPES.items():
+        self.declare(PROTOTYPES)
+
+    def declare(self, prototypes: dict[str, tuple[Any, ...]]) -> None:
+        for names, (result, *parameters) in prototypes.items():
             for name in names.split():
-                function: Any = library["bz_" + name]
+                function: Any = self._library["bz_" + name]
                 function.argtypes, function.restype = parameters, Int if result is Status else result
                 if result is Status:
                     function.errcheck = _check
@@ -200,12 +202,16 @@ def result(kind: Any, function: Callable[..., None], *arguments: object) -> Any:
     return out
 
 
-def report(function: Callable[..., None], *arguments: object) -> dict[str, Any]:
+def owned_text(function: Callable[..., None], *arguments: object) -> str:
     text = result(Pointer, function, *arguments)
     try:
-        return dict(json.loads(c.string_at(text)))
+        return decode(c.string_at(text))
     finally:
         lib.free(text)
+
+
+def report(function: Callable[..., None], *arguments: object) -> dict[str, Any]:
+    return dict(json.loads(owned_text(function, *arguments)))
 
 
 class Owner:

@@ -83,7 +83,7 @@ class Engine(_c.Owner):
         if unknown := given.keys() - known.__annotations__.keys():
             raise TypeError(f"unknown options {sorted(unknown)}; there are {list(known.__annotations__)}")
         self._monitor = Monitor(given.get("log"), given.get("progress"))
-        with self._monitor.watching():
+        with self._monitor.guard.watching():
             handle = _c.result(_c.Pointer, create, c.byref(_options(given, self._monitor)))
             super().__init__(handle, lib.engine_destroy, self._monitor)
         options = lib.engine_options(handle).contents

@@ -22,28 +22,19 @@ def draw_bar(phase: str, done: int, total: int) -> None:
     print(f"\r{text}\033[K", end="", file=sys.stderr, flush=True)
 
 
-class Monitor:
-    """An exception cannot pass through C, so one in a callback cancels the work and is raised after it."""
+class Guard:
+    """An exception cannot pass through C, so one in a callback is kept, and raised when C has returned."""
 
-    def __init__(self, log: Log | None, progress: Progress | bool | None) -> None:
-        if progress is None:
-            progress = sys.stderr is not None and sys.stderr.isatty()
-        show = draw_bar if progress is True else progress or (lambda *_: True)
-        write = log or logging.getLogger("braze").log
-        errors: list[BaseException] = []
+    def __init__(self) -> None:
+        self.errors: list[BaseException] = []
 
-        def guard(function: Callable[..., object], *arguments: object) -> bool:
-            try:
-                return function(*arguments) is not False and not errors
-            except BaseException as error:
-                errors.append(error)
-                return False
-
-        self._errors, self._guard = errors, guard
-        self.struct = _c.Monitor(
-            _c.Log(lambda _, severity, text: guard(write, LEVELS[severity], text.decode(errors="replace"))),
-            _c.Progress(lambda _, phase, done, total: guard(show, _c.decode(phase), done, total)),
-        )
+    def call(self, function: Callable[..., Any], *arguments: object) -> Any:
+        """Gives None for an exception."""
+        try:
+            return function(*arguments)
+        except BaseException as error:
+            self.errors.append(error)
+            return None
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
@@ -51,13 +42,32 @@ class Monitor:
         handler: Any = signal.getsignal(signal.SIGINT)
         guarded = callable(handler) and threading.current_thread() is threading.main_thread()
         if guarded:
-            signal.signal(signal.SIGINT, lambda *arguments: self._guard(handler, *arguments))
+            signal.signal(signal.SIGINT, lambda *arguments: self.call(handler, *arguments))
         try:
             yield
         finally:
             if guarded:
                 signal.signal(signal.SIGINT, handler)
-            if self._errors:
-                error = self._errors[0]
-                self._errors.clear()
+            if self.errors:
+                error = self.errors[0]
+                self.errors.clear()
                 raise error from None
+
+
+class Monitor:
+    """An exception in a callback cancels the work."""
+
+    def __init__(self, log: Log | None, progress: Progress | bool | None) -> None:
+        if progress is None:
+            progress = sys.stderr is not None and sys.stderr.isatty()
+        show = draw_bar if progress is True else progress or (lambda *_: True)
+        write = log or logging.getLogger("braze").log
+        self.guard = guard = Guard()
+
+        def advance(_: int, phase: bytes, done: int, total: int) -> bool:
+            return guard.call(show, _c.decode(phase), done, total) is not False and not guard.errors
+
+        self.struct = _c.Monitor(
+            _c.Log(lambda _, severity, text: guard.call(write, LEVELS[severity], text.decode(errors="replace"))),
+            _c.Progress(advance),
+        )

@@ -43,6 +43,7 @@ _Creator = _c.struct(
     workspace_size=Pointer,
     run_cpu=_Run,
     run_cuda=_Run,
+    takes_any_values=_c.Bool,
 )
 
 

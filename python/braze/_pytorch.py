@@ -21,6 +21,16 @@ def _input_names(module: Any, count: int) -> list[str]:
     return names[:count] + [f"input_{i}" for i in range(len(names), count)]
 
 
+def export(module: Any, examples: Sequence[Any], path: Path, **options: Any) -> None:
+    """By the exporter that traces, which needs no package but onnx."""
+    import torch
+
+    tracing: dict[str, Any] = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", DeprecationWarning)
+        torch.onnx.export(module, tuple(examples), str(path), **options, **tracing)
+
+
 def compile(module: Any, example_inputs: Any, **options: "Unpack[BuildOptions]") -> Engine:
     """Traces a torch.nn.Module in evaluation mode on a tensor, or a tuple of them, and builds an engine.
 
@@ -37,12 +47,7 @@ def compile(module: Any, example_inputs: Any, **options: "Unpack[BuildOptions]")
     varying = {n: {i: f"{n}_{i}" for i in range(x.dim())} for n, x in zip(names, examples) if n in dict(ranges)}
     if options.get("max_batch"):
         varying = {name: {0: "batch"} for name, x in zip(names, examples) if x.dim()} | varying
-    # The exporter that traces needs no further packages. A file lets weights pass 2 GB.
-    tracing: dict[str, Any] = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
-    with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
-        warnings.simplefilter("ignore", DeprecationWarning)
-        path = str(Path(folder) / "model.onnx")
-        torch.onnx.export(
-            module, tuple(examples), path, input_names=names, dynamic_axes=varying, opset_version=OPSET, **tracing
-        )
+    with tempfile.TemporaryDirectory() as folder:  # a file lets weights pass 2 GB
+        path = Path(folder) / "model.onnx"
+        export(module, examples, path, input_names=names, dynamic_axes=varying, opset_version=OPSET)
         return build(path, **options)

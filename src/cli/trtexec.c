@@ -1,7 +1,7 @@
 #include "cli/trtexec.h"
 #include "braze/tensorrt.h"
 
-#include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -46,7 +46,7 @@ static cli_status load(const char *path, const bz_options *options, cli_session 
 static cli_status report_layers(cli_words flags, const cli_session *s) {
     if (!trtexec_value(flags, "dumpLayerInfo exportLayerInfo")) return CLI_OK;
     char *text;
-    CLI_CALL(bz_tensorrt_inspect(s->engine, &text));
+    CLI_CALL(bz_tensorrt_inspect(s->engine, -1, true, &text));
     const json_t *report = cli_own_json(json_loads(cli_own(text, bz_free), 0, NULL));
     const json_t *layers = json_object_get(report, "Layers");
     for (size_t i = 0; i < json_array_size(layers) && trtexec_value(flags, "dumpLayerInfo"); i++)
@@ -54,42 +54,49 @@ static cli_status report_layers(cli_words flags, const cli_session *s) {
     return trtexec_export(flags, "exportLayerInfo", report);
 }
 
-static cli_status read_raw(const char *path, const char *name, const bz_array *input) {
-    FILE *file = fopen(path, "rb");
-    if (!file) return cli_fail(CLI_FAILED, "cannot open '%s'", path);
-    const size_t size = (size_t)bz_array_bytes(input);
-    const bool exact = fread(input->data, 1, size, file) == size && fgetc(file) == EOF;
-    fclose(file);
-    if (exact) return CLI_OK;
-    return cli_fail(CLI_FAILED, "Unexpected file size for input file: %s; '%s' has %zu bytes", path, name, size);
+static const char *flag_or(cli_words flags, const char *names, const char *otherwise) {
+    const char *value = trtexec_value(flags, names);
+    return value ? value : otherwise;
 }
 
-/* The shape that the input is tuned for in a profile, else in its first; else as it is declared. */
-static bz_shape tuned_shape(const bz_options *built, const bz_tensor_info *port, int profile) {
-    bz_shape shape = port->shape;
-    for (int i = 0, seen = 0; i < built->shape_count; i++)
-        if (!strcmp(built->shapes[i].input, port->name) && (!seen++ || seen == profile + 1))
-            shape = built->shapes[i].opt;
-    return shape;
-}
-
-static cli_status make_inputs(cli_words flags, cli_session *s) {
+/* Tools read each section up to a line without a colon. */
+static cli_status report_options(cli_words flags, const cli_session *s) {
     const bz_options *built = bz_engine_options(s->engine);
-    const char **shapes, **files;
-    double batch = 1, profile = 0;
-    CLI_TRY(trtexec_number(flags, "batch", 1, &batch));
-    CLI_TRY(trtexec_number(flags, "useProfile", 0, &profile));
-    CLI_TRY(trtexec_by_input(flags, "shapes", s, &shapes));
-    CLI_TRY(trtexec_by_input(flags, "loadInputs", s, &files));
-    bz_shape_range *ranges = CLI_NEW(bz_shape_range, s->input_count);
-    for (int i = 0; i < s->input_count; i++) {
-        ranges[i] = (bz_shape_range){s->ports[i].name, .opt = tuned_shape(built, &s->ports[i], (int)profile)};
-        if (built->max_batch) ranges[i].opt.dims[0] = (int64_t)batch;
-        if (shapes[i]) CLI_TRY(trtexec_shape(shapes[i], &ranges[i].opt));
-    }
-    CLI_TRY(cli_read_inputs(&(cli_arguments){.options = {.shapes = ranges, .shape_count = s->input_count}}, s));
-    for (int i = 0; i < s->input_count; i++)
-        if (files[i]) CLI_TRY(read_raw(files[i], s->ports[i].name, &s->inputs[i]));
+    char *text;
+    CLI_CALL(bz_engine_inspect(s->engine, &text));
+    const json_t *report = cli_own_json(json_loads(cli_own(text, bz_free), 0, NULL));
+    const char *target = json_string_value(json_object_get(report, "target"));
+    const long sm = target && !strncmp(target, "sm_", 3) ? strtol(target + 3, NULL, 10) : 0;
+    trtexec_log('I', "=== Model Options ===");
+    trtexec_log('I', "Format: %s", trtexec_value(flags, "onnx") ? "ONNX" : s->network ? "Caffe" : "*");
+    trtexec_log('I', "Model: %s", flag_or(flags, "onnx deploy", ""));
+    trtexec_log('I', "=== Build Options ===");
+    trtexec_log('I', "Precision: %s", bz_precision_name(built->precision));
+    trtexec_log('I', "Save engine: %s", flag_or(flags, "saveEngine", ""));
+    trtexec_log('I', "Load engine: %s", flag_or(flags, "loadEngine", ""));
+    trtexec_log('I', "=== Inference Options ===");
+    trtexec_log('I', "Batch: %s", flag_or(flags, "batch", built->max_batch ? "1" : "Explicit"));
+    trtexec_log('I', "Iterations: %s", flag_or(flags, "iterations", "10"));
+    trtexec_log('I', "Duration: %ss (+ %sms warm up)", flag_or(flags, "duration", "3"),
+                flag_or(flags, "warmUp", "200"));
+    trtexec_log('I', "Inference Streams: %s", flag_or(flags, "infStreams streams", "1"));
+    trtexec_log('I', "Data transfers: %s", trtexec_value(flags, "noDataTransfers") ? "Disabled" : "Enabled");
+    trtexec_log('I', "=== Device Information ===");
+    trtexec_log('I', "Selected Device: %s", bz_engine_device_name(s->engine));
+    if (sm) trtexec_log('I', "Compute Capability: %ld.%ld", sm / 10, sm % 10);
+    trtexec_log('I', "%s", "");
+    return CLI_OK;
+}
+
+static cli_status report_profiles(const cli_session *s) {
+    for (int profile = 0; profile < bz_tensorrt_profile_count(s->engine); profile++)
+        for (int i = 0; i < s->input_count; i++) {
+            bz_shape_range range;
+            CLI_CALL(bz_tensorrt_profile(s->engine, profile, i, &range));
+            trtexec_log('I', "Model input %s (profile %d): min=%s, opt=%s, max=%s", range.input, profile,
+                        bz_shape_format(&range.min).chars, bz_shape_format(&range.opt).chars,
+                        bz_shape_format(&range.max).chars);
+        }
     return CLI_OK;
 }
 
@@ -107,11 +114,11 @@ static cli_status run(cli_words flags) {
     cli_session s = {0};
     const char *engine = trtexec_value(flags, "loadEngine");
     CLI_TRY(engine ? load(engine, &options, &s) : build(flags, options, &s));
-    trtexec_log('I', "=== Device Information ===");
-    trtexec_log('I', "Selected Device: %s", bz_engine_device_name(s.engine));
+    CLI_TRY(report_options(flags, &s));
+    if (trtexec_value(flags, "dumpOptimizationProfile")) CLI_TRY(report_profiles(&s));
     CLI_TRY(report_layers(flags, &s));
     if (trtexec_value(flags, "skipInference buildOnly")) return CLI_OK;
-    CLI_TRY(make_inputs(flags, &s));
+    CLI_TRY(trtexec_inputs(flags, &s));
     CLI_TRY(cli_create_context(&s));
     CLI_CALL(bz_context_run(s.context, s.inputs, s.outputs));
     CLI_TRY(trtexec_time(flags, &s));

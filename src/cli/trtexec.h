@@ -14,10 +14,18 @@ const char *trtexec_value(cli_words flags, const char *names);
 /* Leaves *out as it is if the flag is absent. */
 cli_status trtexec_number(cli_words flags, const char *names, double least, double *out);
 cli_words trtexec_split(const char *text, char separator);
-/* From a flag's list of NAME:VALUE, that of each input, or NULL. */
-cli_status trtexec_by_input(cli_words flags, const char *name, const cli_session *s, const char ***out);
+bool trtexec_is_among(const char *word, size_t length, const char *names);
+/* From a flag's list of NAME:VALUE, that of each tensor, or NULL. */
+cli_status trtexec_by_tensor(cli_words flags, const char *name, const bz_tensor_info *tensors, int count,
+                             const char ***out);
 cli_status trtexec_shape(const char *text, bz_shape *out);
+
+/* trtexec_build.c */
 cli_status trtexec_build_options(cli_words flags, const cli_session *s, bz_options *options);
+
+/* trtexec_tensors.c. The second needs a context that has run. */
+cli_status trtexec_inputs(cli_words flags, cli_session *s);
+cli_status trtexec_outputs(cli_words flags, const cli_session *s);
 
 /* trtexec_report.c. `level` is one of "VIWE". */
 void trtexec_log(char level, const char *format, ...) CLI_PRINTF(2);
@@ -26,6 +34,5 @@ cli_status trtexec_export(cli_words flags, const char *name, const json_t *conte
 /* These need a context that has run. */
 cli_status trtexec_time(cli_words flags, const cli_session *s);
 cli_status trtexec_profile(cli_words flags, const cli_session *s);
-cli_status trtexec_outputs(cli_words flags, const cli_session *s);
 
 #endif

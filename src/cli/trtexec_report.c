@@ -1,12 +1,14 @@
 #include "cli/trtexec.h"
 
 #include <math.h>
+#include <pthread.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <time.h>
 
-enum { BURST = 16, MOST_QUERIES = 1 << 20, PROFILED_RUNS = 50 };
+enum { BURST = 16, MOST_QUERIES = 1 << 20, MOST_STREAMS = 64, PROFILED_RUNS = 50 };
 enum { LATENCY, ENQUEUE, H2D, COMPUTE, D2H, MEASURES };
 
 typedef struct {
@@ -14,6 +16,16 @@ typedef struct {
     int count;
     double total_ms;
 } trace;
+
+/* One context's part in a measurement. It runs on a thread of its own, so it calls only the library. */
+typedef struct {
+    cli_session s;
+    bool copies;
+    double queries, ms; /* to reach */
+    trace t;
+    pthread_t thread;
+    char error[512];
+} stream;
 
 void trtexec_log(char level, const char *format, ...) {
     char stamp[32], text[4096];
@@ -31,42 +43,70 @@ cli_status trtexec_export(cli_words flags, const char *name, const json_t *conte
     return cli_fail(CLI_FAILED, "cannot write '%s'", path);
 }
 
-static cli_status copy(const cli_session *s, bool inputs, double *ms) {
-    void *stream = bz_context_stream(s->context);
+#define TRY(call)                         \
+    do {                                  \
+        const bz_status status_ = (call); \
+        if (status_) return status_;      \
+    } while (0)
+
+static bz_status copy(const cli_session *s, bool inputs, double *ms) {
+    void *queue = bz_context_stream(s->context);
     const double start = cli_now_us();
     for (int i = 0; inputs && i < s->input_count; i++)
-        CLI_CALL(bz_context_write_input(s->context, i, &s->inputs[i], BZ_MEMORY_HOST, stream));
+        TRY(bz_context_write_input(s->context, i, &s->inputs[i], BZ_MEMORY_HOST, queue));
     for (int i = 0; !inputs && i < s->output_count; i++)
-        CLI_CALL(bz_context_read_output(s->context, i, s->outputs[i].data, (size_t)bz_array_bytes(&s->outputs[i]),
-                                        BZ_MEMORY_HOST, stream));
-    CLI_CALL(bz_context_wait(s->context, stream));
+        TRY(bz_context_read_output(s->context, i, s->outputs[i].data, (size_t)bz_array_bytes(&s->outputs[i]),
+                                   BZ_MEMORY_HOST, queue));
+    TRY(bz_context_wait(s->context, queue));
     *ms = (cli_now_us() - start) / 1e3;
-    return CLI_OK;
+    return BZ_OK;
 }
 
 /* Runs go back to back, as those of `braze bench` do. One more, before them, gives the time to enqueue. */
-static cli_status add_burst(const cli_session *s, bool copies, int count, trace *t) {
+static bz_status add_burst(const cli_session *s, bool copies, int count, trace *t) {
     double us[BURST];
     const double start = cli_now_us();
-    CLI_CALL(bz_context_enqueue(s->context, bz_context_stream(s->context)));
+    TRY(bz_context_enqueue(s->context, bz_context_stream(s->context)));
     const double enqueue_ms = (cli_now_us() - start) / 1e3;
-    CLI_CALL(bz_context_time(s->context, count, us));
+    TRY(bz_context_time(s->context, count, us));
     for (int i = 0; i < count; i++) {
         const int at = t->count++;
-        if (copies) CLI_TRY(copy(s, true, &t->ms[H2D][at]));
-        if (copies) CLI_TRY(copy(s, false, &t->ms[D2H][at]));
+        if (copies) TRY(copy(s, true, &t->ms[H2D][at]));
+        if (copies) TRY(copy(s, false, &t->ms[D2H][at]));
         t->ms[ENQUEUE][at] = enqueue_ms;
         t->ms[COMPUTE][at] = us[i] / 1e3;
         t->total_ms += t->ms[LATENCY][at] = t->ms[H2D][at] + t->ms[COMPUTE][at] + t->ms[D2H][at];
     }
-    return CLI_OK;
+    return BZ_OK;
 }
 
-static cli_status measure(const cli_session *s, bool copies, double queries, double ms, trace *t) {
+static void *measure(void *argument) {
+    stream *r = argument;
+    trace *t = &r->t;
     t->count = 0, t->total_ms = 0;
-    while ((t->count < queries || t->total_ms < ms) && t->count < MOST_QUERIES - BURST) {
-        const double for_time = t->total_ms > 0 ? (ms - t->total_ms) * t->count / t->total_ms : 1;
-        CLI_TRY(add_burst(s, copies, (int)ceil(fmin(BURST, fmax(queries - t->count, for_time))), t));
+    while (!*r->error && (t->count < r->queries || t->total_ms < r->ms) && t->count < MOST_QUERIES - BURST) {
+        const double for_time = t->total_ms > 0 ? (r->ms - t->total_ms) * t->count / t->total_ms : 1;
+        if (add_burst(&r->s, r->copies, (int)ceil(fmin(BURST, fmax(r->queries - t->count, for_time))), t))
+            snprintf(r->error, sizeof r->error, "%s", bz_last_error());
+    }
+    return NULL;
+}
+
+/* The streams' queries one after another, with the wall time of the slowest. */
+static cli_status measure_all(stream *streams, int count, double queries, double ms, trace *all) {
+    int started = 1;
+    for (int i = 0; i < count; i++) streams[i].queries = queries, streams[i].ms = ms;
+    while (started < count && !pthread_create(&streams[started].thread, NULL, measure, &streams[started])) started++;
+    measure(streams);
+    for (int i = 1; i < started; i++) pthread_join(streams[i].thread, NULL);
+    if (started < count) return cli_fail(CLI_FAILED, "cannot start a thread for stream %d", started);
+    *all = (trace){0};
+    for (int m = 0; m < MEASURES; m++) all->ms[m] = CLI_NEW(double, (size_t)count *MOST_QUERIES);
+    for (const stream *r = streams; r < streams + count; r++) {
+        if (*r->error) return cli_fail(CLI_FAILED, "%s", r->error);
+        for (int m = 0; m < MEASURES; m++)
+            memcpy(all->ms[m] + all->count, r->t.ms[m], (size_t)r->t.count * sizeof(double));
+        all->count += r->t.count, all->total_ms = fmax(all->total_ms, r->t.total_ms);
     }
     return CLI_OK;
 }
@@ -126,18 +166,25 @@ static void print_trace(trace *t, int group, const char *percents) {
 }
 
 cli_status trtexec_time(cli_words flags, const cli_session *s) {
-    double warm_up_ms = 200, iterations = 10, seconds = 3, group = 10;
+    double warm_up_ms = 200, iterations = 10, seconds = 3, group = 10, count = 1;
     CLI_TRY(trtexec_number(flags, "warmUp", 0, &warm_up_ms));
     CLI_TRY(trtexec_number(flags, "iterations", 1, &iterations));
     CLI_TRY(trtexec_number(flags, "duration", 0, &seconds));
     CLI_TRY(trtexec_number(flags, "avgRuns", 1, &group));
-    const bool copies = !trtexec_value(flags, "noDataTransfers");
+    CLI_TRY(trtexec_number(flags, "infStreams streams", 1, &count));
+    if (count > MOST_STREAMS) return cli_fail(CLI_FAILED, "there may be at most %d streams", MOST_STREAMS);
     const char *percents = trtexec_value(flags, "percentile");
-    trace t = {0};
-    for (int i = 0; i < MEASURES; i++) t.ms[i] = CLI_NEW(double, MOST_QUERIES);
-    CLI_TRY(measure(s, copies, 0, warm_up_ms, &t));
+    stream *streams = CLI_NEW(stream, count);
+    for (stream *r = streams; r < streams + (int)count; r++) {
+        *r = (stream){*s, !trtexec_value(flags, "noDataTransfers")};
+        for (int i = 0; i < MEASURES; i++) r->t.ms[i] = CLI_NEW(double, MOST_QUERIES);
+        if (r > streams) CLI_TRY(cli_create_context(&r->s));
+        if (r > streams) CLI_CALL(bz_context_run(r->s.context, r->s.inputs, r->s.outputs));
+    }
+    trace t;
+    CLI_TRY(measure_all(streams, (int)count, 0, warm_up_ms, &t));
     trtexec_log('I', "Warmup completed %d queries over %g ms", t.count, t.total_ms);
-    CLI_TRY(measure(s, copies, iterations, seconds * 1e3, &t));
+    CLI_TRY(measure_all(streams, (int)count, iterations, seconds * 1e3, &t));
     if (trtexec_value(flags, "exportTimes")) CLI_TRY(trtexec_export(flags, "exportTimes", timeline(&t)));
     print_trace(&t, (int)group, percents ? percents : "90,95,99");
     return CLI_OK;
@@ -171,30 +218,4 @@ cli_status trtexec_profile(cli_words flags, const cli_session *s) {
     }
     if (shown) print_step("Total", total, total);
     return trtexec_export(flags, "exportProfile", records);
-}
-
-cli_status trtexec_outputs(cli_words flags, const cli_session *s) {
-    const bool shown = trtexec_value(flags, "dumpOutput");
-    if (!shown && !trtexec_value(flags, "exportOutput")) return CLI_OK;
-    json_t *records = cli_own_json(json_array());
-    if (shown) trtexec_log('I', "Output Tensors:");
-    for (int i = 0; i < s->output_count; i++) {
-        const bz_array *output = &s->outputs[i];
-        const bz_shape_string shape = bz_shape_format(&output->shape);
-        bz_tensor_info info;
-        CLI_CALL(bz_engine_output(s->engine, i, &info));
-        if (shown) trtexec_log('I', "%s: (%s)", info.name, shape.chars);
-        json_t *values = json_array();
-        for (int64_t k = 0; k < bz_array_count(output); k++) {
-            const double x = bz_array_element(output, k);
-            const bool whole = !bz_type_is_real(output->type) && fabs(x) < 0x1p63;
-            json_array_append_new(values, whole         ? json_integer((json_int_t)x)
-                                          : isfinite(x) ? json_real(x)
-                                                        : json_null());
-            if (shown) printf(whole ? "%.0f%c" : "%g%c", x, k + 1 < bz_array_count(output) ? ' ' : '\n');
-        }
-        json_array_append_new(
-            records, json_pack("{ss ss so}", "name", cli_utf8(info.name), "dimensions", shape.chars, "values", values));
-    }
-    return trtexec_export(flags, "exportOutput", records);
 }

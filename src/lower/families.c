@@ -28,7 +28,8 @@
     X(shape) \
     X(signal) \
     X(slice) \
-    X(tensorrt)
+    X(tensorrt) \
+    X(tensorrt_explicit)
 /* clang-format on */
 
 #define DECLARE(family) extern const bz_layer_type bz_##family##_layers[];

@@ -1,18 +1,10 @@
 /* The layers that TensorRT's programs add by hand, for the Python and C++ fronts. Attributes have the names and numbers
  * of TensorRT's Python API, and weights are flat inputs. With "implicit_batch", they do not count the first axis. */
-#include "braze/tensorrt.h"
-#include "lower/compose.h"
-#include "lower/formula.h"
+#include "lower/tensorrt.h"
+
 #include "lower/window.h"
 
 #include <string.h>
-
-static int hidden_axes(bz_graph *g, const bz_lowering *n) { return bz_attribute_int(g, n, "implicit_batch", 0) != 0; }
-
-static int choice(bz_graph *g, const bz_lowering *n, const char *name, int count, int otherwise) {
-    const int64_t value = bz_attribute_int(g, n, name, otherwise);
-    return bz_expect(g, value >= 0 && value < count, "'%s' has an unknown value", name) ? (int)value : 0;
-}
 
 static bz_value plainly(bz_graph *g, const bz_lowering *n, const char *type) {
     return as_operator(g, n, type, n->in, n->in_count, NULL, 0);
@@ -245,10 +237,20 @@ static void top_k(bz_graph *g, bz_lowering *n) {
 
 static void normalization(bz_graph *g, bz_lowering *n) {
     const int64_t axes = given_axes(g, n, false), groups = bz_attribute_positive(g, n, "num_groups", 1);
-    if (groups != 1) bz_fail(g, BZ_UNSUPPORTED, "'num_groups' is not supported; use GroupNormalizationPlugin");
-    if (!bz_expect_float(g, n->in[0], "the input")) return;
-    bz_value y = bz_norm(g, n->in[0], axes, bz_attribute_float(g, n, "epsilon", 1e-5f), true);
-    n->out[0] = bz_add(g, bz_mul(g, y, bz_narrow(g, n, n->in[1])), bz_narrow(g, n, n->in[2]));
+    const float epsilon = bz_attribute_float(g, n, "epsilon", 1e-5f);
+    bz_value x = n->in[0], gain = bz_narrow(g, n, n->in[1]), shift = bz_narrow(g, n, n->in[2]);
+    if (!bz_expect_float(g, x, "the input")) return;
+    if (groups == 1) {
+        n->out[0] = bz_add(g, bz_mul(g, bz_norm(g, x, axes, epsilon, true), gain), shift);
+        return;
+    }
+    if (!bz_expect_rank(g, x, 2, BZ_MAX_RANK, "the input")) return;
+    bz_value factors[] = {bz_flatten(g, gain), bz_flatten(g, shift)}; /* for each group, or each channel */
+    for (int i = 0; i < 2 && !g->status; i++)
+        if (factors[i]->shape.dims[0] == groups)
+            factors[i] = bz_repeat(g, factors[i], 0, bz_need_size(g, n, x->shape.dims[1]) / groups);
+    n->out[0] = as_operator(g, n, "GroupNormalization", LIST(bz_value, x, factors[0], factors[1]),
+                            LIST(bz_attribute, INT("num_groups", groups), REAL("epsilon", epsilon)));
 }
 
 static void lrn(bz_graph *g, bz_lowering *n) {
@@ -305,24 +307,27 @@ static void slice(bz_graph *g, bz_lowering *n) {
     const bz_shape whole = y->shape;
     const bz_numbers start = per_axis(g, n, 1, "start", 0), stride = per_axis(g, n, 3, "stride", 1);
     const bz_shape shape = bz_shape_from(g, per_axis(g, n, 2, "shape", whole.dims[0]));
-    const bool complete = start.count == whole.rank && stride.count == whole.rank && shape.rank == whole.rank;
+    const bz_numbers axes = bz_axes_from(g, bz_given_ints(g, n, 5, "axes"), whole.rank);
+    const bool complete = start.count == axes.count && stride.count == axes.count && shape.rank == axes.count;
     if (!bz_expect(g, complete, "'start', 'shape' and 'stride' must have an entry for each axis")) return;
     bz_value fill = n->in[4] ? bz_narrow(g, n, bz_scalar(g, n->in[4])) : bz_scalar_like(g, y, 0);
-    for (int i = 0; i < whole.rank && !g->status; i++) {
+    for (int i = 0; i < axes.count && !g->status; i++) {
+        const int axis = (int)axes.at[i];
+        const bz_dim size = whole.dims[axis];
         const int64_t step = bz_need_size(g, n, stride.at[i]);
         if (mode == STRICT && step) {
-            y = bz_slice_axis(g, y, i, start.at[i], shape.dims[i], step);
+            y = bz_slice_axis(g, y, axis, start.at[i], shape.dims[i], step);
             continue;
         }
         bz_value at =
             bz_add(g, bz_mul(g, bz_iota(g, shape.dims[i]), bz_dim_scalar(g, step)), bz_dim_scalar(g, start.at[i]));
         y = bz_take(g, y,
-                    mode == WRAP      ? bz_modulo(g, at, bz_dim_scalar(g, whole.dims[i]))
-                    : mode == REFLECT ? bz_reflect(g, at, whole.dims[i], false)
+                    mode == WRAP      ? bz_modulo(g, at, bz_dim_scalar(g, size))
+                    : mode == REFLECT ? bz_reflect(g, at, size, false)
                     : mode == STRICT  ? at
-                                      : bz_clamp_inside(g, at, whole.dims[i]),
-                    i);
-        if (mode == FILL) y = bz_where(g, bz_along(g, bz_is_inside(g, at, whole.dims[i]), whole.rank, i), y, fill);
+                                      : bz_clamp_inside(g, at, size),
+                    axis);
+        if (mode == FILL) y = bz_where(g, bz_along(g, bz_is_inside(g, at, size), whole.rank, axis), y, fill);
     }
     n->out[0] = y;
 }
@@ -339,7 +344,8 @@ static void resize(bz_graph *g, bz_lowering *n) {
     static const char *const modes[] = {"nearest", "linear", "cubic"};
     static const char *const transforms[] = {"align_corners", "asymmetric", "half_pixel"};
     static const char *const roundings[] = {"round_prefer_ceil", "round_prefer_floor", "floor", "ceil"};
-    const int hidden = hidden_axes(g, n);
+    const int hidden = hidden_axes(g, n), transform = choice(g, n, "coordinate_transformation", 3, 1);
+    const bool from_corner = transform == 2 && choice(g, n, "selector_for_single_pixel", 2, 0);
     const bz_numbers given = per_axis(g, n, 1, "shape", n->in[0]->shape.dims[0]);
     const bz_attribute *factors = bz_attribute_find(n, "scales");
     bz_shape sizes = given.count ? bz_shape_from(g, given) : n->in[0]->shape;
@@ -351,30 +357,14 @@ static void resize(bz_graph *g, bz_lowering *n) {
         sizes.dims[i] = factor == (int)factor ? bz_dim_mul(g->dims, sizes.dims[i], (int)factor)
                                               : (int64_t)(factor * (double)bz_need_size(g, n, sizes.dims[i]));
     }
-    n->out[0] =
-        as_operator(g, n, "Resize", LIST(bz_value, n->in[0], NULL, NULL, bz_dim_vector(g, sizes.dims, sizes.rank)),
-                    LIST(bz_attribute, TEXT("mode", modes[choice(g, n, "resize_mode", BZ_COUNT(modes), 0)]),
-                         TEXT("coordinate_transformation_mode",
-                              transforms[choice(g, n, "coordinate_transformation", BZ_COUNT(transforms), 1)]),
-                         TEXT("nearest_mode", roundings[choice(g, n, "nearest_rounding", BZ_COUNT(roundings), 2)]),
-                         REAL("cubic_coeff_a", bz_attribute_float(g, n, "cubic_coeff", -0.75f)),
-                         INT("exclude_outside", bz_attribute_int(g, n, "exclude_outside", 0))));
+    n->out[0] = as_operator(
+        g, n, "Resize", LIST(bz_value, n->in[0], NULL, NULL, bz_dim_vector(g, sizes.dims, sizes.rank)),
+        LIST(bz_attribute, TEXT("mode", modes[choice(g, n, "resize_mode", BZ_COUNT(modes), 0)]),
+             TEXT("coordinate_transformation_mode", from_corner ? "pytorch_half_pixel" : transforms[transform]),
+             TEXT("nearest_mode", roundings[choice(g, n, "nearest_rounding", BZ_COUNT(roundings), 2)]),
+             REAL("cubic_coeff_a", bz_attribute_float(g, n, "cubic_coeff", -0.75f)),
+             INT("exclude_outside", bz_attribute_int(g, n, "exclude_outside", 0))));
 }
-
-static void gather(bz_graph *g, bz_lowering *n) {
-    static const char *const types[] = {"Gather", "GatherElements", "GatherND"};
-    if (hidden_axes(g, n)) bz_fail(g, BZ_UNSUPPORTED, "the layer needs an explicit batch");
-    n->out[0] = as_operator(g, n, types[choice(g, n, "mode", BZ_COUNT(types), 0)], n->in, 2,
-                            LIST(bz_attribute, INT("axis", bz_attribute_int(g, n, "axis", 0))));
-}
-
-static void shape_of(bz_graph *g, bz_lowering *n) {
-    if (hidden_axes(g, n)) bz_fail(g, BZ_UNSUPPORTED, "the layer needs an explicit batch");
-    n->out[0] = bz_cast(g, plainly(g, n, "Shape"), bz_attribute_type(g, n, "to", BZ_I64));
-}
-
-#define ROW(name, least, most, ...) \
-    { name, 1, {least, most}, __VA_ARGS__, .domain = BZ_TENSORRT_DOMAIN }
 
 const bz_layer_type bz_tensorrt_layers[] = {
     ROW("Activation", 1, 1, activation),
@@ -385,11 +375,10 @@ const bz_layer_type bz_tensorrt_layers[] = {
     ROW("Deconvolution", 2, 3, convolution, .variant = true),
     ROW("ElementWise", 2, 2, element_wise),
     ROW("FullyConnected", 2, 3, fully_connected),
-    ROW("Gather", 2, 2, gather),
     ROW("Identity", 1, 1, identity),
     ROW("LRN", 1, 1, lrn),
     ROW("MatrixMultiply", 2, 2, matrix_multiply),
-    ROW("Normalization", 3, 3, normalization, .limits = "one group"),
+    ROW("Normalization", 3, 3, normalization),
     ROW("Padding", 1, 1, padding),
     ROW("ParametricReLU", 2, 2, parametric_relu),
     ROW("Pooling", 1, 1, pooling),
@@ -397,9 +386,8 @@ const bz_layer_type bz_tensorrt_layers[] = {
     ROW("Resize", 1, 2, resize),
     ROW("Scale", 1, 4, scale),
     ROW("Select", 3, 3, select_elements),
-    ROW("Shape", 1, 1, shape_of),
     ROW("Shuffle", 1, 2, shuffle),
-    ROW("Slice", 1, 5, slice),
+    ROW("Slice", 1, 6, slice),
     ROW("Softmax", 1, 1, softmax),
     ROW("TopK", 1, 2, top_k),
     ROW("Unary", 1, 1, unary),

@@ -42,8 +42,9 @@ static bool converts(bz_type from, bz_type to) {
 }
 
 /* Gives a declared field the value. */
-static bz_status fill(bz_arena *arena, const Bz__Plugin__Field *value, bz_plugin_field *field) {
+static bz_status fill(bz_arena *arena, const Bz__Plugin__Field *value, bool as_given, bz_plugin_field *field) {
     const bz_type type = (bz_type)value->type;
+    if (as_given) field->type = type, field->size = 0;
     const int64_t size = (int64_t)value->data.len / element_size(type);
     if (!converts(type, field->type))
         return bz_error(BZ_INVALID_MODEL, "it takes %s, not %s", type_name(field->type), type_name(type));
@@ -74,7 +75,7 @@ bz_status bz_instance_create(bz_arena *arena, bz_bytes recipe, const bz_instance
     for (bz_plugin_field *field = fields; field < fields + creator->field_count; field++) {
         for (size_t i = 0; i < m->n_fields; i++)
             if (!strcmp(m->fields[i]->name, field->name))
-                BZ_TRY_IN(fill(arena, m->fields[i], field), "field '%s'", field->name);
+                BZ_TRY_IN(fill(arena, m->fields[i], creator->takes_any_values, field), "field '%s'", field->name);
         if (!field->data) field->size = 0;
         else if (field->type == BZ_PLUGIN_TEXT) field->size = (int64_t)strlen(field->data);
     }

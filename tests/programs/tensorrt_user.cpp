@@ -1,5 +1,6 @@
-/* A program in TensorRT's spelling, of release 8 or 10. It runs the ONNX model that it is given, then a network that it
- * makes by hand, and prints their outputs. It needs an engine on the CPU. */
+/* A program in TensorRT's spelling, of release 8 or 10. It runs the ONNX model that it is given, the same with its
+ * weights negated, a network that it makes by hand, and one of plugins; and prints their outputs, a line for each.
+ * nvcc compiles it for a GPU, and anything else for the CPU. It is linked to tensorrt_plugins.cpp. */
 #include <NvInfer.h>
 #include <NvInferPlugin.h>
 #include <NvOnnxParser.h>
@@ -24,6 +25,32 @@ static struct : IProfiler {
     void reportLayerTime(const char *, float ms) noexcept override { reports += ms >= 0; }
 } profiler;
 
+static struct : IProgressMonitor {
+    int open = 0, steps = 0;
+    void phaseStart(const char *, const char *, int) noexcept override { open++; }
+    bool stepComplete(const char *, int) noexcept override { return ++steps; }
+    void phaseFinish(const char *) noexcept override { open--; }
+} monitor;
+
+/* Memory that both the host and the engine reach. It is never freed. */
+static float *share(const std::vector<float> &values) {
+    void *memory;
+#ifdef __CUDACC__
+    CHECK(!cudaMallocManaged(&memory, values.size() * sizeof(float)));
+#else
+    memory = std::malloc(values.size() * sizeof(float));
+#endif
+    return static_cast<float *>(std::memcpy(memory, values.data(), values.size() * sizeof(float)));
+}
+
+struct Allocator : IOutputAllocator {
+    float *memory = nullptr;
+    void *reallocateOutput(const char *, void *, uint64_t size, uint64_t) noexcept override {
+        return memory = share(std::vector<float>(size / sizeof(float)));
+    }
+    void notifyShape(const char *, const Dims &) noexcept override {}
+};
+
 static std::vector<float> wave(int count) {
     std::vector<float> values;
     for (int i = 0; i < count; i++) values.push_back(std::sin(static_cast<float>(i)));
@@ -34,7 +61,8 @@ static std::vector<float> wave(int count) {
 static ICudaEngine *finish(IBuilder *builder, INetworkDefinition *network, IBuilderConfig *config) {
     config->setFlag(BuilderFlag::kINT8);
     CHECK(!builder->buildSerializedNetwork(*network, *config) && logger.errors-- == 1);
-    config->clearFlag(BuilderFlag::kINT8);
+    config->clearFlag(BuilderFlag::kINT8), config->clearFlag(BuilderFlag::kTF32);
+    config->setBuilderOptimizationLevel(0), config->setProgressMonitor(&monitor);
 #if NV_TENSORRT_MAJOR < 10
     config->setMaxWorkspaceSize(1 << 20);
     ICudaEngine *built = builder->buildEngineWithConfig(*network, *config);
@@ -56,25 +84,31 @@ static ICudaEngine *finish(IBuilder *builder, INetworkDefinition *network, IBuil
 }
 
 static void run(ICudaEngine *engine, const Dims &shape, int inputCount, int outputCount) {
-    CHECK(engine);
-    std::vector<float> x = wave(inputCount), y(outputCount);
+    CHECK(engine && !monitor.open && monitor.steps);
+    float *x = share(wave(inputCount));
+    const std::unique_ptr<IEngineInspector> inspector(engine->createEngineInspector());
+    CHECK(std::strstr(inspector->getEngineInformation(LayerInformationFormat::kJSON), "\"Bindings\": [\"x\", \"y\"]"));
     IExecutionContext *context = engine->createExecutionContext();
     delete engine;
     profiler.reports = 0;
     context->setProfiler(&profiler);
 #if NV_TENSORRT_MAJOR < 10
-    void *bindings[] = {x.data(), y.data()};
+    float *y = share(std::vector<float>(outputCount));
+    void *bindings[] = {x, y};
     CHECK(context->getEngine().getBindingIndex("y") == 1);
     if (context->getEngine().hasImplicitBatchDimension())
         CHECK(context->enqueue(shape.d[0], bindings, nullptr, nullptr));
     else CHECK(context->setBindingDimensions(0, shape) && context->enqueueV2(bindings, nullptr, nullptr));
 #else
+    Allocator allocator;
     CHECK(context->setInputShape("x", shape) && context->getTensorShape("y").d[0] == shape.d[0]);
-    CHECK(context->setTensorAddress("x", x.data()) && context->setTensorAddress("y", y.data()));
+    CHECK(context->getTensorStrides("x").d[0] == inputCount / shape.d[0]);
+    CHECK(context->setTensorAddress("x", x) && context->setOutputAllocator("y", &allocator));
     CHECK(context->enqueueV3(nullptr));
+    const float *y = allocator.memory;
 #endif
-    CHECK(profiler.reports > 0);
-    for (float value : y) std::printf("%.9g ", value);
+    CHECK(profiler.reports == context->getEngine().getNbLayers());
+    for (int i = 0; i < outputCount; i++) std::printf("%.9g ", y[i]);
     std::puts("");
     delete context;
 }
@@ -95,6 +129,16 @@ static ICudaEngine *parse(const char *path) {
     return finish(builder, network, config);
 }
 
+/* The model's weights are a wave. */
+static ICudaEngine *negate(ICudaEngine *engine) {
+    const std::unique_ptr<IRefitter> refitter(createInferRefitter(*engine, logger));
+    std::vector<float> values = wave(16 * 32);
+    for (float &value : values) value = -value;
+    CHECK(!refitter->setNamedWeights("w", {DataType::kFLOAT, values.data(), 3}) && logger.errors-- == 1);
+    CHECK(refitter->setNamedWeights("w", {DataType::kFLOAT, values.data(), 16 * 32}) && refitter->refitCudaEngine());
+    return engine;
+}
+
 static ICudaEngine *define() {
     const std::vector<float> values = wave(120);
     const auto first = [&](int count) { return Weights{DataType::kFLOAT, values.data(), count}; };
@@ -105,6 +149,8 @@ static ICudaEngine *define() {
     ITensor *x = network->addInput("x", DataType::kFLOAT, shape);
     IConvolutionLayer *convolution = network->addConvolutionNd(*x, 3, DimsHW{3, 3}, first(54), first(0));
     convolution->setPaddingNd(DimsHW{1, 1});
+    CHECK(convolution->getType() == LayerType::kCONVOLUTION && convolution->getKernelWeights().count == 54);
+    CHECK(convolution->getStride().w() == 1 && convolution->getPadding().h() == 1 && convolution->getNbGroups() == 1);
     ILayer *scale = network->addScale(*convolution->getOutput(0), ScaleMode::kCHANNEL, first(3), first(0), first(0));
     IActivationLayer *leaky = network->addActivation(*scale->getOutput(0), ActivationType::kLEAKY_RELU);
     leaky->setAlpha(0.25);
@@ -120,9 +166,43 @@ static ICudaEngine *define() {
     return finish(builder, network, builder->createBuilderConfig());
 }
 
+static ICudaEngine *chainPlugins() {
+    IBuilder *builder = createInferBuilder(logger);
+    builder->setMaxBatchSize(4);
+    INetworkDefinition *network = builder->createNetworkV2(0);
+    const Dims shape = network->hasImplicitBatchDimension() ? Dims(Dims2{2, 3}) : Dims3{-1, 2, 3};
+    ITensor *x = network->addInput("x", DataType::kFLOAT, shape);
+    const int times = 2;
+    const PluginField field("times", &times, PluginFieldType::kINT32, 1);
+    const PluginFieldCollection fields = {1, &field};
+    for (const char *name : {"RepeatDynamic", "RepeatBatched"}) {
+        IPluginV2 *plugin = getPluginRegistry()->getPluginCreator(name, "1")->createPlugin("layer", &fields);
+        x = network->addPluginV2(&x, 1, *plugin)->getOutput(0);
+        plugin->destroy();
+    }
+    auto *creator = static_cast<IPluginCreatorV3One *>(getPluginRegistry()->getCreator("RepeatThird", "1"));
+    const std::unique_ptr<IPluginV3> third(creator->createPlugin("layer", &fields, TensorRTPhase::kBUILD));
+    x = network->addPluginV3(&x, 1, nullptr, 0, *third)->getOutput(0);
+
+    const float gain[] = {1, 2}, bias[] = {0, 1};
+    const PluginField norm[] = {{"scales", gain, PluginFieldType::kFLOAT32, 2},
+                                {"bias", bias, PluginFieldType::kFLOAT32, 2}};
+    const PluginFieldCollection normFields = {2, norm};
+    IPluginV2 *standard =
+        getPluginRegistry()->getPluginCreator("InstanceNormalization_TRT", "1")->createPlugin("", &normFields);
+    x = network->addPluginV2(&x, 1, *standard)->getOutput(0);
+    standard->destroy();
+    CHECK(x->getDimensions().d[shape.nbDims - 1] == 24);
+    x->setName("y");
+    network->markOutput(*x);
+    return finish(builder, network, builder->createBuilderConfig());
+}
+
 int main(int argc, char **argv) {
     CHECK(argc == 2 && initLibNvInferPlugins(&logger, ""));
     run(parse(argv[1]), Dims2(3, 16), 3 * 16, 3 * 32);
+    run(negate(parse(argv[1])), Dims2(3, 16), 3 * 16, 3 * 32);
     run(define(), Dims4(3, 2, 4, 4), 3 * 32, 3 * 5);
+    run(chainPlugins(), Dims3(3, 2, 3), 3 * 6, 3 * 48);
     return logger.errors;
 }

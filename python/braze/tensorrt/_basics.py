@@ -11,8 +11,10 @@ from typing import Any, TypeVar
 import numpy as np
 
 from .. import _c
+from .._arrays import numpy_type, type_number
 from .._monitor import LEVELS
 from ._enums import TYPE_NAMES, DataType, Severity
+from ._library import lib
 
 _Self = TypeVar("_Self")
 _DATA_TYPES = {name: dtype for dtype, name in TYPE_NAMES.items()}
@@ -89,6 +91,9 @@ class Dims:
     def __repr__(self) -> str:
         return repr(tuple(self._sizes))
 
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray:
+        return np.array(self._sizes, dtype or np.int64)
+
 
 class _FixedDims(Dims):
     _rank = 0
@@ -141,12 +146,9 @@ class Weights:
 
     def __init__(self, a: Any = None, ptr: int = 0, count: int = 0, type: Any = None) -> None:
         if a is None or isinstance(a, DataType):
-            dtype = np.dtype(nptype(a or type or DataType.FLOAT))
-            a = (
-                np.frombuffer((c.c_char * (count * dtype.itemsize)).from_address(ptr), dtype)
-                if count
-                else np.empty(0, dtype)
-            )
+            dtype = numpy_type(type_number(TYPE_NAMES[a or type or DataType.FLOAT]))
+            memory = (c.c_char * (count * dtype.itemsize)).from_address(ptr) if count else None
+            a = np.ndarray(count, dtype, memory)
         self._array: np.ndarray = a._array if isinstance(a, Weights) else a
         if not isinstance(self._array, np.ndarray) or not self._array.flags.c_contiguous:
             raise TypeError("weights must be a contiguous NumPy array")
@@ -184,7 +186,7 @@ class Logger(ILogger):
 def load_options(logger: ILogger) -> dict[str, Any]:
     """For braze.load() and braze.build()."""
     options = _c.Options()
-    _c.lib.tensorrt_choose_device(c.byref(options))
+    lib.tensorrt_choose_device(c.byref(options))
     return {
         "device": f"{_c.DEVICES[options.device]}:{options.device_index}",
         "log": lambda level, text: logger.log(Severity(LEVELS.index(level) + 1), text),

@@ -7,6 +7,8 @@ from .. import Error, _c, build
 from .._engine import PRECISIONS
 from . import _enums as e
 from ._basics import Dims, IHostMemory, ILogger, Scoped, load_options, only, reporting, unsupported
+from ._layers import ILayer
+from ._library import lib
 from ._network import INetworkDefinition
 from ._plugins import get_plugin_registry
 from ._runtime import ICudaEngine
@@ -164,7 +166,11 @@ class IBuilderConfig(Scoped):
     def get_timing_cache(self) -> ITimingCache | None:
         return self._cache
 
-    def can_run_on_DLA(self, layer: object) -> bool:
+    def can_run_on_DLA(self, layer: ILayer) -> bool:
+        """By the DLA's rules, although braze builds nothing for one."""
+        return layer._owner._suits_dla(layer._index)
+
+    def is_device_type_set(self, layer: object) -> bool:
         return False
 
     def get_device_type(self, layer: object) -> Any:
@@ -172,6 +178,11 @@ class IBuilderConfig(Scoped):
 
     def set_device_type(self, layer: object, device_type: Any) -> None:
         self.default_device_type = device_type
+
+
+class IStreamWriter:
+    def write(self, data: bytes) -> int:
+        raise NotImplementedError
 
 
 class Builder(Scoped):
@@ -194,9 +205,9 @@ class Builder(Scoped):
 
     def _options(self, network: INetworkDefinition, config: IBuilderConfig) -> dict[str, Any]:
         options = _c.Options()
-        _c.lib.tensorrt_configure(config.flags, config.builder_optimization_level, c.byref(options))
+        lib.tensorrt_configure(config.flags, config.builder_optimization_level, c.byref(options))
         precision = PRECISIONS[options.precision]
-        asked = {layer.precision for layer in network._layers.values() if layer.precision_is_set}
+        asked = {layer.precision for layer in map(network.get_layer, list(network._notes)) if layer.precision_is_set}
         if refused := asked & {e.DataType.INT8, e.DataType.FP8, e.DataType.INT4, e.DataType.FP4}:
             raise Error(f"a layer's precision is {refused.pop()}, which braze does not support")
         if e.DataType.FLOAT in asked and precision in ("fp16", "bf16"):
@@ -215,19 +226,31 @@ class Builder(Scoped):
         options, phases = self._options(network, config), _Phases(config.progress_monitor or IProgressMonitor())
         options["progress"] = phases
         try:
-            return ICudaEngine(build(network._network, **options), self.logger)
+            with network._with_debug_outputs():
+                return ICudaEngine(build(network._network, **options), self.logger)
         finally:
             phases.finish()
 
     def build_serialized_network(self, network: INetworkDefinition, config: IBuilderConfig) -> IHostMemory | None:
         engine = self.build_engine_with_config(network, config)
-        return engine and engine.serialize()
+        return None if engine is None else engine.serialize()
 
     @reporting(False)
     def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
         self._options(network, config)
         return all(network._network.tensor(name) for name in network._network.output_names)
 
-    if e.IS_8:
-        max_batch_size = 1
-        build_engine = build_engine_with_config
+    def build_serialized_network_to_stream(
+        self, network: INetworkDefinition, config: IBuilderConfig, writer: Any
+    ) -> bool:
+        plan = self.build_serialized_network(network, config)
+        return plan is not None and writer.write(plan) == len(plan)
+
+    # Of releases 8 and 7. In the latter, the builder was its own configuration.
+    build_engine = build_engine_with_config
+    max_batch_size, fp16_mode = 1, False
+
+    def build_cuda_engine(self, network: INetworkDefinition) -> Any:
+        config = IBuilderConfig()
+        config.flags |= bool(self.fp16_mode) << e.BuilderFlag.FP16
+        return self.build_engine(network, config)

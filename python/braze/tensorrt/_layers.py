@@ -3,41 +3,19 @@
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._arrays import type_number
+from .._c import encode
 from . import _enums as e
-from ._basics import Dims, Permutation, alias, data_type, only, reporting, unsupported
+from ._basics import Dims, Permutation, Weights, alias, data_type, only, reporting, unsupported
+from ._library import lib
 
 if TYPE_CHECKING:
     from ._network import INetworkDefinition
 
-# The kinds that parsed layers are shown as. Any other is shown as a plugin.
-_PARSED = {
-    "ACTIVATION": "Relu Sigmoid Tanh LeakyRelu Elu Selu Softsign Softplus Clip HardSigmoid HardSwish Gelu Mish",
-    "CONCATENATION": "Concat",
-    "CONVOLUTION": "Conv",
-    "DECONVOLUTION": "ConvTranspose",
-    "DEQUANTIZE": "DequantizeLinear",
-    "ELEMENTWISE": "Add Sub Mul Div Pow Max Min Sum And Or Xor Equal Greater Less",
-    "MATRIX_MULTIPLY": "MatMul Gemm",
-    "NORMALIZATION": "LayerNormalization InstanceNormalization GroupNormalization",
-    "PARAMETRIC_RELU": "PRelu ParametricReLU",
-    "POOLING": "MaxPool AveragePool GlobalAveragePool GlobalMaxPool",
-    "QUANTIZE": "QuantizeLinear",
-    "REDUCE": "ReduceSum ReduceMean ReduceMax ReduceMin ReduceProd",
-    "SCALE": "BatchNormalization",
-    "SELECT": "Where",
-    "SHUFFLE": "Reshape Transpose Flatten Squeeze Unsqueeze",
-    "SLICE": "Split Pad Expand Tile",
-    "UNARY": "Exp Log Sqrt Reciprocal Abs Neg Sin Cos Ceil Floor Erf Not Sign Round",
-}
-_KINDS = {name.replace("_", ""): kind for name, kind in e.LayerType.__members__.items()}
-_KINDS |= {name.upper(): e.LayerType[kind] for kind, names in _PARSED.items() for name in names.split()}
-
 
 class ITensor:
     location = only("location", e.TensorLocation.DEVICE, "tensors on the host")
-    allowed_formats = only("allowed_formats", 1 << e.TensorFormat.LINEAR, "other formats than LINEAR")
     dynamic_range = only("dynamic_range", None, "INT8")
-    is_shape_tensor, is_execution_tensor = False, True
+    is_shape_tensor, is_execution_tensor, broadcast_across_batch = False, True, False
 
     def __init__(self, network: "INetworkDefinition", name: str) -> None:
         self._owner, self._name, self.logger = network, name, network.logger
@@ -72,8 +50,16 @@ class ITensor:
 
     @dtype.setter
     def dtype(self, dtype: Any) -> None:
-        if dtype != self.dtype:
-            raise unsupported(f"changing the type of tensor '{self._name}'; use add_cast()")
+        self._owner._network._call(lib.tensorrt_set_type, encode(self._name), type_number(e.TYPE_NAMES[dtype]))
+
+    @property
+    def allowed_formats(self) -> int:
+        return int(1 << e.TensorFormat.LINEAR)
+
+    @allowed_formats.setter
+    def allowed_formats(self, formats: int) -> None:
+        if not formats & self.allowed_formats:
+            raise unsupported("other formats than LINEAR")
 
     @property
     def is_network_input(self) -> bool:
@@ -89,6 +75,9 @@ class ITensor:
     def get_dimension_name(self, index: int) -> str:
         return ""
 
+    def set_dimension_name(self, index: int, name: str) -> None:
+        """The builder finds the sizes that must be equal by itself."""
+
 
 class _Setting:
     """An attribute that goes to the library's layer when it is set. `default` may be a function of the layer."""
@@ -100,22 +89,40 @@ class _Setting:
         self.name = name
 
     def __get__(self, layer: Any, owner: type) -> Any:
-        value = self if layer is None else vars(layer).get(self.name, self.default)
+        value = self if layer is None else layer._settings(self.name).get(self.name, self.default)
         if value is self or value is None:
             return value
         return self.kind(value(layer) if callable(value) else value)
 
     def __set__(self, layer: Any, value: Any) -> None:
-        value = vars(layer)[self.name] = self.kind(value)
+        value = layer._settings(self.name)[self.name] = self.kind(value)
         layer._set(self.name, list(value) if isinstance(value, Dims) else value)
         if self.clears:
             layer._set(self.clears, [])
 
 
+def _weights(index: int) -> Any:
+    """An attribute that is one of the library's layer's inputs."""
+
+    def get(layer: "ILayer") -> Any:
+        return Weights(layer._settings("weights").get(index)).numpy()
+
+    return property(get, lambda layer, weights: layer._owner._set_operand(layer._index, index, weights))
+
+
+def _kept(name: str, default: Any) -> Any:
+    """An attribute of any layer, which the library does not see."""
+    return property(
+        lambda layer: layer._owner._notes[layer._index].get(name, default),
+        lambda layer, value: layer._owner._notes[layer._index].update({name: value}),
+    )
+
+
 class ILayer:
+    """A view of one of the network's layers. As in TensorRT, assigning to `__class__` gives that of its kind."""
+
     _classes: ClassVar[dict[str, type["ILayer"]]] = {}
-    metadata = ""
-    _precision = None
+    metadata, _precision = _kept("metadata", ""), _kept("precision", None)
 
     def __init_subclass__(cls) -> None:
         ILayer._classes[cls.__name__.removeprefix("I").removesuffix("Layer")] = cls
@@ -128,20 +135,33 @@ class ILayer:
             raise AttributeError(f"braze's {type(self).__name__} has no attribute '{name}'")
         super().__setattr__(name, value)
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, ILayer) and (self._owner, self._index) == (other._owner, other._index)
+
+    def __hash__(self) -> int:
+        return self._index
+
     @property
     def _info(self) -> Any:
         return self._owner._network.layer(self._index)
 
+    def _settings(self, wanted: str) -> dict[Any, Any]:
+        if self._index not in self._owner._settings:
+            raise AttributeError(f"braze neither gives nor changes the {wanted} of a parsed layer")
+        return self._owner._settings[self._index]
+
     def _set(self, name: str, value: Any) -> None:
-        if self._info.domain != "tensorrt":
-            raise unsupported("changing the attributes of a parsed layer")
         self._owner._network.set_attribute(self._index, name, value)
 
     def _channel_axis(self) -> int:
         return max(len(self.get_input(0).shape) - 3, 0)
 
+    @property
+    def _kind(self) -> Any:
+        return e.LayerType(lib.tensorrt_layer_type(encode(self._info.type)))
+
     name = property(lambda self: self._info.name, lambda self, to: self._owner._network.rename_layer(self._index, to))
-    type: Any = property(lambda self: _KINDS.get(self._info.type.upper(), e.LayerType.PLUGIN_V2))
+    type: Any = property(lambda self: self._kind)
     num_inputs = property(lambda self: len(self._info.inputs))
     num_outputs = property(lambda self: len(self._info.outputs))
     precision = property(lambda self: self._precision or e.DataType.FLOAT, alias("_precision").fset)
@@ -157,20 +177,27 @@ class ILayer:
         return self._owner._tensor(self._info.outputs, index)
 
     def set_input(self, index: int, tensor: ITensor) -> None:
-        for position in range(self.num_inputs, index):
-            self._owner._network.set_layer_input(self._index, position, None)
-        self._owner._network.set_layer_input(self._index, index, self._owner._operand(tensor))
+        if index != 2 or self._kind not in (e.LayerType.QUANTIZE, e.LayerType.DEQUANTIZE):  # a zero point can only be 0
+            self._owner._set_operand(self._index, index, tensor)
 
     def get_output_type(self, index: int) -> Any:
         return self.get_output(index).dtype
 
     def set_output_type(self, index: int, dtype: Any) -> None:
-        self.get_output(index).dtype = dtype
+        attribute = _TYPE_ATTRIBUTES.get(self._kind)
+        if attribute and self._index in self._owner._settings:
+            self._set(attribute, type_number(e.TYPE_NAMES[dtype]))
+        else:
+            self.get_output(index).dtype = dtype
+
+
+_TYPE_ATTRIBUTES = {e.LayerType[kind]: "to" for kind in ("IDENTITY", "CAST", "FILL", "SHAPE", "NON_ZERO")}
+_TYPE_ATTRIBUTES |= {e.LayerType.QUANTIZE: "output_dtype", e.LayerType.DEQUANTIZE: "output_dtype"}
 
 
 class _Window(ILayer):
     def _filled(self: Any, value: int) -> list[int]:
-        return [value] * len(vars(self).get("window_size_nd") or self.kernel_size_nd)
+        return [value] * len(getattr(self, "window_size_nd", None) or self.kernel_size_nd)
 
     def _pad(self, padding: Any) -> None:
         self.pre_padding = self.post_padding = padding
@@ -187,6 +214,7 @@ class _Filter(_Window):
     num_output_maps, num_groups = _Setting(int), _Setting(int, 1)
     kernel_size_nd, dilation_nd = _Setting(Dims), _Setting(Dims, lambda layer: layer._filled(1))
     kernel_size, dilation = alias("kernel_size_nd"), alias("dilation_nd")
+    kernel, bias = _weights(1), _weights(2)
 
 
 class IConvolutionLayer(_Filter):
@@ -203,7 +231,7 @@ class IPoolingLayer(_Window):
 
 
 class IFullyConnectedLayer(ILayer):
-    num_output_channels = _Setting(int)
+    num_output_channels, kernel, bias = _Setting(int), _weights(1), _weights(2)
 
 
 class IActivationLayer(ILayer):
@@ -220,23 +248,44 @@ class IUnaryLayer(ILayer):
 
 class IScaleLayer(ILayer):
     mode, channel_axis = _Setting(e.ScaleMode), _Setting(int, ILayer._channel_axis)
+    shift, scale, power = _weights(1), _weights(2), _weights(3)
 
 
 class IIdentityLayer(ILayer):
-    def set_output_type(self, index: int, dtype: Any) -> None:
-        self._set("to", type_number(e.TYPE_NAMES[dtype]))
+    pass
 
 
-class ICastLayer(IIdentityLayer):
+class _Typed(ILayer):
     to_type = property(lambda self: self.get_output_type(0), lambda self, dtype: self.set_output_type(0, dtype))
 
 
-class IShapeLayer(IIdentityLayer):
+class ICastLayer(_Typed):
+    pass
+
+
+class IQuantizeLayer(_Typed):
+    axis = _Setting(int, -1)
+
+
+class IDequantizeLayer(_Typed):
+    axis = _Setting(int, -1)
+
+
+class IFillLayer(_Typed):
+    shape, operation = _Setting(Dims), _Setting(e.FillOperation)
+    alpha, beta = _Setting(float, 0), _Setting(float, 1)
+
+
+class IShapeLayer(ILayer):
     pass
 
 
 class IConstantLayer(ILayer):
     shape = property(lambda self: self.get_output(0).shape)
+    weights = property(
+        _weights(0).fget,
+        lambda self, to: self._owner._set_operand(self._index, 0, Weights(to).numpy().reshape(tuple(self.shape))),
+    )
 
 
 class ISelectLayer(ILayer):
@@ -283,6 +332,7 @@ class IShuffleLayer(ILayer):
 
 class ISliceLayer(ILayer):
     start, shape, stride, mode = _Setting(Dims), _Setting(Dims), _Setting(Dims), _Setting(e.SampleMode, 0)
+    axes = _Setting(Dims, ())
 
 
 class IPaddingLayer(ILayer):
@@ -296,10 +346,56 @@ class IResizeLayer(ILayer):
     resize_mode, nearest_rounding = _Setting(e.InterpolationMode, 0), _Setting(e.ResizeRoundMode, 2)
     coordinate_transformation = _Setting(e.ResizeCoordinateTransformation, 1)
     cubic_coeff, exclude_outside = _Setting(float, -0.75), _Setting(bool, False)
+    selector_for_single_pixel = _Setting(e.ResizeSelector, 0)
+    align_corners = property(
+        lambda self: self.coordinate_transformation == e.ResizeCoordinateTransformation.ALIGN_CORNERS,
+        lambda self, align: setattr(self, "coordinate_transformation", int(not align)),
+    )
 
 
 class IGatherLayer(ILayer):
-    axis, mode = _Setting(int, 0), _Setting(e.GatherMode, 0)
+    axis, mode, num_elementwise_dims = _Setting(int, 0), _Setting(e.GatherMode, 0), _Setting(int, 0)
+
+
+class IScatterLayer(ILayer):
+    axis, mode = _Setting(int, 0), _Setting(e.ScatterMode)
+
+
+class IOneHotLayer(ILayer):
+    axis = _Setting(int)
+
+
+class ICumulativeLayer(ILayer):
+    op, exclusive, reverse = _Setting(e.CumulativeOperation), _Setting(bool), _Setting(bool)
+
+
+class IEinsumLayer(ILayer):
+    equation = _Setting(str)
+
+
+class IGridSampleLayer(ILayer):
+    interpolation_mode, sample_mode = _Setting(e.InterpolationMode, 1), _Setting(e.SampleMode, 3)
+    align_corners = _Setting(bool, False)
+
+
+class INMSLayer(ILayer):
+    bounding_box_format = _Setting(e.BoundingBoxFormat, 0)
+
+
+class IReverseSequenceLayer(ILayer):
+    batch_axis, sequence_axis = _Setting(int, 0), _Setting(int, 1)
+
+
+class INonZeroLayer(ILayer):
+    pass
+
+
+class ISqueezeLayer(ILayer):
+    pass
+
+
+class IUnsqueezeLayer(ILayer):
+    pass
 
 
 class IPluginV2Layer(ILayer):

@@ -1,14 +1,14 @@
 """The ONNX and Caffe parsers."""
 
-import os
-from collections.abc import Callable
 from typing import Any
 
-from .. import Error, Network, parse
-from .._c import lib
+from .. import Error, Network, _c
+from .._network import byte_array
 from . import _enums as e
 from ._basics import ILogger, Scoped, reporting, unsupported
+from ._library import lib
 from ._network import INetworkDefinition
+from ._refit import Refitter
 
 
 class ParserError:
@@ -23,36 +23,10 @@ class ParserError:
         return f"{self.code().name}: {self.desc()}"
 
 
-class OnnxParser(Scoped):
-    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
-        self._definition, self.logger, self.flags = network, logger, 0
+class _Reader(Scoped):
+    def __init__(self, logger: ILogger) -> None:
+        self.logger = logger
         self._errors: list[ParserError] = []
-
-    @reporting(False)
-    def _read(self, read: Callable[[], Network]) -> bool:
-        code = e.ErrorCode.MODEL_DESERIALIZE_FAILED
-        try:
-            if self._definition.has_implicit_batch_dimension:
-                raise Error("an ONNX model needs a network with the flag EXPLICIT_BATCH")
-            network = read()
-            code = e.ErrorCode.UNSUPPORTED_NODE
-            network._call(lib.tensorrt_check_operators)
-            self._definition._adopt(network)
-        except Error as error:
-            self._errors.append(ParserError(code, str(error)))
-            raise
-        return True
-
-    def parse(self, model: Any, path: str | None = None) -> bool:
-        """With the `path` of a file of these bytes, weights are looked for beside it."""
-        same = path and os.path.isfile(path) and os.path.getsize(path) == len(model)
-        if same:
-            with open(str(path), "rb") as file:
-                same = file.read() == model
-        return bool(self._read(lambda: parse(path if same else model)))
-
-    def parse_from_file(self, model: str) -> bool:
-        return bool(self._read(lambda: parse(os.fspath(model))))
 
     num_errors = property(lambda self: len(self._errors))
 
@@ -62,14 +36,60 @@ class OnnxParser(Scoped):
     def clear_errors(self) -> None:
         self._errors.clear()
 
-    def supports_operator(self, op_name: str) -> bool:
-        network = Network()
-        network.mark_output(network.add(op_name))
+    def _use(self, network: Network) -> None:
+        raise NotImplementedError
+
+    def _read(self, model: Any, path: Any = None) -> bool:
+        """With the `path` of a file of these bytes, weights are looked for beside it."""
+        data, code = byte_array(model or b""), e.ErrorCode.MODEL_DESERIALIZE_FAILED
         try:
+            source = (None if model is None else data.ctypes.data, data.size, _c.path(path) if path else None)
+            network = Network(_handle=_c.result(_c.Pointer, lib.tensorrt_parse, *source))
+            code = e.ErrorCode.UNSUPPORTED_NODE
             network._call(lib.tensorrt_check_operators)
-        except Error:
+            network._call(lib.tensorrt_narrow_ports, int(e.API))
+            code = e.ErrorCode.INVALID_GRAPH
+            self._use(network)
+        except Error as error:
+            self._errors.append(ParserError(code, str(error)))
+            self.logger.log(e.Severity.ERROR, str(error))
             return False
         return True
+
+
+class OnnxParserRefitter(_Reader):
+    """It refits at once, so a later refit_cuda_engine() has nothing left to do."""
+
+    def __init__(self, refitter: Refitter, logger: ILogger) -> None:
+        super().__init__(logger)
+        self._engine = refitter._engine
+
+    def _use(self, network: Network) -> None:
+        self._engine.refit(network)
+
+    refit_from_bytes = _Reader._read
+
+    def refit_from_file(self, model: str) -> bool:
+        return self._read(None, model)
+
+
+class OnnxParser(_Reader):
+    def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
+        super().__init__(logger)
+        self._definition, self.flags = network, 0
+
+    def _use(self, network: Network) -> None:
+        if self._definition.has_implicit_batch_dimension:
+            raise Error("an ONNX model needs a network with the flag EXPLICIT_BATCH")
+        self._definition._adopt(network)
+
+    parse = parse_with_weight_descriptors = _Reader._read
+
+    def parse_from_file(self, model: str) -> bool:
+        return self._read(None, model)
+
+    def supports_operator(self, op_name: str) -> bool:
+        return bool(lib.tensorrt_has_operator(_c.encode(op_name)))
 
     def set_flag(self, flag: Any) -> None:
         self.flags |= 1 << flag
@@ -102,10 +122,6 @@ class CaffeParser(Scoped):
 
     @reporting(None)
     def _read(self, deploy: str, model: str | None, network: INetworkDefinition) -> IBlobNameToTensor:
-        parsed = parse(os.fspath(deploy), weights=model or None, random_weights=not model)
-        for name in parsed.output_names:
-            parsed.unmark_output(name)
-        for name, dtype, shape in parsed.inputs if network.has_implicit_batch_dimension else ():
-            parsed.set_input(name, dtype, shape and (-1, *shape[1:]))
-        network._adopt(parsed)
+        source = _c.path(deploy), _c.path(model or ""), network.has_implicit_batch_dimension
+        network._adopt(Network(_handle=_c.result(_c.Pointer, lib.tensorrt_parse_caffe, *source)))
         return IBlobNameToTensor(network)

@@ -8,10 +8,10 @@ import numpy as np
 from .. import PluginInfo, load_plugins, plugins
 from ._basics import ILogger, Logger, reporting, unsupported
 from ._enums import IS_8, PluginFieldType
+from ._library import PLUGIN_STATE, lib
 
 _FIELD_TYPES = {name.lower(): kind for name, kind in PluginFieldType.__members__.items()}
 _FIELD_TYPES |= {"str": PluginFieldType.CHAR, "bfloat16": PluginFieldType.BF16}
-_FOUR_OUTPUTS = ("EfficientNMS_TRT", "BatchedNMS_TRT", "BatchedNMSDynamic_TRT")
 
 
 class PluginField:
@@ -38,7 +38,7 @@ class IPluginV2:
     def __init__(self, creator: "IPluginCreator", fields: Iterable[PluginField]) -> None:
         self.plugin_type, self.plugin_version = creator.name, creator.plugin_version
         self.plugin_namespace = creator.plugin_namespace
-        self.num_outputs = 4 if creator.name in _FOUR_OUTPUTS else 1
+        self.num_outputs = lib.tensorrt_plugin_outputs(creator.name.encode())
         self._fields = {field.name: field._value() for field in fields if field.data is not None}
 
 
@@ -48,7 +48,7 @@ class IPluginCreator:
     def __init__(self, info: PluginInfo) -> None:
         self.name, self.plugin_version, self.plugin_namespace = info.name, info.version, info.namespace
         self.field_names = PluginFieldCollection()
-        for declared in info.fields:
+        for declared in (field for field in info.fields if field.name != PLUGIN_STATE):
             field = PluginField(
                 declared.name, declared.default, _FIELD_TYPES.get(declared.dtype, PluginFieldType.UNKNOWN)
             )

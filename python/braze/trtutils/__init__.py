@@ -2,14 +2,16 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from .. import tensorrt as trt
-from . import inspect
+from . import download, inspect
 from .inspect import _LOGGER, _parse, inspect_engine
 
-__all__ = ["build_engine", "inspect", "inspect_engine", "set_log_level"]
+__all__ = ["build_engine", "download", "inspect", "inspect_engine", "set_log_level"]
+
+_Formats = Sequence[tuple[str, Any, Any]]  # a tensor's name, DataType and TensorFormat
 
 
 def set_log_level(level: str) -> None:
@@ -17,27 +19,64 @@ def set_log_level(level: str) -> None:
     logging.getLogger("braze").setLevel(level.upper())
 
 
+def _set_formats(formats: _Formats | None, get: Callable[[int], Any], count: int) -> None:
+    tensors = {tensor.name: tensor for tensor in map(get, range(count))}
+    for name, dtype, layout in formats or ():
+        if name not in tensors:
+            raise ValueError(f"'{name}' is not among {list(tensors)}")
+        tensors[name].dtype, tensors[name].allowed_formats = dtype, 1 << layout
+
+
 def build_engine(
     onnx: str | os.PathLike[str],
     output: str | os.PathLike[str],
-    *,
+    default_device: Any = "gpu",
     workspace: float = 4.0,
+    dla_core: int | None = None,
+    calibration_cache: str | os.PathLike[str] | None = None,
+    data_batcher: Any = None,
+    layer_precision: Sequence[tuple[int, Any]] | None = None,
+    layer_device: Sequence[tuple[int, Any]] | None = None,
     shapes: Sequence[tuple[str, Sequence[int]]] | None = None,
+    input_tensor_formats: _Formats | None = None,
+    output_tensor_formats: _Formats | None = None,
+    hooks: Sequence[Callable[[Any], Any]] | None = None,
     optimization_level: int = 3,
+    profiling_verbosity: Any = None,
+    *,
     fp16: bool | None = None,
     fp8: bool | None = None,
     int8: bool | None = None,
-    timing_cache: Any = None,
-    verbose: bool | None = None,
+    **hints: Any,
 ) -> None:
-    """`workspace` is in GiB. braze keeps timings in its own cache, and logs through `logging`."""
+    """`workspace` is in GiB. The hints cannot change results: braze has its own cache, and logs through `logging`."""
+    known = "timing_cache ignore_timing_mismatch cache gpu_fallback direct_io prefer_precision_constraints verbose"
+    if unknown := hints.keys() - {
+        *known.split(),
+        "reject_empty_algorithms",
+        "tiling_optimization_level",
+        "tiling_l2_cache_limit",
+    }:
+        raise TypeError(f"build_engine() does not take {sorted(unknown)}")
+    devices = [default_device, *(device for _, device in layer_device or () if device is not None)]
+    if any(device not in ("gpu", "GPU", trt.DeviceType.GPU) for device in devices):
+        raise ValueError("braze builds for no other device than 'gpu'")
+    if optimization_level not in range(6):
+        raise ValueError("the optimisation level must be from 0 to 5")
     builder, network = _parse(onnx)
+    for hook in hooks or ():
+        network = hook(network)
+    _set_formats(input_tensor_formats, network.get_input, network.num_inputs)
+    _set_formats(output_tensor_formats, network.get_output, network.num_outputs)
+    for index, precision in layer_precision or ():
+        network[index].precision = precision
+
     config, profile = builder.create_builder_config(), builder.create_optimization_profile()
     config.builder_optimization_level = optimization_level
     config.set_memory_pool_limit(trt.MemoryPoolType.WORKSPACE, workspace * 2**30)
-    for flag, wanted in (trt.BuilderFlag.FP16, fp16), (trt.BuilderFlag.FP8, fp8), (trt.BuilderFlag.INT8, int8):
+    for flag, wanted in ("FP16", fp16 or fp8 or int8), ("FP8", fp8), ("INT8", int8):
         if wanted:
-            config.set_flag(flag)
+            config.set_flag(trt.BuilderFlag[flag])
     for name, shape in shapes or ():
         profile.set_shape(name, shape, shape, shape)
     config.add_optimization_profile(profile)

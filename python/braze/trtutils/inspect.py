@@ -74,17 +74,22 @@ class LayerInfo:
     precision: Any
     input_tensor_size: int
     output_tensor_size: int
-    dla_compatible: bool = False  # braze runs nothing there
+    dla_compatible: bool
 
 
 def _bytes(get: Any, count: int) -> int:
-    """As trtutils counts them: a size that may vary as 1, and no element as more than 4 bytes."""
-    tensors = filter(None, map(get, range(count)))
-    return sum(abs(trt.volume(t.shape)) * min(int(t.dtype.itemsize), 4) for t in tensors)
+    """As trtutils counts them: a size that may vary as 1, and an element of any other type as 4 bytes."""
+    sizes = {trt.int8: 1, trt.uint8: 1, trt.bool: 1, trt.float16: 2}
+    return sum(abs(trt.volume(t.shape)) * sizes.get(t.dtype, 4) for t in filter(None, map(get, range(count))))
 
 
-def inspect_onnx_layers(onnx: str | os.PathLike[str], *, verbose: bool | None = None) -> list[LayerInfo]:
-    """An entry for each of the model's nodes."""
+def inspect_onnx_layers(onnx: Any, config: Any = None, *, verbose: bool | None = None) -> list[LayerInfo]:
+    """An entry for each of the nodes of a model's file, or of the layers of a network, which needs its `config`."""
+    if not isinstance(onnx, trt.INetworkDefinition):
+        builder, onnx = _parse(onnx)
+        config = builder.create_builder_config()
+    elif config is None:
+        raise ValueError("a network needs its config")
     return [
         LayerInfo(
             index,
@@ -93,6 +98,7 @@ def inspect_onnx_layers(onnx: str | os.PathLike[str], *, verbose: bool | None = 
             layer.precision,
             _bytes(layer.get_input, layer.num_inputs),
             _bytes(layer.get_output, layer.num_outputs),
+            config.can_run_on_DLA(layer),
         )
-        for index, layer in enumerate(_parse(onnx)[1])
+        for index, layer in enumerate(onnx)
     ]
