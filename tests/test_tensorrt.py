@@ -401,6 +401,27 @@ def test_trtutils_builds_and_inspects(builder, device, tmp_path):
     assert (first.layer_type, first.input_tensor_size, first.output_tensor_size) == ("MATRIX_MULTIPLY", 64 + 2048, 128)
 
 
+def test_trtutils_downloads_from_the_hubs_cache_and_fails_cleanly_offline(tmp_path):
+    pytest.importorskip("huggingface_hub")
+    repository, commit = tmp_path / "models--owner--dense", "0" * 40
+    (repository / "snapshots" / commit / "onnx").mkdir(parents=True)
+    (repository / "refs").mkdir()
+    (repository / "refs/main").write_text(commit)
+    onnx.save(dense(), repository / "snapshots" / commit / "onnx/model.onnx")
+    (tmp_path / "program.py").write_text(f"""if 1:
+        import os, braze.trtutils
+        os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_CACHE="{tmp_path}")
+        braze.trtutils.download.download("owner/dense", "{tmp_path}/got.onnx", imgsz=640, make_static=True)
+        try:
+            braze.trtutils.download.download("owner/other", "{tmp_path}/got.onnx")
+        except RuntimeError as error:
+            print(error)""")
+    assert launch(tmp_path / "program.py").startswith("cannot download 'owner/other'")
+    session = onnxruntime.InferenceSession(tmp_path / "got.onnx")
+    assert session.get_inputs()[0].shape == [1, 16]
+    assert_dense(*session.run(None, {"x": noise(1, 16)}), noise(1, 16))
+
+
 def launch(*arguments):
     environment = {"PYTHONPATH": str(ROOT / "python"), "BRAZE_TENSORRT_API": "8", "BRAZE_TENSORRT_DEVICE": "cpu"}
     command = [sys.executable, "-m", "braze.tensorrt", *arguments]

@@ -147,7 +147,7 @@ class Weights:
     def __init__(self, a: Any = None, ptr: int = 0, count: int = 0, type: Any = None) -> None:
         if a is None or isinstance(a, DataType):
             dtype = numpy_type(type_number(TYPE_NAMES[a or type or DataType.FLOAT]))
-            memory = (c.c_char * (count * dtype.itemsize)).from_address(ptr) if count else None
+            memory: Any = (c.c_char * (count * dtype.itemsize)).from_address(ptr) if count else None
             a = np.ndarray(count, dtype, memory)
         self._array: np.ndarray = a._array if isinstance(a, Weights) else a
         if not isinstance(self._array, np.ndarray) or not self._array.flags.c_contiguous:

@@ -39,14 +39,15 @@ def _from_ultralytics(model: str, folder: Path, opset: int, imgsz: int | None, s
 
 def _from_hub(model: str) -> Path:
     hub = _module("huggingface_hub", "hub")
+    failure: Exception = ValueError(f"Hugging Face has no '{model}' with a {' or '.join(_HUB_FILES)}")
     for name in _HUB_FILES:
         try:
             return Path(hub.hf_hub_download(model, name))
-        except hub.errors.LocalEntryNotFoundError:  # it is offline
-            raise
+        except hub.errors.LocalEntryNotFoundError as error:  # there was no answer
+            failure = error
         except (hub.errors.EntryNotFoundError, hub.errors.RepositoryNotFoundError):
             continue
-    raise ValueError(f"Hugging Face has no '{model}' with a {' or '.join(_HUB_FILES)}")
+    raise failure
 
 
 def _from_timm(model: str, folder: Path, opset: int, imgsz: int | None) -> Path:
