@@ -365,12 +365,16 @@ def test_a_standard_plugin_is_added_with_its_fields(builder, device):
 @pytest.mark.parametrize("device", ["cpu"])
 def test_failures_are_logged_and_what_is_missing_is_refused(builder, device):
     errors, network, config = builder.logger.errors, parsed(builder, dense()), configure(builder)
-    for flag in trt.BuilderFlag.INT8, trt.BuilderFlag.FP8:
-        config.flags = 1 << int(flag)
-        assert builder.build_serialized_network(network, config) is None and f"build {flag.name}" in errors.pop()
-    for refused in trt.IInt8EntropyCalibrator2, lambda: network.get_input(0).set_dynamic_range(-1, 1):
-        with pytest.raises(NotImplementedError, match="INT8"):
-            refused()
+    for flag, cause in {
+        "INT8": "needs samples",
+        "FP8": "needs samples",
+        "INT4": "INT4",
+        "STRIP_PLAN": "weights",
+    }.items():
+        config.flags = 1 << int(trt.BuilderFlag[flag])
+        assert builder.build_serialized_network(network, config) is None and cause in errors.pop()
+    with pytest.raises(NotImplementedError, match="DLA"):
+        config.default_device_type = trt.DeviceType.DLA
     assert trt.Runtime(builder.logger).deserialize_cuda_engine(b"ftrt" + bytes(400)) is None
     assert "TensorRT" in errors.pop()
 
@@ -391,13 +395,14 @@ def test_trtutils_builds_and_inspects(builder, device, tmp_path):
     with pytest.raises(FileNotFoundError):
         trtutils.build_engine(model, engine)
     model.write_bytes(dense().SerializeToString())
-    with pytest.raises(RuntimeError, match="INT8"):
+    with pytest.raises(RuntimeError, match="needs samples"):
         trtutils.build_engine(model, engine, int8=True)
     trtutils.build_engine(model, engine, fp16=True, shapes=[("x", (3, 16))])
     _, batch, inputs, _ = trtutils.inspect_engine(engine)
     assert (batch, inputs) == (3, [("x", (3, 16), trt.float32, trt.TensorFormat.LINEAR)])
     assert trtutils.inspect.get_engine_names(engine) == (["x"], ["y"])
     first, _ = trtutils.inspect.inspect_onnx_layers(model)
+    assert not first.dla_compatible  # its batch may vary
     assert (first.layer_type, first.input_tensor_size, first.output_tensor_size) == ("MATRIX_MULTIPLY", 64 + 2048, 128)
 
 

@@ -64,9 +64,10 @@ def test_a_program_builds_and_runs(compiler, tmp_path):
     model.graph.initializer[0].CopyFrom(onnx.numpy_helper.from_array(wave(16, 32), "w"))
     onnx.save(model, tmp_path / "model.onnx")
     text = output(program, tmp_path / "model.onnx", env=compiler.environment)
-    parsed, refitted, by_hand, plugged = (np.float32(line.split()).reshape(3, -1) for line in text.splitlines())
+    parsed, refitted, int8, by_hand, plugged = (np.float32(line.split()).reshape(3, -1) for line in text.splitlines())
     assert_dense(parsed, wave(3, 16), wave(16, 32))
     assert_dense(refitted, wave(3, 16), -wave(16, 32))
+    assert 1e-3 < np.abs(int8 - parsed).max() < 16 * 2 / 254  # each factor is within half a level
 
     same = """(float[3, 2, 4, 4] x) => (float[3, 5] y) {
         a = Conv<pads=[1,1,1,1]>(x, kernel, shift) b = LeakyRelu<alpha=0.25>(a)

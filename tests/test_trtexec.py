@@ -68,8 +68,9 @@ def test_the_program_answers_to_the_name_and_reads_caffe(braze, tmp_path):
 @pytest.mark.parametrize(
     ("flag", "message"),
     [
-        ("--int8", "no INT8"),
-        ("--fp8", "no INT8, FP8"),
+        ("--int4", "quantised already"),
+        ("--layerPrecisions=a:fp64", "unknown type"),
+        ("--layerPrecisions=unheard:fp32", "matches no layer"),
         ("--useDLACore=0", "DLA"),
         ("--inputIOFormats=fp16:hwc8", "the format chw"),
         ("--unheard=1", "Unknown option: --unheard"),

@@ -3,12 +3,13 @@
 #define BRAZE_TENSORRT_H
 
 #include "network.h"
+#include "precision.h"
 
 #ifdef __cplusplus
 extern "C" {
 #endif
 
-/* ---- Options ---- */
+/* ---- Building ---- */
 
 /* The bits of TensorRT 10's builder flags that matter to results. */
 enum {
@@ -22,9 +23,44 @@ enum {
     BZ_TENSORRT_FP4 = 1 << 26,
 };
 
-/* Sets the precision and the effort from builder flags and an optimisation level of 0 to 5. A flag that braze cannot
- * honour is refused, unless ignoring it cannot change results. */
-BZ_API bz_status bz_tensorrt_configure(uint32_t flags, int level, bz_options *options);
+/* A layer's precision. One that the flags do not allow is ignored if that can only make results more exact. */
+typedef struct {
+    const char *layers; /* as in bz_pin */
+    bz_type type;
+} bz_tensorrt_pin;
+
+typedef struct {
+    /* Sets an address on the device for each input, unless it leaves *found false. */
+    bz_status (*next_batch)(void *user, void **addresses, bool *found);
+    void (*write_cache)(void *user, const char *text);
+    void *user;
+    int algorithm; /* the number in TensorRT's CalibrationAlgoType */
+    int batch;     /* the first size of an input that has no range and leaves it open */
+    /* The calibration profile. A batch has its `opt` shapes, else those of the first profile. */
+    const bz_shape_range *shapes;
+    int shape_count;
+    bool on_host; /* the addresses are the host's instead */
+} bz_tensorrt_calibrator;
+
+typedef struct {
+    uint32_t flags;
+    int level; /* of optimisation, 0 to 5 */
+    const bz_tensorrt_pin *pins;
+    int pin_count;
+
+    /* These serve the flags INT8 and FP8, unless the network quantises by itself. A cache replaces the calibrator. */
+    const bz_tensor_range *ranges;
+    int range_count;
+    const void *cache;
+    size_t cache_size;
+    const bz_tensorrt_calibrator *calibrator;
+    bool timing_only; /* without any of them, ranges are made up */
+} bz_tensorrt_config;
+
+/* bz_engine_build() with the precision, effort, pins and calibration that follow from the configuration. A flag that
+ * braze cannot honour is refused, unless ignoring it cannot change results. */
+BZ_API bz_status bz_tensorrt_build(bz_network *network, const bz_tensorrt_config *config, const bz_options *options,
+                                   bz_engine **out);
 /* Sets the device: $BRAZE_TENSORRT_DEVICE if that is "cpu" or "cuda", and on a GPU that of the current CUDA context. */
 BZ_API bz_status bz_tensorrt_choose_device(bz_options *options);
 

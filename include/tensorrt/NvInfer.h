@@ -25,6 +25,13 @@ enum class PreviewFeature : int32_t {
     kDISABLE_EXTERNAL_TACTIC_SOURCES_FOR_CORE_0805
 };
 /* clang-format on */
+enum class CalibrationAlgoType : int32_t {
+    kLEGACY_CALIBRATION,
+    kENTROPY_CALIBRATION,
+    kENTROPY_CALIBRATION_2,
+    kMINMAX_CALIBRATION
+};
+enum class QuantizationFlag : int32_t { kCALIBRATE_BEFORE_FUSION };
 enum class HardwareCompatibilityLevel : int32_t { kNONE, kAMPERE_PLUS, kSAME_COMPUTE_CAPABILITY };
 enum class TacticSource : int32_t { kCUBLAS, kCUBLAS_LT, kCUDNN, kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS };
 enum class TilingOptimizationLevel : int32_t { kNONE, kFAST, kMODERATE, kFULL };
@@ -56,6 +63,10 @@ class IOptimizationProfile {
     friend class IBuilder;
     using Ranges = std::map<std::string, bz_shape_range>;
     std::shared_ptr<Ranges> ranges_ = std::make_shared<Ranges>(); /* shared with the configurations that have it */
+
+    void appendTo(std::vector<bz_shape_range> &list) const {
+        for (const auto &entry : *ranges_) list.push_back(entry.second);
+    }
 };
 
 /* It holds nothing: braze keeps its timings in its own cache on disk. */
@@ -72,6 +83,37 @@ class IProgressMonitor {
     virtual void phaseStart(const char *phase, const char *parent, int32_t steps) = 0;
     virtual bool stepComplete(const char *phase, int32_t step) = 0;
     virtual void phaseFinish(const char *phase) = 0;
+};
+
+class IInt8Calibrator {
+  public:
+    virtual ~IInt8Calibrator() = default;
+    virtual CalibrationAlgoType getAlgorithm() = 0;
+    virtual int32_t getBatchSize() const = 0;
+    virtual bool getBatch(void *bindings[], const char *names[], int32_t count) = 0;
+    virtual const void *readCalibrationCache(size_t &size) = 0;
+    virtual void writeCalibrationCache(const void *cache, size_t size) = 0;
+};
+
+namespace bz {
+
+template <CalibrationAlgoType algorithm> class Calibrator : public IInt8Calibrator {
+  public:
+    CalibrationAlgoType getAlgorithm() override { return algorithm; }
+};
+
+} // namespace bz
+
+class IInt8EntropyCalibrator : public bz::Calibrator<CalibrationAlgoType::kENTROPY_CALIBRATION> {};
+class IInt8EntropyCalibrator2 : public bz::Calibrator<CalibrationAlgoType::kENTROPY_CALIBRATION_2> {};
+class IInt8MinMaxCalibrator : public bz::Calibrator<CalibrationAlgoType::kMINMAX_CALIBRATION> {};
+/* braze takes its own percentile, and calls none of these. */
+class IInt8LegacyCalibrator : public bz::Calibrator<CalibrationAlgoType::kLEGACY_CALIBRATION> {
+  public:
+    virtual double getQuantile() const = 0;
+    virtual double getRegressionCutoff() const = 0;
+    virtual const void *readHistogramCache(size_t &size) = 0;
+    virtual void writeHistogramCache(const void *cache, size_t size) = 0;
 };
 
 class IBuilderConfig : public bz::Owned {
@@ -94,6 +136,12 @@ class IBuilderConfig : public bz::Owned {
         profiles_.push_back(*profile);
         return getNbOptimizationProfiles() - 1;
     }
+
+    void setInt8Calibrator(IInt8Calibrator *calibrator) { calibrator_ = calibrator; }
+    IInt8Calibrator *getInt8Calibrator() const { return calibrator_; }
+    bool setCalibrationProfile(const IOptimizationProfile *profile) { return calibrationProfile_ = *profile, true; }
+    const IOptimizationProfile *getCalibrationProfile() const { return &calibrationProfile_; }
+    void setQuantizationFlag(QuantizationFlag) {}
 
     /* The build refuses anything but the GPU. */
     void setDefaultDeviceType(DeviceType type) { device_ = type; }
@@ -126,6 +174,8 @@ class IBuilderConfig : public bz::Owned {
     int level_ = 3;
     DeviceType device_ = DeviceType::kGPU;
     IProgressMonitor *monitor_ = nullptr;
+    IInt8Calibrator *calibrator_ = nullptr;
+    IOptimizationProfile calibrationProfile_;
     const ITimingCache *cache_ = nullptr;
     std::map<MemoryPoolType, size_t> limits_;
     std::map<PreviewFeature, bool> previews_;
@@ -168,6 +218,36 @@ class Phases {
     }
 };
 
+/* A program's calibrator as the library calls it. */
+class Batches : public bz_tensorrt_calibrator {
+  public:
+    Batches(IInt8Calibrator &source, const INetworkDefinition &network, const std::vector<bz_shape_range> &profile)
+        : bz_tensorrt_calibrator{next,
+                                 write,
+                                 this,
+                                 static_cast<int>(source.getAlgorithm()),
+                                 source.getBatchSize(),
+                                 profile.data(),
+                                 static_cast<int>(profile.size()),
+                                 false},
+          source_(source) {
+        for (int i = 0; i < network.getNbInputs(); i++) names_.push_back(network.getInput(i)->getName());
+    }
+
+  private:
+    IInt8Calibrator &source_;
+    std::vector<const char *> names_;
+
+    static bz_status next(void *self, void **addresses, bool *found) {
+        Batches &b = *static_cast<Batches *>(self);
+        *found = b.source_.getBatch(addresses, b.names_.data(), static_cast<int32_t>(b.names_.size()));
+        return BZ_OK;
+    }
+    static void write(void *self, const char *text) {
+        static_cast<Batches *>(self)->source_.writeCalibrationCache(text, std::strlen(text));
+    }
+};
+
 } // namespace bz
 
 class IBuilder : public bz::Logging {
@@ -176,7 +256,7 @@ class IBuilder : public bz::Logging {
     BZ_REMEMBERED(MaxThreads, int32_t, 1);
     bool platformHasFastFp16() const { return true; }
     bool platformHasTf32() const { return true; }
-    bool platformHasFastInt8() const { return false; }
+    bool platformHasFastInt8() const { return true; }
     int32_t getNbDLACores() const { return 0; }
     int32_t getMaxDLABatchSize() const { return 0; }
     void setMaxBatchSize(int32_t batch) { maxBatch_ = batch; }
@@ -198,17 +278,15 @@ class IBuilder : public bz::Logging {
 
     bool isNetworkSupported(const INetworkDefinition &network, const IBuilderConfig &config) const {
         const bz::Definition &d = network.definition();
-        bz_options options = BZ_OPTIONS_INIT;
         if (!d.sound) return log_.fail("the network cannot be built after the errors above");
         if (config.device_ != DeviceType::kGPU || config.getEngineCapability() != EngineCapability::kSTANDARD)
             return log_.fail("braze builds neither DLA nor safety engines");
-        return log_.ok(bz_tensorrt_configure(config.flags_, config.level_, &options)) &&
-               log_.ok(bz_tensorrt_check_operators(d.get()));
+        return log_.ok(bz_tensorrt_check_operators(d.get()));
     }
     ICudaEngine *buildEngineWithConfig(INetworkDefinition &network, IBuilderConfig &config) {
+        if (!isNetworkSupported(network, config)) return nullptr;
         std::vector<bz_shape_range> ranges;
-        for (const IOptimizationProfile &profile : config.profiles_)
-            for (const auto &entry : *profile.ranges_) ranges.push_back(entry.second);
+        for (const IOptimizationProfile &profile : config.profiles_) profile.appendTo(ranges);
         const bz::Phases phases(config.monitor_);
         bz_options options = BZ_OPTIONS_INIT;
         options.shapes = ranges.data(), options.shape_count = static_cast<int>(ranges.size());
@@ -216,9 +294,7 @@ class IBuilder : public bz::Logging {
         options.max_batch = network.hasImplicitBatchDimension() ? maxBatch_ : 0;
         options.monitor.progress = bz::Phases::report;
         bz_engine *engine = nullptr;
-        const bool built = isNetworkSupported(network, config) && log_.start(&options) &&
-                           log_.ok(bz_tensorrt_configure(config.flags_, config.level_, &options)) &&
-                           log_.ok(bz_engine_build(network.definition().get(), &options, &engine));
+        const bool built = log_.start(&options) && log_.ok(build(network, config, options, &engine));
         return built ? new ICudaEngine({engine, bz_engine_destroy}, log_) : nullptr;
     }
     IHostMemory *buildSerializedNetwork(INetworkDefinition &network, IBuilderConfig &config) {
@@ -229,6 +305,8 @@ class IBuilder : public bz::Logging {
     /* Up to release 7, the builder was its own configuration. */
     void setMaxWorkspaceSize(size_t bytes) { own_.setMaxWorkspaceSize(bytes); }
     void setFp16Mode(bool on) { on ? own_.setFlag(BuilderFlag::kFP16) : own_.clearFlag(BuilderFlag::kFP16); }
+    void setInt8Mode(bool on) { on ? own_.setFlag(BuilderFlag::kINT8) : own_.clearFlag(BuilderFlag::kINT8); }
+    void setInt8Calibrator(IInt8Calibrator *calibrator) { own_.setInt8Calibrator(calibrator); }
     void setStrictTypeConstraints(bool) {}
     ICudaEngine *buildCudaEngine(INetworkDefinition &network) { return buildEngineWithConfig(network, own_); }
 
@@ -236,6 +314,25 @@ class IBuilder : public bz::Logging {
     int maxBatch_ = 1;
     IBuilderConfig own_;
     std::deque<IOptimizationProfile> profiles_;
+
+    static bz_status build(INetworkDefinition &network, const IBuilderConfig &config, const bz_options &options,
+                           bz_engine **out) {
+        const std::vector<bz_tensorrt_pin> pins = network.pins();
+        const std::vector<bz_tensor_range> ranges = network.ranges();
+        std::vector<bz_shape_range> profile;
+        std::unique_ptr<bz::Batches> batches;
+        bz_tensorrt_config all = {};
+        all.flags = config.flags_, all.level = config.level_;
+        all.pins = pins.data(), all.pin_count = static_cast<int>(pins.size());
+        all.ranges = ranges.data(), all.range_count = static_cast<int>(ranges.size());
+        if (config.calibrator_ && all.flags & (BZ_TENSORRT_INT8 | BZ_TENSORRT_FP8)) {
+            config.calibrationProfile_.appendTo(profile);
+            batches.reset(new bz::Batches(*config.calibrator_, network, profile));
+            all.calibrator = batches.get();
+            if (!(all.cache = config.calibrator_->readCalibrationCache(all.cache_size))) all.cache_size = 0;
+        }
+        return bz_tensorrt_build(network.definition().get(), &all, &options, out);
+    }
 };
 
 inline IBuilder *createInferBuilder(ILogger &logger) { return new IBuilder(logger); }

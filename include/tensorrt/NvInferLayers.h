@@ -118,12 +118,18 @@ class ITensor {
     void setAllowedFormats(TensorFormats formats) {
         if (!(formats & getAllowedFormats())) owner_.refuse("other formats than kLINEAR");
     }
+    bool setDynamicRange(float least, float most) { return limit_ = std::max(-least, most), least <= most; }
+    void resetDynamicRange() { limit_ = -1; }
+    bool dynamicRangeIsSet() const { return limit_ >= 0; }
+    float getDynamicRangeMin() const { return -limit_; }
+    float getDynamicRangeMax() const { return limit_; }
     void setDimensionName(int32_t, const char *) {}
     const char *getDimensionName(int32_t) const { return nullptr; }
 
   private:
     bz::Definition &owner_;
     std::string name_;
+    float limit_ = -1;
 
     bz_tensor_info info() const {
         bz_tensor_info tensor;
@@ -163,13 +169,24 @@ class ILayer {
     }
 
     DataType getOutputType(int32_t index) const { return getOutput(index) ? getOutput(index)->getType() : DataType{}; }
+    /* Between real types it stands for the precision, and converts nothing. */
     void setOutputType(int32_t index, DataType type) {
         const LayerType kind = getType();
         if (kind == LayerType::kIDENTITY || kind == LayerType::kCAST || kind == LayerType::kFILL)
             if (added_) return set("to", bz::type(type));
         if (isQuantizing() && added_) return set("output_dtype", bz::type(type));
-        if (getOutput(index)) getOutput(index)->setType(type);
+        if (!getOutput(index)) return;
+        if (!bz_type_is_real(bz::type(getOutputType(index))) ||
+            !(bz_type_is_real(bz::type(type)) || type == DataType::kINT8))
+            return getOutput(index)->setType(type);
+        outputPrecision_ = bz::type(type);
     }
+    bool outputTypeIsSet(int32_t) const { return outputPrecision_; }
+    void resetOutputType(int32_t) { outputPrecision_ = BZ_NO_TYPE; }
+    void setPrecision(DataType type) { precision_ = bz::type(type); }
+    DataType getPrecision() const { return precision_ ? bz::dataType(precision_) : DataType::kFLOAT; }
+    bool precisionIsSet() const { return precision_; }
+    void resetPrecision() { precision_ = BZ_NO_TYPE; }
 
   protected:
     friend class INetworkDefinition;
@@ -216,6 +233,7 @@ class ILayer {
     bz::Definition &owner_;
     int index_;
     bool added_ = false; /* and not parsed */
+    bz_type precision_ = BZ_NO_TYPE, outputPrecision_ = BZ_NO_TYPE;
     std::string metadata_;
     std::map<std::string, Setting> kept_;
     std::map<int, Weights> weights_;

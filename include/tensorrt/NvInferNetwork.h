@@ -186,6 +186,22 @@ class INetworkDefinition : public bz::Owned {
 
     /* For braze's builder and parsers. */
     bz::Definition &definition() const { return d_; }
+    std::vector<bz_tensorrt_pin> pins() const {
+        std::vector<bz_tensorrt_pin> all;
+        for (const auto &entry : layers_) {
+            const ILayer &layer = *entry.second;
+            if (const bz_type type = layer.precision_ ? layer.precision_ : layer.outputPrecision_)
+                all.push_back({layer.getName(), type});
+        }
+        return all;
+    }
+    std::vector<bz_tensor_range> ranges() const {
+        std::vector<bz_tensor_range> all;
+        for (const auto &entry : d_.tensors)
+            if (entry.second->dynamicRangeIsSet())
+                all.push_back({entry.first.c_str(), entry.second->getDynamicRangeMax()});
+        return all;
+    }
 
   private:
     using Operands = std::vector<bz::Operand>;

@@ -52,6 +52,26 @@ Log = c.CFUNCTYPE(None, Pointer, Int, Text)
 Progress = c.CFUNCTYPE(Bool, Pointer, Text, Long, Long)
 Profiler = c.CFUNCTYPE(None, Pointer, Text, c.c_double)
 Monitor = struct("bz_monitor", log=Log, progress=Progress, user=Pointer)
+Allocator = struct("bz_allocator", allocate=Pointer, release=Pointer, user=Pointer)
+Pin = struct("bz_pin", layers=Text, precision=Int, reason=Text)
+TensorRange = struct("bz_tensor_range", tensor=Text, limit=c.c_float)
+NextSample = c.CFUNCTYPE(Int, Pointer, c.POINTER(Array), c.POINTER(Bool))
+Calibration = struct(
+    "bz_calibration",
+    size=Size,
+    samples=Pointer,
+    sample_count=Int,
+    next_sample=NextSample,
+    user=Pointer,
+    method=Int,
+    percentile=c.c_double,
+    max_error=c.c_double,
+    ranges=c.POINTER(TensorRange),
+    range_count=Int,
+    cache=Text,
+    cache_size=Size,
+    timing_only=Bool,
+)
 Options = struct(
     "bz_options",
     size=Size,
@@ -68,6 +88,10 @@ Options = struct(
     outputs=c.POINTER(Text),
     output_count=Int,
     max_batch=Long,
+    allocator=Allocator,
+    pins=c.POINTER(Pin),
+    pin_count=Int,
+    calibration=c.POINTER(Calibration),
 )
 ParseOptions = struct(
     "bz_parse_options",
@@ -95,13 +119,13 @@ LayerInfo = struct(
 PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "version last_error": (Text,),
     "free network_destroy engine_destroy context_destroy context_cancel": (None, Pointer),
-    "precision_name type_name": (Text, Int),
+    "precision_name type_name calibration_method_name": (Text, Int),
     "array_bytes engine_memory_size": (Long, Pointer),
     "network_create": (Status, Int, Pointer),
     "network_opset network_input_count network_output_count network_layer_count": (Int, Pointer),
     "network_input network_layer engine_input engine_output engine_tuned_shape": (Status, Pointer, Int, Pointer),
     "network_output_name": (Text, Pointer, Int),
-    "engine_inspect engine_refit_from context_create": (Status, Pointer, Pointer),
+    "engine_inspect engine_calibration_cache engine_refit_from context_create": (Status, Pointer, Pointer),
     "network_write network_add_capture network_mark_output network_unmark_output engine_save": (Status, Pointer, Text),
     "network_add_input network_set_input": (Status, Pointer, Text, Int, Pointer),
     "network_add_weight network_tensor": (Status, Pointer, Text, Pointer),
@@ -183,6 +207,10 @@ def path(name: str | os.PathLike[str]) -> bytes:
 
 def texts(names: Sequence[str]) -> Any:
     return (Text * len(names))(*map(encode, names))
+
+
+def listed(kind: Any, items: Sequence[Any]) -> Any:
+    return (kind * len(items))(*items)
 
 
 def shape(sizes: Sequence[int] | None) -> Any:

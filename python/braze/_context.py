@@ -29,16 +29,16 @@ class _Port:
         self.described, self.size = b"", 0  # for an output: the description that `shape` is of, and its bytes
 
 
-def _in_order(tensors: Tensors, ports: list[_Port], what: str) -> Sequence[Any]:
+def in_order(tensors: Tensors, names: Sequence[str], what: str) -> Sequence[Any]:
     if isinstance(tensors, (tuple, list)):
-        if len(tensors) == len(ports):
+        if len(tensors) == len(names):
             return tensors
     elif not isinstance(tensors, Mapping):
         raise TypeError(f"the {what} must be a list, tuple or mapping, not a {type(tensors).__name__}")
-    elif len(tensors) == len(ports) and all(port.name in tensors for port in ports):
-        return [tensors[port.name] for port in ports]
+    elif len(tensors) == len(names) and all(name in tensors for name in names):
+        return [tensors[name] for name in names]
     given = list(tensors) if isinstance(tensors, Mapping) else len(tensors)
-    raise TypeError(f"the engine has the {what} {[port.name for port in ports]}, but got {given}")
+    raise TypeError(f"the engine has the {what} {list(names)}, but got {given}")
 
 
 class Context(_c.Owner):
@@ -49,6 +49,8 @@ class Context(_c.Owner):
         super().__init__(handle, lib.context_destroy, engine._monitor)
         self._inputs = [_Port(i, info.name) for i, info in enumerate(engine.inputs)]
         self._outputs = [_Port(i, info.name) for i, info in enumerate(engine.outputs)]
+        self._input_names = [port.name for port in self._inputs]
+        self._output_names = [port.name for port in self._outputs]
         self._device = engine._gpu
         self._own_stream: int = lib.context_stream(handle) or 0
         self._busy_stream: int | None = None  # of a run that was not waited for
@@ -72,8 +74,8 @@ class Context(_c.Owner):
         A run whose tensors are all on the GPU is not waited for if it has a `stream`, which is by default PyTorch's
         current one if the first input is a CUDA tensor of PyTorch's.
         """
-        inputs = _in_order(inputs, self._inputs, "inputs")
-        targets = None if out is None else _in_order(out, self._outputs, "outputs")
+        inputs = in_order(inputs, self._input_names, "inputs")
+        targets = None if out is None else in_order(out, self._output_names, "outputs")
         like = inputs[0] if inputs and type(inputs[0]) is not np.ndarray and is_torch(inputs[0]) else None
         if stream is None and like is not None and like.is_cuda:
             stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(like.get_device())

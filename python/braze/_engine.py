@@ -13,6 +13,7 @@ import numpy as np
 from . import _c
 from ._arrays import ON_HOST, TensorInfo, host_array, info_of, to_numpy
 from ._c import encode, lib
+from ._calibration import CalibrationOptions, Names, calibration
 from ._context import Context, Tensors
 from ._monitor import Log, Monitor, Progress
 from ._network import Bytes, Network, Path, byte_array, parse
@@ -31,8 +32,9 @@ class LoadOptions(TypedDict, total=False):
     progress: Progress | bool | None
 
 
-class BuildOptions(LoadOptions, total=False):
+class BuildOptions(LoadOptions, CalibrationOptions, total=False):
     precision: str
+    pins: Mapping[str, str]
     shapes: Mapping[str, Range] | Iterable[tuple[str, Range]]
     outputs: Sequence[str]
     max_batch: int
@@ -41,22 +43,26 @@ class BuildOptions(LoadOptions, total=False):
     arch: str | None
 
 
-def _shape_range(name: str, given: Any) -> Any:
+def shape_range(name: str, given: Any) -> Any:
     bounds = given if len(given) and not hasattr(given[0], "__index__") else [given] * 3
     if len(bounds) != 3:
         raise ValueError(f"input '{name}' needs a shape, or three: the least, the usual and the greatest")
     return _c.ShapeRange(encode(name), *map(_c.shape, bounds))
 
 
-def _options(given: Mapping[str, Any], monitor: Monitor) -> Any:
+def _precision(name: str) -> int:
+    if name not in PRECISIONS:
+        raise ValueError(f"the precision {name!r} is not supported; {', '.join(PRECISIONS)} are")
+    return PRECISIONS.index(name)
+
+
+def _options(given: Mapping[str, Any], monitor: Monitor, names: Names) -> Any:
     device = re.fullmatch(r"(default|cpu|cuda|none)(?::(\d+))?", str(given.get("device") or "default"))
     if not device:
         raise ValueError(f"the device {given['device']!r} is not 'cpu', 'cuda', 'cuda:N' or 'none'")
-    precision = given.get("precision", "fp32")
-    if precision not in PRECISIONS:
-        raise ValueError(f"the precision {precision!r} is not supported; {', '.join(PRECISIONS)} are")
+    pins = [(encode(layers), _precision(precision)) for layers, precision in given.get("pins", {}).items()]
     shapes, outputs = given.get("shapes", ()), given.get("outputs", ())
-    ranges = [_shape_range(*pair) for pair in (shapes.items() if isinstance(shapes, Mapping) else shapes)]
+    ranges = [shape_range(*pair) for pair in (shapes.items() if isinstance(shapes, Mapping) else shapes)]
     return _c.Options(
         size=c.sizeof(_c.Options),
         device=_c.DEVICES.index(device[1]),
@@ -64,27 +70,31 @@ def _options(given: Mapping[str, Any], monitor: Monitor) -> Any:
         arch=encode(given["arch"]) if given.get("arch") else None,
         threads=given.get("threads", 0),
         monitor=monitor.struct,
-        precision=PRECISIONS.index(precision),
+        precision=_precision(given.get("precision", "fp32")),
         effort=given.get("effort", 2),
         workspace=min(given.get("workspace", 2**63), 2**63 - 1),
-        shapes=(_c.ShapeRange * len(ranges))(*ranges),
+        shapes=_c.listed(_c.ShapeRange, ranges),
         shape_count=len(ranges),
         outputs=_c.texts(outputs),
         output_count=len(outputs),
         max_batch=given.get("max_batch", 0),
+        pins=_c.listed(_c.Pin, pins),
+        pin_count=len(pins),
+        calibration=calibration(given, names, monitor.guard),
     )
 
 
 class Engine(_c.Owner):
     """A network that is tuned for one device. Threads may share it: each gets a context of its own."""
 
-    def __init__(self, create: Callable[..., None], given: Mapping[str, Any], known: type) -> None:
+    def __init__(self, create: Callable[..., None], given: Mapping[str, Any], known: type, model: Any = None) -> None:
         """Use build(), load() or load_or_build()."""
         if unknown := given.keys() - known.__annotations__.keys():
             raise TypeError(f"unknown options {sorted(unknown)}; there are {list(known.__annotations__)}")
         self._monitor = Monitor(given.get("log"), given.get("progress"))
         with self._monitor.guard.watching():
-            handle = _c.result(_c.Pointer, create, c.byref(_options(given, self._monitor)))
+            wanted = _options(given, self._monitor, lambda: [info.name for info in parse(model).inputs])
+            handle = _c.result(_c.Pointer, create, c.byref(wanted))
             super().__init__(handle, lib.engine_destroy, self._monitor)
         options = lib.engine_options(handle).contents
         kind = _c.DEVICES[options.device]
@@ -127,6 +137,10 @@ class Engine(_c.Owner):
         """The JSON of `braze inspect`."""
         return _c.report(lib.engine_inspect, self._handle)
 
+    def calibration_cache(self) -> bytes:
+        """The ranges that calibration ended with, as TensorRT writes them. The option `ranges` takes this."""
+        return encode(_c.owned_text(lib.engine_calibration_cache, self._handle))
+
     def save(self, path: Path) -> None:
         lib.engine_save(self._handle, _c.path(path))
 
@@ -157,7 +171,7 @@ class Engine(_c.Owner):
 def build(model: Any, **options: "Unpack[BuildOptions]") -> Engine:
     """Builds an engine from a Network, or from what parse() takes."""
     network = parse(model)
-    return Engine(lambda *rest: network._call(lib.engine_build, *rest), options, BuildOptions)
+    return Engine(lambda *rest: network._call(lib.engine_build, *rest), options, BuildOptions, network)
 
 
 def load(engine: Path | Bytes, **options: "Unpack[LoadOptions]") -> Engine:
@@ -172,5 +186,6 @@ def load_or_build(model: Path | Network, engine: Path, **options: "Unpack[BuildO
     """Loads `engine` if it was built from this model with these options. Otherwise builds it and saves it there."""
     if isinstance(model, Network):
         create = functools.partial(model._call, lib.engine_load_or_build_network, _c.path(engine))
-        return Engine(create, options, BuildOptions)
-    return Engine(lambda *rest: lib.engine_load_or_build(_c.path(model), _c.path(engine), *rest), options, BuildOptions)
+    else:
+        create = functools.partial(lib.engine_load_or_build, _c.path(model), _c.path(engine))
+    return Engine(create, options, BuildOptions, model)

@@ -2,6 +2,7 @@
 #include "api/edit.h"
 #include "base/file.h"
 #include "braze/tensorrt.h"
+#include "engine/engine.h"
 #include "lower/catalogue.h"
 #include "lower/plugins.h"
 
@@ -28,9 +29,20 @@ static bz_status has_bytes(bz_arena *scratch, void *argument) {
     return stored.size == m->bytes.size && !memcmp(stored.data, m->bytes.data, stored.size) ? BZ_OK : BZ_IO_ERROR;
 }
 
+/* Pins and refits go by a layer's name. */
+static bz_status name_layers(void *argument) {
+    bz_network *network = argument;
+    for (int i = 0; i < network->layers.count; i++)
+        network->layers.at[i]->name = bz_layer_title(&network->arena, network->layers.at[i]);
+    return BZ_OK;
+}
+
 bz_status bz_tensorrt_parse(const void *bytes, size_t size, const char *path, bz_network **out) {
     const bool from_file = path && (!bytes || (size && !bz_with_arena(has_bytes, &(model_file){path, {bytes, size}})));
-    return from_file ? bz_network_parse_file(path, out) : bz_network_parse(bytes, size, out);
+    BZ_TRY(from_file ? bz_network_parse_file(path, out) : bz_network_parse(bytes, size, out));
+    const bz_status status = bz_protect(name_layers, *out);
+    if (status) bz_network_release(*out), *out = NULL;
+    return status;
 }
 
 bz_status bz_tensorrt_parse_caffe(const char *deploy, const char *model, bool implicit_batch, bz_network **out) {

@@ -54,7 +54,7 @@ static cli_status read_samples(const cli_arguments *a, const cli_session *s, bz_
 
 static void close_file(void *file) { fclose(file); }
 
-static cli_status read_cache(const char *path, bz_calibration *out) {
+cli_status cli_read_cache(const char *path, bz_calibration *out) {
     FILE *file = fopen(path, "rb");
     struct stat status;
     if (!file || fstat(fileno(cli_own(file, close_file)), &status))
@@ -77,7 +77,7 @@ static cli_status write_cache(const char *path, const bz_engine *engine) {
 cli_status cli_build_calibrated(const cli_arguments *a, bz_options options, cli_session *s) {
     bz_calibration calibration = a->calibration;
     if (a->calibrate) CLI_TRY(read_samples(a, s, &calibration));
-    if (a->ranges) CLI_TRY(read_cache(a->ranges, &calibration));
+    if (a->ranges) CLI_TRY(cli_read_cache(a->ranges, &calibration));
     if (a->calibrate || a->ranges || calibration.timing_only) options.calibration = &calibration;
     CLI_TRY(cli_build_engine(&options, s));
     return a->save_ranges ? write_cache(a->save_ranges, s->engine) : CLI_OK;

@@ -130,6 +130,7 @@ cli_status cli_start_session(const cli_arguments *a, cli_session *s);
 
 /* calibration.c. cli_build_engine() with the samples and ranges that the arguments name. */
 cli_status cli_build_calibrated(const cli_arguments *a, bz_options options, cli_session *s);
+cli_status cli_read_cache(const char *path, bz_calibration *out);
 
 /* plugins.c */
 cli_status cli_load_plugins(cli_words libraries);

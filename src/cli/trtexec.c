@@ -26,8 +26,7 @@ static cli_status build(cli_words flags, bz_options options, cli_session *s) {
     const double start = cli_now_us();
     CLI_TRY(cli_open_model(model, &a.parsing, s));
     trtexec_log('I', "Finished parsing network model. Parse time: %g", (cli_now_us() - start) / 1e6);
-    CLI_TRY(trtexec_build_options(flags, s, &options));
-    CLI_TRY(cli_build_engine(&options, s));
+    CLI_TRY(trtexec_build(flags, options, s));
     trtexec_log('I', "Engine built in %g sec.", (cli_now_us() - start) / 1e6);
     if (!target) return CLI_OK;
     CLI_CALL(bz_engine_save(s->engine, target));

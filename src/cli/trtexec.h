@@ -21,7 +21,7 @@ cli_status trtexec_by_tensor(cli_words flags, const char *name, const bz_tensor_
 cli_status trtexec_shape(const char *text, bz_shape *out);
 
 /* trtexec_build.c */
-cli_status trtexec_build_options(cli_words flags, const cli_session *s, bz_options *options);
+cli_status trtexec_build(cli_words flags, bz_options options, cli_session *s);
 
 /* trtexec_tensors.c. The second needs a context that has run. */
 cli_status trtexec_inputs(cli_words flags, cli_session *s);

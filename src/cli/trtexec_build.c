@@ -75,10 +75,58 @@ static cli_status read_workspace(cli_words flags, bz_options *options) {
     return CLI_OK;
 }
 
+static cli_status read_type(const char *flag, const char *text, bz_type *out) {
+    static const char *const names[] = {"fp32", "fp16", "bf16", "fp8", "int32", "int64", "int8", "uint8", "bool"};
+    static const bz_type types[] = {BZ_F32, BZ_F16, BZ_BF16, BZ_F8E4M3FN, BZ_I32, BZ_I64, BZ_I8, BZ_U8, BZ_BOOL};
+    for (int i = 0; i < CLI_COUNT(names); i++)
+        if (trtexec_is_among(text, strcspn(text, "+"), names[i])) return *out = types[i], CLI_OK;
+    return cli_fail(CLI_FAILED, "--%s has the unknown type '%s'", flag, text);
+}
+
+/* A name as a pattern in which only a star is special. */
+static const char *layer_pattern(const char *name, size_t length) {
+    if (length >= 2 && name[0] == '\'' && name[length - 1] == '\'') name++, length -= 2;
+    char *pattern = CLI_NEW(char, 2 * length + 1), *end = pattern;
+    for (size_t i = 0; i < length; *end++ = name[i++])
+        if (strchr("[?\\", name[i])) *end++ = '\\';
+    return pattern;
+}
+
+/* A layer computes in the type of its outputs, unless it has a precision of its own. */
+static cli_status read_pins(cli_words flags, bz_tensorrt_config *config) {
+    const char *types = trtexec_value(flags, "layerOutputTypes"), *precisions = trtexec_value(flags, "layerPrecisions");
+    const cli_words entries = trtexec_split(cli_format("%s,%s", types ? types : "", precisions ? precisions : ""), ',');
+    bz_tensorrt_pin *pins = CLI_NEW(bz_tensorrt_pin, entries.count);
+    config->pins = pins;
+    for (int i = 0; i < entries.count; i++) {
+        const char *entry = entries.at[i], *colon = strrchr(entry, ':');
+        if (!*entry) continue;
+        if (!colon) return cli_fail(CLI_FAILED, "'%s' is not a layer and a type, such as head*:fp32", entry);
+        pins[config->pin_count].layers = layer_pattern(entry, (size_t)(colon - entry));
+        CLI_TRY(read_type("layerPrecisions", colon + 1, &pins[config->pin_count++].type));
+    }
+    return CLI_OK;
+}
+
+static cli_status read_config(cli_words flags, bz_tensorrt_config *config) {
+    static const struct {
+        const char *names;
+        uint32_t bit;
+    } switches[] = {{"fp16 best", BZ_TENSORRT_FP16}, {"bf16", BZ_TENSORRT_BF16}, {"int8 best", BZ_TENSORRT_INT8},
+                    {"fp8", BZ_TENSORRT_FP8},        {"int4", BZ_TENSORRT_INT4}, {"noTF32", BZ_TENSORRT_TF32}};
+    double level = 3;
+    CLI_TRY(trtexec_number(flags, "builderOptimizationLevel", 0, &level));
+    *config = (bz_tensorrt_config){BZ_TENSORRT_TF32, (int)level, .timing_only = true};
+    for (int i = 0; i < CLI_COUNT(switches); i++)
+        if (trtexec_value(flags, switches[i].names)) config->flags ^= switches[i].bit;
+    bz_calibration calibration = BZ_CALIBRATION_INIT;
+    if (trtexec_value(flags, "calib")) CLI_TRY(cli_read_cache(trtexec_value(flags, "calib"), &calibration));
+    config->cache = calibration.cache, config->cache_size = calibration.cache_size;
+    return read_pins(flags, config);
+}
+
 /* Each entry is [TYPE:]FORMAT[+FORMAT]..., and one alone is for all. */
 static cli_status set_formats(cli_words flags, bool inputs, const cli_session *s) {
-    static const char *const names[] = {"fp32", "fp16", "bf16", "int32", "int64", "int8", "uint8", "bool"};
-    static const bz_type types[] = {BZ_F32, BZ_F16, BZ_BF16, BZ_I32, BZ_I64, BZ_I8, BZ_U8, BZ_BOOL};
     const char *flag = inputs ? "inputIOFormats" : "outputIOFormats", *list = trtexec_value(flags, flag);
     const cli_words entries = trtexec_split(list ? list : "", ',');
     const int count = inputs ? s->input_count : bz_network_output_count(s->network);
@@ -89,30 +137,31 @@ static cli_status set_formats(cli_words flags, bool inputs, const cli_session *s
         if (!parts.count || !strstr(cli_format("+%s+", parts.at[parts.count - 1]), "+chw+"))
             return cli_fail(CLI_FAILED, "--%s=%s is not supported: inputs and outputs have the format chw", flag, list);
         if (parts.count == 1) continue;
-        int type = 0;
-        while (type < CLI_COUNT(names) && strcmp(parts.at[0], names[type]) != 0) type++;
-        if (type == CLI_COUNT(names)) return cli_fail(CLI_FAILED, "--%s has the unknown type '%s'", flag, parts.at[0]);
+        bz_type type = BZ_NO_TYPE;
+        CLI_TRY(read_type(flag, parts.at[0], &type));
         const char *tensor = inputs ? s->ports[i].name : bz_network_output_name(s->network, i);
-        CLI_CALL(bz_tensorrt_set_type(s->network, tensor, types[type]));
-        if (inputs) s->ports[i].type = types[type];
+        CLI_CALL(bz_tensorrt_set_type(s->network, tensor, type));
+        if (inputs) s->ports[i].type = type;
     }
     return CLI_OK;
 }
 
-cli_status trtexec_build_options(cli_words flags, const cli_session *s, bz_options *options) {
+static void destroy_engine(void *engine) { bz_engine_destroy(engine); }
+
+cli_status trtexec_build(cli_words flags, bz_options options, cli_session *s) {
+    bz_tensorrt_config config;
+    double batch = trtexec_value(flags, "deploy") ? 1 : 0, most = 0;
+    CLI_TRY(read_config(flags, &config));
     CLI_TRY(set_formats(flags, true, s));
     CLI_TRY(set_formats(flags, false, s));
-    double level = 3, batch = trtexec_value(flags, "deploy") ? 1 : 0, most = 0;
-    CLI_TRY(trtexec_number(flags, "builderOptimizationLevel", 0, &level));
     CLI_TRY(trtexec_number(flags, "batch", 1, &batch));
     CLI_TRY(trtexec_number(flags, "maxBatch", 1, &most));
-    const uint32_t bits = (trtexec_value(flags, "fp16") ? BZ_TENSORRT_FP16 : 0) |
-                          (trtexec_value(flags, "bf16") ? BZ_TENSORRT_BF16 : 0) |
-                          (trtexec_value(flags, "noTF32") ? 0 : BZ_TENSORRT_TF32);
-    CLI_CALL(bz_tensorrt_configure(bits, (int)level, options));
     const cli_words outputs = trtexec_values(flags, "output");
-    options->outputs = outputs.at, options->output_count = outputs.count;
-    options->max_batch = (int64_t)fmax(batch, most);
-    CLI_TRY(read_workspace(flags, options));
-    return read_profiles(flags, s, options);
+    options.outputs = outputs.at, options.output_count = outputs.count;
+    options.max_batch = (int64_t)fmax(batch, most);
+    CLI_TRY(read_workspace(flags, &options));
+    CLI_TRY(read_profiles(flags, s, &options));
+    CLI_CALL(bz_tensorrt_build(s->network, &config, &options, &s->engine));
+    cli_own(s->engine, destroy_engine);
+    return CLI_OK;
 }

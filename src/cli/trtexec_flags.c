@@ -5,13 +5,15 @@
 
 static const char honoured[] =
     "onnx deploy model output loadEngine saveEngine minShapes optShapes maxShapes profile shapes useProfile batch "
-    "maxBatch fp16 bf16 noTF32 inputIOFormats outputIOFormats memPoolSize workspace builderOptimizationLevel "
+    "maxBatch fp16 bf16 int8 fp8 int4 best noTF32 calib layerPrecisions layerOutputTypes "
+    "inputIOFormats outputIOFormats memPoolSize workspace builderOptimizationLevel "
     "staticPlugins dynamicPlugins plugins device skipInference buildOnly loadInputs warmUp iterations duration "
     "infStreams streams noDataTransfers avgRuns percentile dumpOutput dumpRawBindingsToFile dumpProfile dumpLayerInfo "
     "dumpOptimizationProfile exportTimes exportProfile exportLayerInfo exportOutput loadRefOutputs accuracyThreshold "
     "accuracyAlgorithm atol rtol verbose help";
 /* Ignoring these cannot change results. */
 static const char ignored[] =
+    "precisionConstraints calibProfile "
     "explicitBatch explicitPrecision stronglyTyped avgTiming minTiming maxTactics timingCacheFile noBuilderCache "
     "noCompilationCache profilingVerbosity nvtxMode tacticSources preview heuristic refit versionCompatible vc "
     "excludeLeanRuntime useRuntime hardwareCompatibilityLevel maxAuxStreams tilingOptimizationLevel l2LimitForTiling "
@@ -23,8 +25,6 @@ static const char ignored[] =
 static const struct {
     const char *names, *harmless, *reason;
 } refused[] = {
-    {"int8 fp8 int4 best calib calibProfile", "", "braze has FP32, TF32, FP16 and BF16, and no INT8, FP8 or INT4"},
-    {"layerPrecisions layerOutputTypes precisionConstraints", "none", "an engine has one precision"},
     {"useDLACore layerDeviceTypes", "-1", "braze runs nothing on a DLA"},
     {"sparsity", "disable enable", "braze does not change weights"},
     {"sleepTime idleTime", "0", "runs are timed back to back"},

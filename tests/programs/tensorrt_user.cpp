@@ -1,6 +1,6 @@
 /* A program in TensorRT's spelling, of release 8 or 10. It runs the ONNX model that it is given, the same with its
- * weights negated, a network that it makes by hand, and one of plugins; and prints their outputs, a line for each.
- * nvcc compiles it for a GPU, and anything else for the CPU. It is linked to tensorrt_plugins.cpp. */
+ * weights negated and in INT8, a network that it makes by hand, and one of plugins; and prints their outputs, a line
+ * for each. nvcc compiles it for a GPU, and anything else for the CPU. It is linked to tensorrt_plugins.cpp. */
 #include <NvInfer.h>
 #include <NvInferPlugin.h>
 #include <NvOnnxParser.h>
@@ -59,9 +59,9 @@ static std::vector<float> wave(int count) {
 
 /* Ends the builder, the network and the configuration. */
 static ICudaEngine *finish(IBuilder *builder, INetworkDefinition *network, IBuilderConfig *config) {
-    config->setFlag(BuilderFlag::kINT8);
+    config->setFlag(BuilderFlag::kSTRIP_PLAN);
     CHECK(!builder->buildSerializedNetwork(*network, *config) && logger.errors-- == 1);
-    config->clearFlag(BuilderFlag::kINT8), config->clearFlag(BuilderFlag::kTF32);
+    config->clearFlag(BuilderFlag::kSTRIP_PLAN), config->clearFlag(BuilderFlag::kTF32);
     config->setBuilderOptimizationLevel(0), config->setProgressMonitor(&monitor);
 #if NV_TENSORRT_MAJOR < 10
     config->setMaxWorkspaceSize(1 << 20);
@@ -113,7 +113,22 @@ static void run(ICudaEngine *engine, const Dims &shape, int inputCount, int outp
     delete context;
 }
 
-static ICudaEngine *parse(const char *path) {
+/* Its batches have the profile's usual shape. */
+struct Calibrator : IInt8MinMaxCalibrator {
+    int batches = 0;
+    std::string cache;
+    int getBatchSize() const noexcept override { return 1; }
+    bool getBatch(void *bindings[], const char *names[], int count) noexcept override {
+        CHECK(count == 1 && !std::strcmp(names[0], "x"));
+        return bindings[0] = share(wave(2 * 16)), batches++ < 2;
+    }
+    const void *readCalibrationCache(size_t &size) noexcept override { return size = cache.size(), cache.data(); }
+    void writeCalibrationCache(const void *bytes, size_t size) noexcept override {
+        cache.assign(static_cast<const char *>(bytes), size);
+    }
+};
+
+static ICudaEngine *parse(const char *path, Calibrator *calibrator = nullptr) {
     IBuilder *builder = createInferBuilder(logger);
     auto *network =
         builder->createNetworkV2(1U << static_cast<uint32_t>(NetworkDefinitionCreationFlag::kEXPLICIT_BATCH));
@@ -126,6 +141,10 @@ static ICudaEngine *parse(const char *path) {
     profile->setDimensions("x", OptProfileSelector::kOPT, Dims2(2, 16));
     profile->setDimensions("x", OptProfileSelector::kMAX, Dims2(4, 16));
     config->addOptimizationProfile(profile);
+    if (calibrator) {
+        config->setFlag(BuilderFlag::kINT8), config->setInt8Calibrator(calibrator);
+        network->getLayer(0)->setPrecision(DataType::kINT8);
+    }
     return finish(builder, network, config);
 }
 
@@ -202,6 +221,10 @@ int main(int argc, char **argv) {
     CHECK(argc == 2 && initLibNvInferPlugins(&logger, ""));
     run(parse(argv[1]), Dims2(3, 16), 3 * 16, 3 * 32);
     run(negate(parse(argv[1])), Dims2(3, 16), 3 * 16, 3 * 32);
+    Calibrator calibrator;
+    delete parse(argv[1], &calibrator);
+    run(parse(argv[1], &calibrator), Dims2(3, 16), 3 * 16, 3 * 32);
+    CHECK(calibrator.batches == 3 && calibrator.cache.find("MinMaxCalibration\nx: ") != std::string::npos);
     run(define(), Dims4(3, 2, 4, 4), 3 * 32, 3 * 5);
     run(chainPlugins(), Dims3(3, 2, 3), 3 * 6, 3 * 48);
     return logger.errors;

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from . import _basics, _builder, _context, _enums, _layers, _network, _parsers, _plugins, _refit, _runtime
+from . import _basics, _builder, _calibrators, _context, _enums, _layers, _network, _parsers, _plugins, _refit, _runtime
 from ._basics import nptype, volume
 from ._enums import DataType
 from ._plugins import get_plugin_registry, init_libnvinfer_plugins
@@ -11,7 +11,19 @@ __version__ = "8.6.1" if _enums.IS_8 else "10.16.0"
 
 _public: dict[str, Any] = {
     name: value
-    for module in (_enums, _basics, _layers, _plugins, _network, _parsers, _context, _runtime, _refit, _builder)
+    for module in (
+        _enums,
+        _basics,
+        _layers,
+        _plugins,
+        _network,
+        _parsers,
+        _context,
+        _runtime,
+        _refit,
+        _calibrators,
+        _builder,
+    )
     for name, value in vars(module).items()
     if isinstance(value, type) and value.__module__.startswith(__name__) and not name.startswith(("_", "Scoped"))
 }

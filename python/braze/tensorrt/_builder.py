@@ -1,14 +1,18 @@
 """The builder and its configuration."""
 
 import ctypes as c
+import functools
 from typing import Any
 
-from .. import Error, _c, build
-from .._engine import PRECISIONS
+from .. import BuildOptions, Engine, _c
+from .._arrays import type_number
+from .._calibration import tensor_ranges
+from .._monitor import Guard
 from . import _enums as e
-from ._basics import Dims, IHostMemory, ILogger, Scoped, load_options, only, reporting, unsupported
+from ._basics import Dims, IHostMemory, ILogger, Scoped, load_options, only, reporting
+from ._calibrators import IInt8Calibrator, attach
 from ._layers import ILayer
-from ._library import lib
+from ._library import Config, Pin, lib
 from ._network import INetworkDefinition
 from ._plugins import get_plugin_registry
 from ._runtime import ICudaEngine
@@ -49,16 +53,6 @@ class ITimingCache(Scoped):
         return True
 
 
-class IInt8Calibrator:
-    """Programs may define calibrators, but not use them."""
-
-    def __init__(self) -> None:
-        raise unsupported("INT8 calibration")
-
-
-IInt8EntropyCalibrator = IInt8EntropyCalibrator2 = IInt8MinMaxCalibrator = IInt8LegacyCalibrator = IInt8Calibrator
-
-
 class IProgressMonitor:
     def phase_start(self, phase_name: str, parent_phase: str | None, num_steps: int) -> None:
         pass
@@ -90,7 +84,6 @@ class _Phases:
 
 
 class IBuilderConfig(Scoped):
-    int8_calibrator = only("int8_calibrator", None, "INT8 calibration")
     algorithm_selector = only("algorithm_selector", None, "algorithm selectors")
     default_device_type = only("default_device_type", e.DeviceType.GPU, "DLA")
     engine_capability = only("engine_capability", e.EngineCapability.STANDARD, "safety or DLA engines")
@@ -98,6 +91,7 @@ class IBuilderConfig(Scoped):
     flags = 1 << e.BuilderFlag.TF32
     builder_optimization_level = 3
     progress_monitor: IProgressMonitor | None = None
+    int8_calibrator: IInt8Calibrator | None = None
 
     # These cannot change results, and are only remembered.
     profiling_verbosity = e.ProfilingVerbosity.LAYER_NAMES_ONLY
@@ -105,12 +99,14 @@ class IBuilderConfig(Scoped):
     tiling_optimization_level = e.TilingOptimizationLevel.NONE
     avg_timing_iterations, max_aux_streams, l2_limit_for_tiling, DLA_core, profile_stream = 1, -1, -1, -1, 0
     plugins_to_serialize: Any = ()
+    quantization_flags = 0
 
     def __init__(self) -> None:
         self._profiles: list[IOptimizationProfile] = []
         self._limits: dict[Any, int] = {}
         self._previews: dict[Any, bool] = {}
         self._tactic_sources = 0
+        self._calibration_profile: IOptimizationProfile | None = None
         self._cache: ITimingCache | None = None
 
     if e.IS_8:
@@ -141,7 +137,35 @@ class IBuilderConfig(Scoped):
         return len(self._profiles) - 1
 
     def set_calibration_profile(self, profile: IOptimizationProfile) -> bool:
-        raise unsupported("INT8 calibration")
+        self._calibration_profile = profile
+        return True
+
+    def get_calibration_profile(self) -> IOptimizationProfile | None:
+        return self._calibration_profile
+
+    def set_quantization_flag(self, flag: Any) -> None:
+        self.quantization_flags |= 1 << flag
+
+    def get_quantization_flag(self, flag: Any) -> bool:
+        return bool(self.quantization_flags >> flag & 1)
+
+    def _for_library(self, network: INetworkDefinition, guard: Guard) -> Any:
+        layers = map(network.get_layer, list(network._notes))
+        asked = [(layer.name, layer._precision or layer._output_precision) for layer in layers]
+        pins = [(_c.encode(name), type_number(e.TYPE_NAMES[dtype])) for name, dtype in asked if dtype]
+        limits = {name: tensor._limit for name, tensor in network._tensors.items() if tensor._limit is not None}
+        config = Config(self.flags, self.builder_optimization_level, _c.listed(Pin, pins), len(pins))
+        config.ranges, config.range_count = tensor_ranges(limits), len(limits)
+        if self.int8_calibrator is not None and any(map(self.get_flag, (e.BuilderFlag.INT8, e.BuilderFlag.FP8))):
+            names = [info.name for info in network._network.inputs]
+            attach(
+                config,
+                self.int8_calibrator,
+                names,
+                (self._calibration_profile or IOptimizationProfile())._shapes,
+                guard,
+            )
+        return config
 
     def set_tactic_sources(self, tactic_sources: int) -> bool:
         self._tactic_sources = tactic_sources
@@ -186,8 +210,7 @@ class IStreamWriter:
 
 
 class Builder(Scoped):
-    platform_has_fast_fp16 = platform_has_tf32 = True
-    platform_has_fast_int8 = False
+    platform_has_fast_fp16 = platform_has_fast_int8 = platform_has_tf32 = True
     num_DLA_cores, max_threads = 0, 1
     get_plugin_registry = staticmethod(get_plugin_registry)
 
@@ -203,31 +226,21 @@ class Builder(Scoped):
     def create_optimization_profile(self) -> IOptimizationProfile:
         return IOptimizationProfile()
 
-    def _options(self, network: INetworkDefinition, config: IBuilderConfig) -> dict[str, Any]:
-        options = _c.Options()
-        lib.tensorrt_configure(config.flags, config.builder_optimization_level, c.byref(options))
-        precision = PRECISIONS[options.precision]
-        asked = {layer.precision for layer in map(network.get_layer, list(network._notes)) if layer.precision_is_set}
-        if refused := asked & {e.DataType.INT8, e.DataType.FP8, e.DataType.INT4, e.DataType.FP4}:
-            raise Error(f"a layer's precision is {refused.pop()}, which braze does not support")
-        if e.DataType.FLOAT in asked and precision in ("fp16", "bf16"):
-            precision = "tf32" if config.get_flag(e.BuilderFlag.TF32) else "fp32"
-            self.logger.log(e.Severity.WARNING, f"a layer asks for FP32, so the whole engine is built in {precision}")
-        return load_options(self.logger) | {
-            "precision": precision,
-            "effort": options.effort,
+    @reporting(None)
+    def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
+        phases, guard = _Phases(config.progress_monitor or IProgressMonitor()), Guard()
+        options = load_options(self.logger) | {
             "workspace": config.get_memory_pool_limit(e.MemoryPoolType.WORKSPACE),
             "shapes": [pair for profile in config._profiles for pair in profile._shapes.items()],
             "max_batch": self.max_batch_size if network.has_implicit_batch_dimension else 0,
+            "progress": phases,
         }
-
-    @reporting(None)
-    def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
-        options, phases = self._options(network, config), _Phases(config.progress_monitor or IProgressMonitor())
-        options["progress"] = phases
+        create = functools.partial(
+            network._network._call, lib.tensorrt_build, c.byref(config._for_library(network, guard))
+        )
         try:
-            with network._with_debug_outputs():
-                return ICudaEngine(build(network._network, **options), self.logger)
+            with guard.watching(), network._with_debug_outputs():
+                return ICudaEngine(Engine(create, options, BuildOptions), self.logger)
         finally:
             phases.finish()
 
@@ -237,7 +250,6 @@ class Builder(Scoped):
 
     @reporting(False)
     def is_network_supported(self, network: INetworkDefinition, config: IBuilderConfig) -> bool:
-        self._options(network, config)
         return all(network._network.tensor(name) for name in network._network.output_names)
 
     def build_serialized_network_to_stream(
@@ -248,9 +260,10 @@ class Builder(Scoped):
 
     # Of releases 8 and 7. In the latter, the builder was its own configuration.
     build_engine = build_engine_with_config
-    max_batch_size, fp16_mode = 1, False
+    max_batch_size, fp16_mode, int8_mode, int8_calibrator = 1, False, False, None
 
     def build_cuda_engine(self, network: INetworkDefinition) -> Any:
         config = IBuilderConfig()
-        config.flags |= bool(self.fp16_mode) << e.BuilderFlag.FP16
+        config.flags |= bool(self.fp16_mode) << e.BuilderFlag.FP16 | bool(self.int8_mode) << e.BuilderFlag.INT8
+        config.int8_calibrator = self.int8_calibrator
         return self.build_engine(network, config)

@@ -14,11 +14,11 @@ if TYPE_CHECKING:
 
 class ITensor:
     location = only("location", e.TensorLocation.DEVICE, "tensors on the host")
-    dynamic_range = only("dynamic_range", None, "INT8")
     is_shape_tensor, is_execution_tensor, broadcast_across_batch = False, True, False
 
     def __init__(self, network: "INetworkDefinition", name: str) -> None:
         self._owner, self._name, self.logger = network, name, network.logger
+        self._limit: float | None = None
 
     @property
     def name(self) -> str:
@@ -70,7 +70,16 @@ class ITensor:
         return self._name in self._owner._network.output_names
 
     def set_dynamic_range(self, min: float, max: float) -> bool:
-        raise unsupported("INT8")
+        self._limit = float(-min if -min > max else max)
+        return min <= max
+
+    def reset_dynamic_range(self) -> None:
+        self._limit = None
+
+    dynamic_range = property(
+        lambda self: None if self._limit is None else (-self._limit, self._limit),
+        lambda self, bounds: self.set_dynamic_range(*bounds),
+    )
 
     def get_dimension_name(self, index: int) -> str:
         return ""
@@ -123,6 +132,7 @@ class ILayer:
 
     _classes: ClassVar[dict[str, type["ILayer"]]] = {}
     metadata, _precision = _kept("metadata", ""), _kept("precision", None)
+    _output_precision = _kept("output_precision", None)
 
     def __init_subclass__(cls) -> None:
         ILayer._classes[cls.__name__.removeprefix("I").removesuffix("Layer")] = cls
@@ -184,13 +194,23 @@ class ILayer:
         return self.get_output(index).dtype
 
     def set_output_type(self, index: int, dtype: Any) -> None:
+        """Between real types it stands for the precision, and converts nothing."""
         attribute = _TYPE_ATTRIBUTES.get(self._kind)
         if attribute and self._index in self._owner._settings:
             self._set(attribute, type_number(e.TYPE_NAMES[dtype]))
+        elif self.get_output_type(index) in _REAL and dtype in (*_REAL, e.DataType.INT8):
+            self._output_precision = dtype
         else:
             self.get_output(index).dtype = dtype
 
+    def output_type_is_set(self, index: int) -> bool:
+        return self._output_precision is not None
 
+    def reset_output_type(self, index: int) -> None:
+        self._output_precision = None
+
+
+_REAL = (e.DataType.FLOAT, e.DataType.HALF, e.DataType.BF16, e.DataType.FP8)
 _TYPE_ATTRIBUTES = {e.LayerType[kind]: "to" for kind in ("IDENTITY", "CAST", "FILL", "SHAPE", "NON_ZERO")}
 _TYPE_ATTRIBUTES |= {e.LayerType.QUANTIZE: "output_dtype", e.LayerType.DEQUANTIZE: "output_dtype"}
 

@@ -2,7 +2,7 @@
 
 import ctypes as c
 
-from .._c import Array, Bool, Int, Pointer, Size, Status, Text, lib, struct
+from .._c import Array, Bool, Int, Pointer, ShapeRange, Size, Status, TensorRange, Text, lib, struct
 
 GIVEN, ALLOCATED, INTERNAL = range(3)  # bz_tensorrt_placement
 PLUGIN_STATE = "tensorrt_state"
@@ -10,10 +10,37 @@ PLUGIN_STATE = "tensorrt_state"
 Binding = struct("bz_tensorrt_binding", array=Array, placement=Int)
 Role = struct("bz_tensorrt_role", layer=Text, weights=Text, role=Int)
 Allocate = c.CFUNCTYPE(Pointer, Pointer, Int, c.POINTER(Array))
+Pin = struct("bz_tensorrt_pin", layers=Text, type=Int)
+NextBatch = c.CFUNCTYPE(Int, Pointer, c.POINTER(Pointer), c.POINTER(Bool))
+WriteCache = c.CFUNCTYPE(None, Pointer, Text)
+Calibrator = struct(
+    "bz_tensorrt_calibrator",
+    next_batch=NextBatch,
+    write_cache=WriteCache,
+    user=Pointer,
+    algorithm=Int,
+    batch=Int,
+    shapes=c.POINTER(ShapeRange),
+    shape_count=Int,
+    on_host=Bool,
+)
+Config = struct(
+    "bz_tensorrt_config",
+    flags=c.c_uint32,
+    level=Int,
+    pins=c.POINTER(Pin),
+    pin_count=Int,
+    ranges=c.POINTER(TensorRange),
+    range_count=Int,
+    cache=Text,
+    cache_size=Size,
+    calibrator=c.POINTER(Calibrator),
+    timing_only=Bool,
+)
 
 lib.declare(
     {
-        "tensorrt_configure": (Status, c.c_uint32, Int, Pointer),
+        "tensorrt_build": (Status, Pointer, Pointer, Pointer, Pointer),
         "tensorrt_choose_device tensorrt_check_operators": (Status, Pointer),
         "tensorrt_parse": (Status, Pointer, Size, Text, Pointer),
         "tensorrt_parse_caffe": (Status, Text, Text, Bool, Pointer),

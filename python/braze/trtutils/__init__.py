@@ -2,8 +2,11 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from .. import tensorrt as trt
 from . import download, inspect
@@ -17,6 +20,35 @@ _Formats = Sequence[tuple[str, Any, Any]]  # a tensor's name, DataType and Tenso
 def set_log_level(level: str) -> None:
     """Takes a level's name, such as "ERROR"."""
     logging.getLogger("braze").setLevel(level.upper())
+
+
+class _Calibrator(trt.IInt8EntropyCalibrator2):  # type: ignore[misc, name-defined]
+    _on_host = True
+
+    def __init__(self, tensor: Any, shapes: Mapping[str, Any], cache: Path | None, batcher: Any) -> None:
+        self.cache, self.batcher, self.dtype = cache, batcher, trt.nptype(tensor.dtype)
+        self.shape = list(shapes.get(tensor.name, tensor.shape))
+        if self.shape[:1] == [-1]:
+            self.shape[0] = self.get_batch_size()
+
+    def get_batch_size(self) -> int:
+        return int(self.batcher.batch_size) if self.batcher else 1
+
+    def get_batch(self, names: list[str]) -> list[int] | None:
+        batch = self.batcher.get_next_batch() if self.batcher else None
+        if batch is None:
+            return None
+        self.batch = np.ascontiguousarray(batch, self.dtype)
+        if list(self.batch.shape) != self.shape:
+            raise ValueError(f"a batch has the shape {self.batch.shape}, but the input {tuple(self.shape)}")
+        return [self.batch.ctypes.data]
+
+    def read_calibration_cache(self) -> bytes | None:
+        return self.cache.read_bytes() if self.cache and self.cache.exists() else None
+
+    def write_calibration_cache(self, cache: Any) -> None:
+        if self.cache:
+            self.cache.write_bytes(cache)
 
 
 def _set_formats(formats: _Formats | None, get: Callable[[int], Any], count: int) -> None:
@@ -80,4 +112,7 @@ def build_engine(
     for name, shape in shapes or ():
         profile.set_shape(name, shape, shape, shape)
     config.add_optimization_profile(profile)
+    if int8 or fp8:
+        cache = Path(calibration_cache) if calibration_cache else None
+        config.int8_calibrator = _Calibrator(network.get_input(0), dict(shapes or ()), cache, data_batcher)
     _LOGGER.expect(builder.build_engine_with_config(network, config))._engine.save(output)
