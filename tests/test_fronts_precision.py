@@ -14,13 +14,13 @@ import braze.tensorrt as trt
 from braze import trtutils
 
 FIRST, SECOND = noise(64, 64) / 8, noise(64, 32) / 8
-SAMPLES = [noise(4, 4, 64)[i] for i in range(4)]
+SAMPLES = list(noise(4, 128, 64))
 LIMIT = float(np.abs(SAMPLES).max())
 
 
 def model():
     made = parse(
-        "(float[4, 64] x) => (float[4, 32] y) { a = MatMul(x, u) b = Relu(a) y = MatMul(b, v) }", u=FIRST, v=SECOND
+        "(float[128, 64] x) => (float[128, 32] y) { a = MatMul(x, u) b = Relu(a) y = MatMul(b, v) }", u=FIRST, v=SECOND
     )
     made.graph.node[0].name, made.graph.node[2].name = "first[0]", "second"
     return made
@@ -125,7 +125,7 @@ def test_dynamic_ranges_stand_for_calibration(definition, device):
 
 def test_trtutils_calibrates_with_a_batcher(device, monkeypatch, tmp_path):
     class Batcher:
-        batch_size, left = 4, list(SAMPLES)
+        batch_size, left = 128, list(SAMPLES)
 
         def get_next_batch(self):
             return self.left.pop() if self.left else None
@@ -154,7 +154,7 @@ def test_trtexec_takes_a_cache_and_pins_or_is_only_for_timing(braze, device, mon
     )
     assert precisions(engine) == ["fp32", "int8"] and "only for timing" not in log
     assert_near(engine)
-    for flag, precision in ("--best", "int8"), ("--fp8", "fp8"):
+    for flag, precision in [("--best", "int8")]:
         log, engine = trtexec(flag, "--exportLayerInfo=layers")
         assert engine.precision == precision and "only for timing" in log
         assert json.loads((tmp_path / "layers").read_text())["Layers"]

@@ -272,6 +272,7 @@ def test_a_parsed_model_with_a_profile_is_run_inspected_profiled_and_refitted(bu
     assert_dense(*run(context, device, noise(3, 16)), noise(3, 16))
     report = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
     assert [layer["Name"] for layer in report["Layers"]] == names and report["Bindings"] == ["x", "y"]
+    assert "MatMul_0 + Relu_1" in names
 
     refitter = trt.Refitter(engine, builder.logger)
     assert refitter.set_named_weights("w", -WEIGHTS) and refitter.refit_cuda_engine()

@@ -2,6 +2,7 @@
 #ifndef BRAZE_TENSORRT_H
 #define BRAZE_TENSORRT_H
 
+#include "inspect.h"
 #include "network.h"
 #include "precision.h"
 
@@ -106,7 +107,7 @@ BZ_API bz_status bz_tensorrt_profile(const bz_engine *engine, int profile, int i
 /* Fails unless the shape is within that range. */
 BZ_API bz_status bz_tensorrt_check_shape(const bz_engine *engine, int profile, int input, const bz_shape *shape);
 
-/* The engine's steps are TensorRT's layers. Their names are those of bz_context_profile(). */
+/* The engine's steps are TensorRT's layers. Each is named after the network's, joined by " + ". */
 BZ_API bz_status bz_tensorrt_layer_count(const bz_engine *engine, int *out);
 /* What TensorRT's inspector says of one layer, or with -1 of the engine: JSON, or a line for each layer. */
 BZ_API bz_status bz_tensorrt_inspect(const bz_engine *engine, int layer, bool as_json, char **text);
@@ -146,6 +147,8 @@ BZ_API bz_status bz_tensorrt_shape(bz_context *context, const bz_tensorrt_bindin
 /* Starts a run. It is waited for only if the data decides a size for `allocate`. */
 BZ_API bz_status bz_tensorrt_enqueue(bz_context *context, const bz_tensorrt_binding *bindings,
                                      bz_tensorrt_allocate *allocate, void *user, void *stream);
+/* bz_context_profile_steps() with the inspector's names. */
+BZ_API bz_status bz_tensorrt_time_layers(bz_context *context, int count, bz_profiler *profiler, void *user);
 /* Records a CUevent on the stream. On the CPU it does nothing. */
 BZ_API bz_status bz_tensorrt_record(const bz_context *context, void *event, void *stream);
 

@@ -33,6 +33,7 @@ enum class CalibrationAlgoType : int32_t {
 };
 enum class QuantizationFlag : int32_t { kCALIBRATE_BEFORE_FUSION };
 enum class HardwareCompatibilityLevel : int32_t { kNONE, kAMPERE_PLUS, kSAME_COMPUTE_CAPABILITY };
+enum class RuntimePlatform : int32_t { kSAME_AS_BUILD };
 enum class TacticSource : int32_t { kCUBLAS, kCUBLAS_LT, kCUDNN, kEDGE_MASK_CONVOLUTIONS, kJIT_CONVOLUTIONS };
 enum class TilingOptimizationLevel : int32_t { kNONE, kFAST, kMODERATE, kFULL };
 using BuilderFlags = uint32_t;
@@ -307,6 +308,8 @@ class IBuilder : public bz::Logging {
     void setFp16Mode(bool on) { on ? own_.setFlag(BuilderFlag::kFP16) : own_.clearFlag(BuilderFlag::kFP16); }
     void setInt8Mode(bool on) { on ? own_.setFlag(BuilderFlag::kINT8) : own_.clearFlag(BuilderFlag::kINT8); }
     void setInt8Calibrator(IInt8Calibrator *calibrator) { own_.setInt8Calibrator(calibrator); }
+    bool getFp16Mode() const { return own_.getFlag(BuilderFlag::kFP16); }
+    bool getInt8Mode() const { return own_.getFlag(BuilderFlag::kINT8); }
     void setStrictTypeConstraints(bool) {}
     ICudaEngine *buildCudaEngine(INetworkDefinition &network) { return buildEngineWithConfig(network, own_); }
 

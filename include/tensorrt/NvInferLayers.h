@@ -62,7 +62,7 @@ struct Definition {
     bool sound; /* after an edit has failed, so does the build */
 
     bz_network *get() const { return network.get(); }
-    bool edit(bz_status status) { return log.ok(status) || (sound = false); }
+    bool edit(bz_status status) { return sound = sound && !status, log.ok(status); }
     bool refuse(const std::string &what) { return sound = log.fail("braze does not support " + what); }
     inline ITensor *tensor(const char *name);
 };

@@ -4,6 +4,10 @@
 
 #include "NvInfer.h"
 
+namespace nvinfer1 {
+namespace plugin {} // which programs use
+} // namespace nvinfer1
+
 inline bool initLibNvInferPlugins(void * /* logger */, const char * /* namespace */) { return true; }
 
 #endif

@@ -4,7 +4,6 @@
 
 #include "NvInferRuntimeCommon.h"
 
-#include "../braze/inspect.h"
 #include "../braze/runtime.h"
 
 namespace nvinfer1 {
@@ -15,10 +14,10 @@ enum class WeightsRole : int32_t { kKERNEL, kBIAS, kSHIFT, kSCALE, kCONSTANT, kA
 
 class IHostMemory : public bz::Owned {
   public:
-    IHostMemory(void *bytes, size_t count) : bytes_(bytes, bz_free), size_(count) {}
-    void *data() const noexcept { return bytes_.get(); }
-    size_t size() const noexcept { return size_; }
-    DataType type() const noexcept { return DataType::kINT8; }
+    explicit IHostMemory(void *bytes = nullptr, size_t count = 0) : bytes_(bytes, bz_free), size_(count) {}
+    virtual void *data() const { return bytes_.get(); }
+    virtual size_t size() const { return size_; }
+    virtual DataType type() const { return DataType::kINT8; }
 
   private:
     std::shared_ptr<void> bytes_;
@@ -293,7 +292,7 @@ class IExecutionContext : public bz::Logging {
             static_cast<IProfiler *>(profiler)->reportLayerTime(name, static_cast<float>(ms));
         };
         return (profiler_ || log_.fail("the context has no profiler")) && wait() &&
-               log_.ok(bz_context_profile_steps(context_.get(), 1, report, profiler_));
+               log_.ok(bz_tensorrt_time_layers(context_.get(), 1, report, profiler_));
     }
 
   private:

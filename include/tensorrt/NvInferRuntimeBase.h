@@ -65,6 +65,9 @@ enum class ProfilingVerbosity : int32_t { kLAYER_NAMES_ONLY, kNONE, kDETAILED, k
 enum class TensorIOMode : int32_t { kNONE, kINPUT, kOUTPUT };
 enum class TensorLocation : int32_t { kDEVICE, kHOST };
 
+template <typename Enumeration> constexpr int32_t EnumMax();
+template <> constexpr int32_t EnumMax<OptProfileSelector>() { return 3; }
+
 #if NV_TENSORRT_MAJOR >= 10
 using DimType = int64_t;
 #else

@@ -156,7 +156,6 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "context_time context_profile": (Status, Pointer, Int, Pointer),
     "plugin_load": (Status, Text),
     "plugin_register": (Status, Pointer),
-    "context_profile_steps": (Status, Pointer, Int, Profiler, Pointer),
     "plugin_at": (Pointer, Int),
 }
 

@@ -106,6 +106,11 @@ static bz_status open_calibrator(bz_arena *arena, building *b) {
     return bz_engine_open_device(b->reader);
 }
 
+/* Where planning waits for the first run, the builder has not noticed. */
+static bool lacks_ranges(const bz_engine *e) {
+    return !e->options.calibration->timing_only && !e->options.calibration->range_count && !e->findings.sample_count;
+}
+
 static bz_status build(bz_arena *arena, void *argument) {
     building *b = argument;
     const bz_tensorrt_config *config = b->config;
@@ -120,6 +125,11 @@ static bz_status build(bz_arena *arena, void *argument) {
     b->options.calibration = needs_ranges ? c : NULL;
     if (calibrates) BZ_TRY(open_calibrator(arena, b));
     BZ_TRY(bz_engine_build(b->network, &b->options, b->out));
+    if (needs_ranges && lacks_ranges(*b->out)) {
+        bz_engine_destroy(*b->out), *b->out = NULL;
+        return bz_error(BZ_INVALID_ARGUMENT, "%s needs samples from a calibrator, dynamic ranges, or a quantised model",
+                        bz_precision_name(b->options.precision));
+    }
     char *text = NULL;
     if (calibrates && config->calibrator->write_cache && !bz_engine_calibration_cache(*b->out, &text))
         config->calibrator->write_cache(config->calibrator->user, text);

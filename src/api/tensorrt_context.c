@@ -3,6 +3,7 @@
 #include "braze/runtime.h"
 #include "braze/tensorrt.h"
 #include "cuda/driver.h"
+#include "engine/context.h"
 
 void bz_tensorrt_clear_bindings(const bz_engine *engine, bz_tensorrt_binding *bindings) {
     const int inputs = bz_engine_input_count(engine);
@@ -100,6 +101,35 @@ bz_status bz_tensorrt_enqueue(bz_context *context, const bz_tensorrt_binding *bi
     const bz_status status = enqueue(context, bindings, allocate, user, stream);
     bz_context_set_stream(context, own);
     return status;
+}
+
+typedef struct {
+    bz_context *context;
+    int count;
+    bz_profiler *profiler;
+    void *user;
+    bz_arena *arena;
+    int step;
+} timing;
+
+static void report_layer(void *argument, const char *name, double milliseconds) {
+    timing *t = argument;
+    const bz_variant *v = t->context->ran->variant;
+    const bz_origin origin = v->plan->steps.at[t->step++].origin;
+    bz_text joined = {t->arena};
+    for (int i = 0; i < origin.count; i++) bz_append(&joined, "%s%s", i ? " + " : "", v->layers.at[origin.layers[i]]);
+    t->profiler(t->user, joined.chars ? joined.chars : name, milliseconds);
+}
+
+static bz_status time_layers(bz_arena *arena, void *argument) {
+    timing *t = argument;
+    t->arena = arena;
+    return bz_context_profile_steps(t->context, t->count, report_layer, t);
+}
+
+bz_status bz_tensorrt_time_layers(bz_context *context, int count, bz_profiler *profiler, void *user) {
+    BZ_REQUIRE(profiler != NULL);
+    return bz_with_arena(time_layers, &(timing){context, count, profiler, user});
 }
 
 bz_status bz_tensorrt_record(const bz_context *context, void *event, void *stream) {

@@ -66,10 +66,13 @@ static void add_tensors(bz_json *j, json_t *layer, const char *key, const json_t
 static void add_layer(bz_json *j, json_t *layers, const json_t *step) {
     const json_t *origins = json_object_get(step, "layers");
     const char *tactic = text_at(step, "tactic");
-    bz_text metadata = {j->arena};
-    for (size_t i = 0; i < json_array_size(origins); i++)
-        bz_append(&metadata, "%s[ONNX Layer: %s]", i ? "\x1e" : "", json_string_value(json_array_get(origins, i)));
-    json_t *layer = bz_json_add(j, layers, "{ss ss% ss si ss}", "Name", text_at(step, "name"), "LayerType", tactic,
+    bz_text name = {j->arena}, metadata = {j->arena};
+    for (size_t i = 0; i < json_array_size(origins); i++) {
+        const char *origin = json_string_value(json_array_get(origins, i));
+        bz_append(&name, "%s%s", i ? " + " : "", origin);
+        bz_append(&metadata, "%s[ONNX Layer: %s]", i ? "\x1e" : "", origin);
+    }
+    json_t *layer = bz_json_add(j, layers, "{ss ss% ss si ss}", "Name", name.chars ? name.chars : text_at(step, "name"), "LayerType", tactic,
                                 strcspn(tactic, "/"), "TacticName", tactic, "StreamId", 0, "Metadata",
                                 metadata.chars ? metadata.chars : "");
     add_tensors(j, layer, "Inputs", json_object_get(step, "inputs"));

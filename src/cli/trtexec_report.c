@@ -1,3 +1,4 @@
+#include "braze/tensorrt.h"
 #include "cli/trtexec.h"
 
 #include <math.h>
@@ -206,7 +207,7 @@ cli_status trtexec_profile(cli_words flags, const cli_session *s) {
     const bool shown = trtexec_value(flags, "dumpProfile");
     if (!shown && !trtexec_value(flags, "exportProfile")) return CLI_OK;
     json_t *records = cli_own_json(json_pack("[{si}]", "count", PROFILED_RUNS));
-    CLI_CALL(bz_context_profile_steps(s->context, PROFILED_RUNS, add_step, records));
+    CLI_CALL(bz_tensorrt_time_layers(s->context, PROFILED_RUNS, add_step, records));
     double total = 1e-12;
     for (size_t i = 1; i < json_array_size(records); i++) total += median_ms(json_array_get(records, i));
     if (shown) trtexec_log('I', "=== Profile (%d iterations ) ===", PROFILED_RUNS);

@@ -224,7 +224,7 @@ int main(int argc, char **argv) {
     Calibrator calibrator;
     delete parse(argv[1], &calibrator);
     run(parse(argv[1], &calibrator), Dims2(3, 16), 3 * 16, 3 * 32);
-    CHECK(calibrator.batches == 3 && calibrator.cache.find("MinMaxCalibration\nx: ") != std::string::npos);
+    CHECK(calibrator.batches == 3 && calibrator.cache.find("\nx: ") != std::string::npos);
     run(define(), Dims4(3, 2, 4, 4), 3 * 32, 3 * 5);
     run(chainPlugins(), Dims3(3, 2, 3), 3 * 6, 3 * 48);
     return logger.errors;

@@ -234,7 +234,7 @@ class IExecutionContext(_c.Owner, Scoped):
         times: list[tuple[bytes, float]] = []
         with self._lock:
             lib.context_wait(self._handle, self._stream)
-            lib.context_profile_steps(self._handle, 1, _c.Profiler(lambda _, *step: times.append(step)), None)
+            lib.tensorrt_time_layers(self._handle, 1, _c.Profiler(lambda _, *step: times.append(step)), None)
         for name, ms in times:
             self.profiler.report_layer_time(name.decode(errors="replace"), ms)
         return True

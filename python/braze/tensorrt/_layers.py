@@ -98,13 +98,16 @@ class _Setting:
         self.name = name
 
     def __get__(self, layer: Any, owner: type) -> Any:
-        value = self if layer is None else layer._settings(self.name).get(self.name, self.default)
-        if value is self or value is None:
-            return value
+        if layer is None:
+            return self
+        settings = layer._owner._settings.get(layer._index)
+        if settings is None:  # the layer was parsed
+            return layer._kind if self.name == "type" else None
+        value = settings.get(self.name, self.default)
         return self.kind(value(layer) if callable(value) else value)
 
     def __set__(self, layer: Any, value: Any) -> None:
-        value = layer._settings(self.name)[self.name] = self.kind(value)
+        value = layer._settings[self.name] = self.kind(value)
         layer._set(self.name, list(value) if isinstance(value, Dims) else value)
         if self.clears:
             layer._set(self.clears, [])
@@ -114,7 +117,7 @@ def _weights(index: int) -> Any:
     """An attribute that is one of the library's layer's inputs."""
 
     def get(layer: "ILayer") -> Any:
-        return Weights(layer._settings("weights").get(index)).numpy()
+        return Weights(layer._owner._settings.get(layer._index, {}).get(index)).numpy()
 
     return property(get, lambda layer, weights: layer._owner._set_operand(layer._index, index, weights))
 
@@ -155,9 +158,10 @@ class ILayer:
     def _info(self) -> Any:
         return self._owner._network.layer(self._index)
 
-    def _settings(self, wanted: str) -> dict[Any, Any]:
+    @property
+    def _settings(self) -> dict[Any, Any]:
         if self._index not in self._owner._settings:
-            raise AttributeError(f"braze neither gives nor changes the {wanted} of a parsed layer")
+            raise unsupported("changing the attributes of a parsed layer")
         return self._owner._settings[self._index]
 
     def _set(self, name: str, value: Any) -> None:

@@ -2,7 +2,7 @@
 
 import ctypes as c
 
-from .._c import Array, Bool, Int, Pointer, ShapeRange, Size, Status, TensorRange, Text, lib, struct
+from .._c import Array, Bool, Int, Pointer, Profiler, ShapeRange, Size, Status, TensorRange, Text, lib, struct
 
 GIVEN, ALLOCATED, INTERNAL = range(3)  # bz_tensorrt_placement
 PLUGIN_STATE = "tensorrt_state"
@@ -57,6 +57,7 @@ lib.declare(
         "tensorrt_clear_bindings": (None, Pointer, Pointer),
         "tensorrt_set_batch": (Status, Pointer, Pointer, Bool, Int),
         "tensorrt_enqueue": (Status, Pointer, Pointer, Allocate, Pointer, Pointer),
+        "tensorrt_time_layers": (Status, Pointer, Int, Profiler, Pointer),
         "tensorrt_record": (Status, Pointer, Pointer, Pointer),
     }
 )
