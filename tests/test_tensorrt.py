@@ -272,7 +272,7 @@ def test_a_parsed_model_with_a_profile_is_run_inspected_profiled_and_refitted(bu
     assert_dense(*run(context, device, noise(3, 16)), noise(3, 16))
     report = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
     assert [layer["Name"] for layer in report["Layers"]] == names and report["Bindings"] == ["x", "y"]
-    assert "MatMul_0 + Relu_1" in names
+    assert "MatMul0 + Relu1" in names
 
     refitter = trt.Refitter(engine, builder.logger)
     assert refitter.set_named_weights("w", -WEIGHTS) and refitter.refit_cuda_engine()
@@ -482,6 +482,13 @@ def test_release_8_repeats_bindings_for_each_profile_and_narrows_integers(tmp_pa
     (tmp_path / "program.py").write_text(BINDINGS)
     onnx.save(parse("(int64[n] x) => (int64[n] y) { y = Mul(x, x) }"), tmp_path / "model.onnx")
     assert launch(tmp_path / "program.py", tmp_path / "model.onnx").endswith("4 DataType.INT32 [1 4 9]\n")
+
+
+def test_processes_that_a_program_starts_get_the_module_too(tmp_path):
+    (tmp_path / "program.py").write_text("""if 1:
+        import subprocess, sys
+        subprocess.run([sys.executable, "-c", "from tensorrt.tensorrt import Logger; print(Logger.__module__)"])""")
+    assert launch(tmp_path / "program.py").startswith("braze.tensorrt")
 
 
 def test_the_example_profiles_a_caffe_network(tmp_path):

@@ -5,7 +5,7 @@
 #include "NvInfer.h"
 
 namespace nvinfer1 {
-namespace plugin {} // which programs use
+namespace plugin {} // namespace plugin
 } // namespace nvinfer1
 
 inline bool initLibNvInferPlugins(void * /* logger */, const char * /* namespace */) { return true; }

@@ -10,6 +10,8 @@ namespace nvinfer1 {
 
 enum class ExecutionContextAllocationStrategy : int32_t { kSTATIC, kON_PROFILE_CHANGE, kUSER_MANAGED };
 enum class LayerInformationFormat : int32_t { kONELINE, kJSON };
+enum class TempfileControlFlag : int32_t { kALLOW_IN_MEMORY_FILES, kALLOW_TEMPORARY_FILES };
+using TempfileControlFlags = uint32_t;
 enum class WeightsRole : int32_t { kKERNEL, kBIAS, kSHIFT, kSCALE, kCONSTANT, kANY };
 
 class IHostMemory : public bz::Owned {
@@ -402,6 +404,7 @@ class IRuntime : public bz::Logging {
     BZ_REMEMBERED(DLACore, int32_t, -1);
     BZ_REMEMBERED(MaxThreads, int32_t, 1);
     BZ_REMEMBERED(EngineHostCodeAllowed, bool, false);
+    BZ_REMEMBERED(TempfileControlFlags, TempfileControlFlags, 0);
     int32_t getNbDLACores() const { return 0; }
     void setGpuAllocator(IGpuAllocator *allocator) { log_.allocator = allocator; }
     IPluginRegistry &getPluginRegistry() { return *::getPluginRegistry(); }

@@ -20,10 +20,9 @@
 
 #if __has_include(<cuda_runtime_api.h>)
 #include <cuda_runtime_api.h>
-#else
+#endif
 typedef struct CUstream_st *cudaStream_t;
 typedef struct CUevent_st *cudaEvent_t;
-#endif
 
 #define TENSORRTAPI
 #define TRT_DEPRECATED

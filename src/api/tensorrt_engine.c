@@ -72,9 +72,9 @@ static void add_layer(bz_json *j, json_t *layers, const json_t *step) {
         bz_append(&name, "%s%s", i ? " + " : "", origin);
         bz_append(&metadata, "%s[ONNX Layer: %s]", i ? "\x1e" : "", origin);
     }
-    json_t *layer = bz_json_add(j, layers, "{ss ss% ss si ss}", "Name", name.chars ? name.chars : text_at(step, "name"), "LayerType", tactic,
-                                strcspn(tactic, "/"), "TacticName", tactic, "StreamId", 0, "Metadata",
-                                metadata.chars ? metadata.chars : "");
+    json_t *layer = bz_json_add(j, layers, "{ss ss% ss si ss}", "Name", name.chars ? name.chars : text_at(step, "name"),
+                                "LayerType", tactic, strcspn(tactic, "/"), "TacticName", tactic, "StreamId", 0,
+                                "Metadata", metadata.chars ? metadata.chars : "");
     add_tensors(j, layer, "Inputs", json_object_get(step, "inputs"));
     add_tensors(j, layer, "Outputs", json_object_get(step, "outputs"));
 }

@@ -1,5 +1,6 @@
 """TensorRT's Python API over braze: `import braze.tensorrt as trt`. See docs/from-tensorrt.md."""
 
+import sys
 from typing import Any
 
 from . import _basics, _builder, _calibrators, _context, _enums, _layers, _network, _parsers, _plugins, _refit, _runtime
@@ -35,6 +36,7 @@ _public |= zip(
 )
 globals().update(_public)
 __all__ = list(_public)
+tensorrt = sys.modules[__name__]  # TensorRT's package has its classes in a module of that name too
 
 
 def __getattr__(name: str) -> Any:

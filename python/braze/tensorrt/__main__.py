@@ -7,7 +7,7 @@ import os
 import runpy
 import sys
 
-from .. import tensorrt
+ALIAS = os.path.join(os.path.dirname(os.path.abspath(__file__)), "_alias")
 
 
 def main() -> None:
@@ -15,7 +15,8 @@ def main() -> None:
     del sys.argv[: 1 + as_module]
     if not sys.argv or sys.argv[0].startswith("-"):
         sys.exit(__doc__)
-    sys.modules["tensorrt"] = tensorrt
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [ALIAS, os.environ.get("PYTHONPATH")]))
+    sys.path.insert(0, ALIAS)
     if as_module:
         runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
     else:
