@@ -227,6 +227,7 @@ LAYERS = {
         {},
         lambda: np.stack([X[0, ::-1], X[1, [1, 0, 2, 3]]]),
     ),
+    "an empty constant": (lambda n, x: n.add_concatenation([x, constant(n, X[:, :0].copy())]), {}, lambda: X),
     "unsqueeze": (lambda n, x: n.add_unsqueeze(x, constant(n, np.int32([1]))), {}, lambda: X[:, None]),
     "quantize": (
         lambda n, x: n.add_dequantize(

@@ -86,7 +86,7 @@ BZ_API bz_status bz_tensorrt_narrow_ports(bz_network *network, int release);
 BZ_API bool bz_tensorrt_has_operator(const char *type);
 /* Adds a layer without attributes, and names it and its outputs as TensorRT does. `kind` is a layer of
  * BZ_TENSORRT_DOMAIN, "Quantize" or "Dequantize"; or, with a count of `plugin_outputs`, a plugin. An operand is a
- * tensor's name, or else weights, which are left out if they are empty. */
+ * tensor's name, or else weights, which are left out if they are empty and not the first. */
 BZ_API bz_status bz_tensorrt_add_layer(bz_network *network, const char *kind, const bz_tensor *operands, int count,
                                        int plugin_outputs);
 /* Has a layer read such an operand. */

@@ -127,11 +127,11 @@ int bz_tensorrt_plugin_outputs(const char *name) {
     return name && is_among(name, "EfficientNMS_TRT BatchedNMS_TRT BatchedNMSDynamic_TRT") ? 4 : 1;
 }
 
-/* The tensor that the operand is or becomes; "" if it is left out. */
+/* The tensor that the operand is or becomes; "" if it is left out, which a first one never is. */
 static bz_status name_operand(bz_network *network, const bz_tensor *operand, const char *layer, int index,
                               const char **out) {
     *out = operand->name ? operand->name : "";
-    if (operand->name || !bz_array_count(&operand->array)) return BZ_OK;
+    if (operand->name || (index && !bz_array_count(&operand->array))) return BZ_OK;
     *out = bz_fresh_name(network, bz_format(&network->arena, "%s.%d", layer, index));
     return bz_network_add_weight(network, *out, &operand->array);
 }

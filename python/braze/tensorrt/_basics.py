@@ -149,7 +149,9 @@ class Weights:
             dtype = numpy_type(type_number(TYPE_NAMES[a or type or DataType.FLOAT]))
             memory: Any = (c.c_char * (count * dtype.itemsize)).from_address(ptr) if count else None
             a = np.ndarray(count, dtype, memory)
-        self._array: np.ndarray = a._array if isinstance(a, Weights) else a
+        self._array: np.ndarray = (
+            a._array if isinstance(a, Weights) else np.asarray(a) if isinstance(a, np.generic) else a
+        )
         if not isinstance(self._array, np.ndarray) or not self._array.flags.c_contiguous:
             raise TypeError("weights must be a contiguous NumPy array")
         self.dtype, self.size, self.nbytes = data_type(self._array.dtype.name), self._array.size, self._array.nbytes

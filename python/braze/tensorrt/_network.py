@@ -27,6 +27,8 @@ def _adder(kind: str, inputs: str, defaults: dict[str, Any] | None = None, **set
         given = optional | dict(zip(parameters, arguments)) | keywords
         if given.keys() != parameters.keys() or len(arguments) > len(parameters):
             raise TypeError(f"a {kind} layer takes ({', '.join(parameters)})")
+        if wrong := [name for name, role in parameters.items() if role == "*" and not isinstance(given[name], ITensor)]:
+            raise TypeError(f"a {kind} layer's {wrong[0]} must be a tensor")
         layer = self._add(kind, [given.pop(name) for name, role in parameters.items() if role in "*?"])
         for name, value in given.items():
             setattr(layer, settings.get(name, name), value)
