@@ -44,29 +44,34 @@ static bz_step stage_step(bz_planner *p, int i, bool fed, bool followed, bz_tabl
         local = bz_dim_add(dims, local, bz_element_count(p->g, group.result));
     }
     group.bytes = bz_dim_sub(dims, group.bytes, bz_dim_mul(dims, local, sizeof(float)));
-    return bz_cpu_step_for(p, &group, packed);
+    return *bz_cpu_ways_for(p, &group, packed).at->at;
 }
 
-static void attach(bz_planner *p, bz_step *chain, size_t field, const bz_step *stage) {
+static void attach(bz_planner *p, bz_step *chain, bool feeds, const bz_step *stage) {
     const bz_words words = stage->launches.at->words;
-    bz_cpu_point_at_end(chain->launches.at, field);
+    bz_cpu_point_at_end(chain->launches.at, feeds ? offsetof(bz_cpu_chain, feeder) : offsetof(bz_cpu_chain, follower));
     for (int i = 0; i < words.count; i++) BZ_PUSH(p->arena, chain->launches.at->words, words.at[i]);
-    const bool feeds = field == offsetof(bz_cpu_chain, feeder);
     chain->tactic = bz_format(p->arena, "%s + %s", (feeds ? stage : chain)->tactic, (feeds ? chain : stage)->tactic);
     chain->origin = bz_origin_union(p->arena, chain->origin, stage->origin);
     chain->flops = bz_dim_add(p->g->dims, chain->flops, stage->flops);
     chain->bytes = bz_dim_add(p->g->dims, chain->bytes, stage->bytes);
 }
 
-bz_step bz_cpu_next_step(bz_planner *p, int *next, bz_table *packed) {
+bz_cpu_ways bz_cpu_next_ways(bz_planner *p, int *next, bz_table *packed) {
     const bool fed = is_link(p, *next, can_feed, is_core);
-    const int core = *next + fed;
+    const int first = *next, core = first + fed;
     const bool followed = is_link(p, core, is_core, can_follow);
     *next = core + 1 + followed;
-    bz_step step = stage_step(p, core, fed, followed, packed);
-    if (fed)
-        attach(p, &step, offsetof(bz_cpu_chain, feeder), (bz_step[]){stage_step(p, core - 1, false, true, packed)});
-    if (followed)
-        attach(p, &step, offsetof(bz_cpu_chain, follower), (bz_step[]){stage_step(p, core + 1, true, false, packed)});
-    return step;
+    if (!fed && !followed) return bz_cpu_ways_for(p, &p->groups.at[core], packed);
+    const bool favoured =
+        p->groups.at[core].anchor->op == BZ_OP_CONV; /* a pool seldom repays its feeder's short tasks */
+    bz_steps *ways = BZ_NEW(p->arena, bz_steps, 2), *joined = ways + !favoured, *apart = ways + favoured;
+    BZ_PUSH(p->arena, *joined, stage_step(p, core, fed, followed, packed));
+    for (int i = first; i < *next; i++) {
+        BZ_PUSH(p->arena, *apart, stage_step(p, i, false, false, packed));
+        if (i == core) continue;
+        const bz_step stage = stage_step(p, i, i > core, i < core, packed);
+        attach(p, joined->at, i < core, &stage);
+    }
+    return (bz_cpu_ways){ways, 2, 2};
 }

@@ -128,18 +128,23 @@ static const char *precision_of(const bz_group *group) {
     return compute == BZ_F32 ? "fp32" : compute == BZ_F64 ? "fp64" : bz_type_of(type)->name;
 }
 
-bz_step bz_cpu_step_for(bz_planner *p, const bz_group *group, bz_table *packed) {
-    bz_cpu_emitter e = {p, p->g->dims, ((bz_cpu_device *)p->device)->isa, group, group->anchor, .packed = packed};
-    e.step = bz_step_for(p, group, "map", precision_of(group));
-    emit_group(&e);
-    return e.step;
+bz_cpu_ways bz_cpu_ways_for(bz_planner *p, const bz_group *group, bz_table *packed) {
+    const bz_cpu_isa *isa = ((bz_cpu_device *)p->device)->isa;
+    bz_cpu_ways ways = {0};
+    for (bool more = true; more;) {
+        bz_cpu_emitter e = {p, p->g->dims, isa, group, group->anchor, .packed = packed, .way = ways.count};
+        e.step = bz_step_for(p, group, "map", precision_of(group));
+        emit_group(&e);
+        BZ_PUSH(p->arena, ways, (bz_steps){bz_arena_copy(p->arena, &e.step, sizeof e.step), 1, 1});
+        more = e.has_next;
+    }
+    return ways;
 }
 
 bz_status bz_cpu_emit(bz_planner *p) {
     bz_table packed = {0};
-    for (int next = 0; next < p->groups.count && !p->g->status;) {
-        const bz_step step = bz_cpu_next_step(p, &next, &packed);
-        BZ_PUSH(p->arena, p->steps, step);
-    }
-    return p->g->status;
+    bz_cpu_ways *choices = BZ_NEW(p->arena, bz_cpu_ways, p->groups.count);
+    int count = 0;
+    for (int next = 0; next < p->groups.count && !p->g->status;) choices[count++] = bz_cpu_next_ways(p, &next, &packed);
+    return p->g->status ? p->g->status : bz_cpu_tune(p, choices, count);
 }

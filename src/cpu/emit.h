@@ -3,6 +3,7 @@
 #define BZ_CPU_EMIT_H
 
 #include "cpu/launch.h"
+#include "cpu/tune.h"
 #include "graph/rewrite.h"
 #include "plan/planner.h"
 
@@ -36,12 +37,14 @@ typedef struct {
     bz_step step;
     bz_words pending; /* what the stand-ins stand for */
     bz_table *packed; /* weights, for all steps */
+    int way;          /* which to take, in the cost model's order, where a tactic has several */
+    bool has_next;    /* it has one after that */
 } bz_cpu_emitter;
 
-/* The step that runs a group, which may be an altered copy of one of the planner's. */
-bz_step bz_cpu_step_for(bz_planner *p, const bz_group *group, bz_table *packed);
-/* The step for the planner's group number *next and any that form a chain with it. Moves *next past them. */
-bz_step bz_cpu_next_step(bz_planner *p, int *next, bz_table *packed);
+/* The ways to run a group, which may be an altered copy of one of the planner's. Each is one step. */
+bz_cpu_ways bz_cpu_ways_for(bz_planner *p, const bz_group *group, bz_table *packed);
+/* The ways to run the planner's group number *next and any that can form a chain with it. Moves *next past them. */
+bz_cpu_ways bz_cpu_next_ways(bz_planner *p, int *next, bz_table *packed);
 
 /* The place of a local tensor; see launch.h. */
 enum { BZ_CPU_LOCAL = -1 };
@@ -110,7 +113,7 @@ bool bz_cpu_is_depthwise(bz_value conv);
 bool bz_cpu_is_stem(bz_value conv);
 bool bz_cpu_is_pointwise(bz_value conv);
 bool bz_cpu_is_staged(bz_value conv);        /* see bz_cpu_product; then x may have any strides */
-bool bz_cpu_try_winograd(bz_cpu_emitter *e); /* false where it would not be faster */
+bool bz_cpu_try_winograd(bz_cpu_emitter *e); /* false where this way is to be the direct one */
 void bz_cpu_emit_matmul(bz_cpu_emitter *e);
 void bz_cpu_emit_attention(bz_cpu_emitter *e);
 void bz_cpu_emit_sort(bz_cpu_emitter *e);

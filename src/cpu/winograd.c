@@ -12,6 +12,13 @@ enum { FEWEST_CHANNELS = 8, MOST = BZ_CPU_MOST_POINTS };
 
 /* The cost model, in cycles of a core that does two vector multiply-adds in each. */
 static const double memory_bytes_per_cycle = 5, transform_cycles = 3, tile_cycles = 250, required_gain = 1.1;
+static const double model_error = 1.4; /* a way that it rates this much worse than the best is not timed */
+
+/* Without points it is the direct convolution. */
+typedef struct {
+    double cycles;
+    int64_t down, across;
+} candidate;
 
 /* g[i][k] weighs tap k at point i: the point's k-th power over the product of its distances to the other points. */
 static void weight_transform(int points, int64_t taps, float g[MOST][MOST]) {
@@ -74,24 +81,37 @@ static double tile_count(const bz_cpu_emitter *e, const bz_cpu_axis *axis, int64
     return ceil((double)bz_dim_hint(e->dims, axis->out) / (double)(points - axis->size + 1));
 }
 
-static void choose_points(const bz_cpu_emitter *e, bz_cpu_winograd *a) {
+static int cheapest_first(const void *left, const void *right) {
+    const candidate *a = left, *b = right;
+    return a->cycles != b->cycles ? (a->cycles > b->cycles) - (a->cycles < b->cycles)
+                                  : (int)((a->down - b->down) * MOST + a->across - b->across);
+}
+
+static void choose_points(bz_cpu_emitter *e, bz_cpu_winograd *a) {
     const bz_cpu_axis *down = &a->windows.axes[BZ_CPU_HEIGHT], *across = &a->windows.axes[BZ_CPU_WIDTH];
     int64_t lanes = e->isa->lanes, columns = bz_round_up(a->columns, lanes);
     double batch = (double)bz_dim_hint(e->dims, a->windows.batch), matrix = (double)(a->windows.channels * columns);
     double vectors = (double)bz_ceil_div(a->windows.channels + columns, lanes);
     double pixels = batch * tile_count(e, down, down->size) * tile_count(e, across, across->size);
-    double best = product_cycles(e, pixels, matrix * (double)(down->size * across->size)) / required_gain;
+    candidate all[MOST * MOST] = {
+        {product_cycles(e, pixels, matrix * (double)(down->size * across->size)) / required_gain}};
+    int count = 1;
     for (int64_t i = 1; i <= MOST; i++)
         for (int64_t j = 1; j <= MOST; j++) {
-            if (!has_points(down, i) || !has_points(across, j)) continue;
+            if (!has_points(down, i) || !has_points(across, j) || i * j == 1) continue;
             double tiles = batch * tile_count(e, down, i) * tile_count(e, across, j), positions = (double)(i * j);
             double scratch =
                 fmin(tiles, BZ_CPU_MOST_TILES) * positions * (double)(a->windows.channels + columns) * sizeof(float);
             if (scratch > (double)e->p->options.workspace) continue;
             double cycles = product_cycles(e, tiles, positions * matrix) +
                             tiles * (positions * vectors * transform_cycles + tile_cycles);
-            if (cycles < best) best = cycles, a->points_down = i, a->points_across = j;
+            all[count++] = (candidate){cycles, i, j};
         }
+    qsort(all, (size_t)count, sizeof *all, cheapest_first);
+    a->points_down = all[e->way].down, a->points_across = all[e->way].across;
+    const bz_plan_options *o = &e->p->options;
+    e->has_next =
+        e->way + 1 < count && (o->earlier || e->way <= o->effort) && all[e->way + 1].cycles < model_error * all->cycles;
 }
 
 bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
