@@ -7,12 +7,11 @@ bursts, and each keeps its best time. A time counts only if braze's outputs agre
 """
 
 import argparse
-import functools
 import json
 import statistics
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -29,10 +28,19 @@ BURST_SECONDS = 0.05
 PAUSE_SECONDS = 0.05  # lets the previous runtime's idle threads stop spinning
 
 
-def ort_session(model: Path, threads: int) -> onnxruntime.InferenceSession:
+def ort_session(model: Path, threads: int, settings: dict[str, str] | None = None) -> onnxruntime.InferenceSession:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = threads, 3
+    for name, value in (settings or {}).items():
+        options.add_session_config_entry(name, value)
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
+
+
+def braze_runner(model: Path, feeds: Feeds, threads: int) -> tuple[Sequence[np.ndarray], Runner]:
+    """The outputs of a first run, and what makes that run again."""
+    engine = braze.build(model, device="cpu", threads=threads, progress=False)
+    enqueue = braze._c.lib.context_enqueue
+    return engine.run(feeds), lambda: enqueue(engine.context._handle, None)
 
 
 def openvino_runner(model: Path, feeds: Feeds, threads: int) -> Runner | None:
@@ -89,11 +97,9 @@ def measure(path: Path, threads: int, arguments: argparse.Namespace) -> float | 
     tolerance = json.loads((path / "case.json").read_text())["tolerance"] if path.is_dir() else 1e-4
     session = ort_session(model, threads)
     feeds = make_feeds(path, session)
-    engine = braze.build(model, device="cpu", threads=threads, progress=False)
-    outputs = engine.run(feeds)
+    outputs, enqueue = braze_runner(model, feeds, threads)
     pairs = zip(outputs, session.run(None, feeds), strict=True)
     error = float(np.max([relative_error(got, expected) for got, expected in pairs]))
-    enqueue = functools.partial(braze._c.lib.context_enqueue, engine.context._handle, None)  # that run again
     runners: dict[str, Runner] = {"braze": enqueue, "ort": lambda: session.run(None, feeds)}
     if not arguments.no_openvino and (runner := openvino_runner(model, feeds, threads)):
         runners["openvino"] = runner
