@@ -78,9 +78,18 @@ def relative_error(got: np.ndarray, expected: np.ndarray) -> float:
     return float(np.linalg.norm(got - expected) / max(float(np.linalg.norm(expected)), 1e-30))
 
 
-def best_times(runners: dict[str, Runner], rounds: int, clock: Callable[[], float]) -> dict[str, float]:
+def timing_parser(description: str) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--threads", nargs="+", type=int, default=[1])
+    parser.add_argument("--rounds", type=int, default=15, help="turns that each runtime gets")
+    parser.add_argument("--cpu-time", action="store_true", help="count CPU time: steadier on a busy machine")
+    return parser
+
+
+def best_times(runners: dict[str, Runner], arguments: argparse.Namespace) -> dict[str, float]:
+    clock = time.process_time if arguments.cpu_time else time.perf_counter
     best = dict.fromkeys(runners, float("inf"))
-    for _ in range(rounds):
+    for _ in range(arguments.rounds):
         for name, run in runners.items():
             time.sleep(PAUSE_SECONDS)
             end = time.perf_counter() + BURST_SECONDS
@@ -103,7 +112,7 @@ def measure(path: Path, threads: int, arguments: argparse.Namespace) -> float | 
     runners: dict[str, Runner] = {"braze": enqueue, "ort": lambda: session.run(None, feeds)}
     if not arguments.no_openvino and (runner := openvino_runner(model, feeds, threads)):
         runners["openvino"] = runner
-    best = best_times(runners, arguments.rounds, time.process_time if arguments.cpu_time else time.perf_counter)
+    best = best_times(runners, arguments)
     ratio = min(seconds for name, seconds in best.items() if name != "braze") / best["braze"]
     cells = " | ".join(f"{best[name] * 1e3:.3f}" if name in best else "-" for name in ("braze", "ort", "openvino"))
     right = error <= tolerance
@@ -112,11 +121,8 @@ def measure(path: Path, threads: int, arguments: argparse.Namespace) -> float | 
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = timing_parser(__doc__)
     parser.add_argument("paths", nargs="+", type=Path, help="ONNX models or case folders")
-    parser.add_argument("--threads", nargs="+", type=int, default=[1])
-    parser.add_argument("--rounds", type=int, default=15, help="turns that each runtime gets")
-    parser.add_argument("--cpu-time", action="store_true", help="count CPU time: steadier on a busy machine")
     parser.add_argument("--no-openvino", action="store_true")
     arguments = parser.parse_args()
     print("| model | threads | braze ms | ONNX Runtime ms | OpenVINO ms | speed-up | error |\n" + "|---" * 7 + "|")

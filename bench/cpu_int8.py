@@ -11,11 +11,10 @@ as written, in floats. A level that rounds the other way changes others downstre
 import argparse
 import functools
 import sys
-import time
 from pathlib import Path
 
 import onnxruntime
-from cpu import Feeds, Runner, best_times, braze_runner, make_feeds, ort_session, relative_error
+from cpu import Feeds, Runner, best_times, braze_runner, timing_parser, make_feeds, ort_session, relative_error
 from onnxruntime import quantization
 
 EXACT = {"session.x64quantprecision": "1"}
@@ -39,7 +38,7 @@ def quantised(model: Path) -> Path:
     return path
 
 
-def measure(model: Path, threads: int, rounds: int) -> bool:
+def measure(model: Path, threads: int, arguments: argparse.Namespace) -> bool:
     """Prints a row of the table, and returns whether braze's answer is as good as the peer's."""
     exact, default = ort_session(model, threads, EXACT), ort_session(model, threads)
     feeds = make_feeds(model, exact)
@@ -48,7 +47,7 @@ def measure(model: Path, threads: int, rounds: int) -> bool:
     runners: dict[str, Runner] = {"braze": enqueue}
     runners |= {"exact": lambda: exact.run(None, feeds), "default": lambda: default.run(None, feeds)}
     errors = [relative_error(got[0], expected) for got in (outputs, runners["exact"](), runners["default"]())]
-    best = best_times(runners, rounds, time.perf_counter)
+    best = best_times(runners, arguments)
     right = errors[0] <= MOST_ERROR * errors[1] + 1e-4
     cells = [f"{seconds * 1e3:.2f} ({error:.1e})" for seconds, error in zip(best.values(), errors, strict=True)]
     ratio = f"{best['exact'] / best['braze']:.2f}" if right else "WRONG"
@@ -57,15 +56,13 @@ def measure(model: Path, threads: int, rounds: int) -> bool:
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser = timing_parser(__doc__)
     parser.add_argument("models", nargs="+", type=Path, help="FP32 ONNX models")
-    parser.add_argument("--threads", nargs="+", type=int, default=[1])
-    parser.add_argument("--rounds", type=int, default=15, help="turns that each runtime gets")
     arguments = parser.parse_args()
     onnxruntime.set_default_logger_severity(3)
     models = [quantised(model) for model in arguments.models]
     print("| model | threads | braze ms (error) | ONNX Runtime, exact | its default | speed-up |\n" + "|---" * 6 + "|")
-    results = [measure(model, threads, arguments.rounds) for threads in arguments.threads for model in models]
+    results = [measure(model, threads, arguments) for threads in arguments.threads for model in models]
     return int(not all(results))
 
 

@@ -26,6 +26,7 @@ static inline bz_type bz_cpu_levels(bz_value v) {
 }
 /* Whether a product has levels for both operands, constant weights, and sums that fit i32. */
 bool bz_cpu_multiplies_levels(bz_value product);
+double bz_cpu_largest_sum(bz_value product); /* in magnitude, for any such levels */
 
 /* The step that is being made for a group. */
 typedef struct {
@@ -79,7 +80,6 @@ void bz_cpu_append_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *f
 typedef struct {
     const char *name;
     size_t size; /* of its arguments */
-    bool local;  /* its result may be */
     bool scales; /* it applies the output's `scale` */
 } bz_cpu_producer;
 void bz_cpu_launch_with_output(bz_cpu_emitter *e, const bz_cpu_producer *kernel, const void *arguments);

@@ -145,11 +145,12 @@ typedef enum {
      * from. Pairs are widened to 16 bits. Quads are signed, and multiply unsigned bytes: signed x has 128 added. */
     BZ_CPU_PAIRS,
     BZ_CPU_QUADS,
+    BZ_CPU_SHORTS, /* pairs that are wide already, with no such row; the sums are left as i32 */
 } bz_cpu_packing;
 
 /* How many levels a step of depth has, or 0 for floats; and the steps that panels have for this many. */
 static inline int bz_cpu_step_levels(int64_t packing) {
-    return packing == BZ_CPU_PAIRS ? 2 : packing == BZ_CPU_QUADS ? 4 : 0;
+    return packing == BZ_CPU_QUADS ? 4 : packing > BZ_CPU_PANELS ? 2 : 0;
 }
 enum { BZ_CPU_STEP_GRAIN = 4 };
 static inline int64_t bz_cpu_level_steps(int64_t packing, int64_t levels) {
@@ -174,7 +175,8 @@ typedef struct {
 } bz_cpu_product;
 
 /* A convolution by Winograd's method. Along an axis of n points they are 0, (n - 2) / 2 pairs +p and -p, and infinity;
- * an axis of one point is not transformed. Each position has a matrix of weights in panels. */
+ * an axis of one point is not transformed. Each position has a matrix of weights in panels.
+ * Levels take 4 x 4 points, whose transforms are exact in integers once the weights are multiplied by four. */
 enum { BZ_CPU_MOST_POINTS = 8, BZ_CPU_MOST_TILES = 36 /* in a task */ };
 static inline float bz_cpu_winograd_point(int points, int pair) {
     return points == 4 ? 1 : points == 6 ? (pair ? 1.5f : 0.625f) : pair == 0 ? 0.5f : (float)pair;
@@ -183,6 +185,7 @@ typedef struct {
     bz_cpu_windows windows;
     const float *weights;
     int64_t columns, points_down, points_across;
+    int64_t levels;                                             /* the type of x, if it is not floats */
     int64_t tiles_down, tiles_across, task_tiles, task_columns; /* bound */
     bz_cpu_output output;
 } bz_cpu_winograd;

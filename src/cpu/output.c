@@ -57,9 +57,8 @@ static bool absorb(bz_cpu_emitter *e, const bz_cpu_producer *kernel, bz_cpu_outp
 
 void bz_cpu_launch_with_output(bz_cpu_emitter *e, const bz_cpu_producer *kernel, const void *arguments) {
     bz_place matrix, place = e->group->to;
-    const bz_shape *shape = &e->anchor->shape;
     if (place.type != BZ_F32 || !bz_cpu_as_matrix(e, &place, &matrix))
-        place = kernel->local ? bz_cpu_local_place(e->dims, shape) : bz_scratch_place(e->p, BZ_F32, shape);
+        place = bz_cpu_local_place(e->dims, &e->anchor->shape);
     bz_cpu_as_matrix(e, &place, &matrix);
     bz_cpu_output o = {bz_cpu_writes(e, &matrix), .to_down = matrix.strides[0], .low = -INFINITY, .high = INFINITY};
     bz_value known = e->anchor, map;

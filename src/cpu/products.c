@@ -10,7 +10,7 @@ enum {
 };
 
 static void launch_product(bz_cpu_emitter *e, const bz_cpu_product *a) {
-    const bz_cpu_producer kernel = {"product", sizeof *a, .local = true, .scales = bz_cpu_step_levels(a->packing)};
+    const bz_cpu_producer kernel = {"product", sizeof *a, .scales = bz_cpu_step_levels(a->packing)};
     bz_cpu_launch_with_output(e, &kernel, a);
 }
 
@@ -50,12 +50,15 @@ static bool pack_levels(const bz_cpu_weights *how, const float *w, float *out) {
     return true;
 }
 
-bool bz_cpu_multiplies_levels(bz_value v) {
-    if (!bz_product_levels(v) || !bz_cpu_levels(v->in[0])) return false;
+double bz_cpu_largest_sum(bz_value v) {
     bz_value w = v->in[1];
-    if (!w->constant || (v->op == BZ_OP_MATMUL && w->shape.rank != 2)) return false;
     const int64_t depth = bz_shape_count(&w->shape) / w->shape.dims[v->op == BZ_OP_MATMUL];
-    return depth <= INT32_MAX / (UINT8_MAX * (w->levels == BZ_I8 ? -INT8_MIN : UINT8_MAX));
+    return (double)depth * UINT8_MAX * (w->levels == BZ_I8 ? -INT8_MIN : UINT8_MAX);
+}
+
+bool bz_cpu_multiplies_levels(bz_value v) {
+    return bz_product_levels(v) && bz_cpu_levels(v->in[0]) && v->in[1]->constant &&
+           (v->op == BZ_OP_CONV || v->in[1]->shape.rank == 2) && bz_cpu_largest_sum(v) <= INT32_MAX;
 }
 
 static void use_levels(bz_cpu_emitter *e, bz_cpu_product *a, bz_value w, int64_t depth) {

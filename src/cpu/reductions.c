@@ -14,7 +14,7 @@ bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e, const bz_place *x) {
 
 /* An input that is not rows of floats is copied a line at a time. */
 static void launch_chain(bz_cpu_emitter *e, bz_fn fn, const float *weights) {
-    const bz_cpu_producer kernel = {"chain", sizeof(bz_cpu_chain), .local = true, .scales = fn == BZ_FN_MUL};
+    const bz_cpu_producer kernel = {"chain", sizeof(bz_cpu_chain), .scales = fn == BZ_FN_MUL};
     const bz_place x = bz_cpu_operand_place(e, 0), local = bz_cpu_local_place(e->dims, &x.shape);
     const bool usable = x.type == BZ_F32 && bz_place_has_rows(e->dims, &x, x.shape.rank - 1, 1);
     bz_cpu_launch_with_output(e, &kernel, &(bz_cpu_chain){bz_cpu_windows_of(e, usable ? &x : &local), weights, fn});

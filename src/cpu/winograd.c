@@ -66,14 +66,34 @@ static bool pack(const bz_cpu_weights *how, const float *w, float *out) {
     return packed;
 }
 
-static bool has_points(const bz_cpu_axis *axis, int64_t points) {
+/* Of levels, which become whole numbers again at four times their size. */
+static bool pack_shorts(const bz_cpu_weights *how, const float *w, float *out) {
+    const int64_t columns = bz_round_up(how->columns, how->isa->lanes),
+                  positions = how->points_down * how->points_across;
+    const int64_t steps = bz_cpu_level_steps(BZ_CPU_SHORTS, how->depth);
+    float *floats = malloc((size_t)(positions * columns * how->depth) * sizeof *floats);
+    const bool packed = floats && pack(how, w, floats);
+    int16_t *to = memset(out, 0, (size_t)(positions * columns * steps) * sizeof *out);
+    const float *from = floats;
+    for (int64_t position = 0; position < positions && packed; position++)
+        for (int64_t first = 0, width; first < columns; first += width, to += 2 * steps * width) {
+            width = BZ_MIN(how->isa->panel, columns - first);
+            for (int64_t k = 0; k < how->depth; k++)
+                for (int64_t j = 0; j < width; j++) to[(k / 2 * width + j) * 2 + k % 2] = (int16_t)(4 * *from++);
+        }
+    free(floats);
+    return packed;
+}
+
+static bool has_points(const bz_cpu_winograd *a, const bz_cpu_axis *axis, int64_t points) {
+    if (a->levels) return axis->size == 3 && points == 4;
     if (axis->size == 1) return points == 1;
     return points >= 4 && points % 2 == 0 && points > axis->size && points <= (axis->size <= 3 ? 6 : MOST);
 }
 
 /* Arithmetic and the stream of weights overlap, though not perfectly. */
-static double product_cycles(const bz_cpu_emitter *e, double rows, double weights) {
-    double arithmetic = rows * weights / (2 * e->isa->lanes), memory = weights * sizeof(float) / memory_bytes_per_cycle;
+static double product_cycles(const bz_cpu_emitter *e, double rows, double weights, double weight_bytes) {
+    double arithmetic = rows * weights / (2 * e->isa->lanes), memory = weights * weight_bytes / memory_bytes_per_cycle;
     return fmax(arithmetic, memory) + 0.3 * fmin(arithmetic, memory);
 }
 
@@ -94,16 +114,17 @@ static void choose_points(bz_cpu_emitter *e, bz_cpu_winograd *a) {
     double vectors = (double)bz_ceil_div(a->windows.channels + columns, lanes);
     double pixels = batch * tile_count(e, down, down->size) * tile_count(e, across, across->size);
     candidate all[MOST * MOST] = {
-        {product_cycles(e, pixels, matrix * (double)(down->size * across->size)) / required_gain}};
+        {product_cycles(e, pixels, matrix * (double)(down->size * across->size), a->levels ? 1 : sizeof(float)) /
+         required_gain}};
     int count = 1;
     for (int64_t i = 1; i <= MOST; i++)
         for (int64_t j = 1; j <= MOST; j++) {
-            if (!has_points(down, i) || !has_points(across, j) || i * j == 1) continue;
+            if (!has_points(a, down, i) || !has_points(a, across, j) || i * j == 1) continue;
             double tiles = batch * tile_count(e, down, i) * tile_count(e, across, j), positions = (double)(i * j);
             double scratch =
                 fmin(tiles, BZ_CPU_MOST_TILES) * positions * (double)(a->windows.channels + columns) * sizeof(float);
             if (scratch > (double)e->p->options.workspace) continue;
-            double cycles = product_cycles(e, tiles, positions * matrix) +
+            double cycles = product_cycles(e, tiles, positions * matrix, a->levels ? 2 : sizeof(float)) +
                             tiles * (positions * vectors * transform_cycles + tile_cycles);
             all[count++] = (candidate){cycles, i, j};
         }
@@ -114,15 +135,23 @@ static void choose_points(bz_cpu_emitter *e, bz_cpu_winograd *a) {
         e->way + 1 < count && (o->earlier || e->way <= o->effort) && all[e->way + 1].cycles < model_error * all->cycles;
 }
 
+/* Quads are faster as they are. Four times a sum must fit i32. */
+static bool suits_levels(const bz_cpu_emitter *e) {
+    bz_value w = e->anchor->in[1];
+    return !(e->isa->quads && w->levels == BZ_I8) && w->shape.dims[w->shape.rank - 1] >= 2 * e->isa->lanes &&
+           4 * bz_cpu_largest_sum(e->anchor) <= INT32_MAX;
+}
+
 bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
     bz_value v = e->anchor, w = v->in[1];
     if (!w->constant || v->is.groups != 1 || v->is.window.rank > 2) return false;
-    if (bz_product_levels(v) || bz_cpu_holds_integers(e->p->g, v->in[0]))
+    const bool levels = bz_cpu_multiplies_levels(v);
+    if (levels ? !suits_levels(e) : bz_product_levels(v) || bz_cpu_holds_integers(e->p->g, v->in[0]))
         return false; /* quantised sums must stay exact */
     for (int i = 0; i < v->is.window.rank; i++)
         if (v->is.window.stride[i] != 1 || v->is.window.dilation[i] != 1) return false;
     const bz_place x = bz_cpu_operand_place(e, 0);
-    bz_cpu_winograd a = {bz_cpu_windows_of(e, &x), .columns = w->shape.dims[0]};
+    bz_cpu_winograd a = {bz_cpu_windows_of(e, &x), .columns = w->shape.dims[0], .levels = levels ? x.type : BZ_NO_TYPE};
     int64_t channels = a.windows.channels = w->shape.dims[w->shape.rank - 1];
     if (channels >= FEWEST_CHANNELS && a.columns >= FEWEST_CHANNELS) choose_points(e, &a);
     if (!a.points_down) return false;
@@ -134,9 +163,10 @@ bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
                           a.points_down,
                           a.points_across,
                           e->isa};
-    a.weights = bz_cpu_pack(e, w, pack, &how,
-                            a.points_down * a.points_across * channels * bz_round_up(a.columns, e->isa->lanes));
+    const int64_t depth = levels ? bz_cpu_level_steps(BZ_CPU_SHORTS, channels) : channels;
+    a.weights = bz_cpu_pack(e, w, levels ? pack_shorts : pack, &how,
+                            a.points_down * a.points_across * depth * bz_round_up(a.columns, e->isa->lanes));
     e->step.tactic = bz_format(e->p->arena, "winograd %dx%d", (int)a.points_down, (int)a.points_across);
-    bz_cpu_launch_with_output(e, &(bz_cpu_producer){"winograd", sizeof a}, &a);
+    bz_cpu_launch_with_output(e, &(bz_cpu_producer){"winograd", sizeof a, .scales = levels}, &a);
     return true;
 }

@@ -276,6 +276,16 @@ static bz_value level_conv(trial *t) {
     return requantised(t, bz_conv(t->g, x, kernel, &m.window, m.after, groups), bz_shape_count(&w) / w.dims[0]);
 }
 
+static bz_value level_winograd(trial *t) {
+    const int64_t channels = ONE_OF(t, 32, 37, 90, 1100), side = channels > 99 ? 3 : 15,
+                  filters = channels > 99 ? 24 : ONE_OF(t, 35, 70);
+    const bz_window window = {2, {3, 3}, {1, 1}, {1, 1}, {between(t, 0, 2), 1}};
+    bz_value x =
+        quantised(t, input(t, BZ_SHAPE(between(t, 1, 2), between(t, 3, side), between(t, 3, 2 * side), channels)));
+    bz_value kernel = quantised(t, weights(t, BZ_SHAPE(filters, 3, 3, channels)));
+    return requantised(t, bz_conv(t->g, x, kernel, &window, BZ_AXES(1, 1), 1), 9 * channels);
+}
+
 /* Some bytes are read straight from an input, which ends at a fence. */
 static bz_value level_matmul(trial *t) {
     int64_t m = ONE_OF(t, 1, 2, 7, 17, 230), k = ONE_OF(t, 1, 6, 33, m > 99 ? 9 : 1100, m > 99 ? 20 : 2500);
@@ -373,6 +383,7 @@ int main(void) {
         FAMILY(cumulative, 30, "cumulative/lines"),
         FAMILY(integers, 30, "matmul/tiles"),
         FAMILY(level_conv, 120, "conv/pairs"),
+        FAMILY(level_winograd, 30, "winograd"),
         FAMILY(level_matmul, 80, "matmul/pairs"),
         FAMILY(level_moves, 80, "channelwise"),
         FAMILY(stem, 50, "stem"),

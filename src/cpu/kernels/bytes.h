@@ -22,25 +22,38 @@
 #define QUAD_PREFIX "%{vex%} "
 #endif
 
-/* LANES bytes. */
-INLINE ivec load_bytes(const void *from, bool is_signed) {
+typedef int16_t shorts __attribute__((vector_size(sizeof(vec))));
+
+/* LANES bytes, as floats. */
+INLINE vec load_levels(const void *from, bool is_signed) {
 #ifdef INTRINSIC
-    return (ivec)EXTEND(8, 32, is_signed, LOAD_QUARTER(from));
+    ivec x = (ivec)EXTEND(8, 32, is_signed, LOAD_QUARTER(from));
 #else
     ivec x = {0};
     UNROLL for (int i = 0; i < LANES; i++) x[i] = is_signed ? ((const int8_t *)from)[i] : ((const uint8_t *)from)[i];
-    return x;
 #endif
+    return __builtin_convertvector(x, vec);
 }
 
-/* Each lane's lowest. */
-INLINE void store_bytes(void *to, ivec x) {
+INLINE vec without_nan(vec x) { return (vec)((ivec)x & (x == x)); }
+
+/* Stores the nearest bytes to one or four vectors that are within their range. NaN gives 0. */
+INLINE void store_levels(char *to, const vec *x, int vectors, bool is_signed) {
 #if defined(BZ_ISA_avx2)
-    __m256i halves = _mm256_shuffle_epi8((__m256i)x, _mm256_set1_epi32(0x0c080400));
-    _mm_storel_epi64(to, _mm_unpacklo_epi32(_mm256_castsi256_si128(halves), _mm256_extracti128_si256(halves, 1)));
+    __m256i words[4];
+    UNROLL for (int j = 0; j < 4; j++) words[j] =
+        _mm256_cvtps_epi32(is_signed ? without_nan(x[j % vectors]) : x[j % vectors]);
+    const __m256i low = _mm256_packs_epi32(words[0], words[1]), high = _mm256_packs_epi32(words[2], words[3]);
+    const __m256i bytes =
+        _mm256_permutevar8x32_epi32(is_signed ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high),
+                                    _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+    if (vectors == 1) _mm_storel_epi64((void *)to, _mm256_castsi256_si128(bytes));
+    else store(to, (vec)bytes);
 #else
+    (void)is_signed;
     typedef uint8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
-    *(bytes *)to = __builtin_convertvector(x, bytes);
+    UNROLL for (int j = 0; j < vectors; j++)((bytes *)to)[j] =
+        __builtin_convertvector((ivec)(without_nan(x[j]) + ROUNDER), bytes);
 #endif
 }
 
@@ -50,8 +63,7 @@ INLINE vec load_pairs(const void *from, bool is_signed) {
     return (vec)EXTEND(8, 16, is_signed, LOAD_HALF(from));
 #else
     typedef uint8_t bytes __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
-    typedef int16_t pairs __attribute__((vector_size(sizeof(vec))));
-    pairs x = __builtin_convertvector(*(const bytes *)from, pairs);
+    shorts x = __builtin_convertvector(*(const bytes *)from, shorts);
     return (vec)(is_signed ? x << 8 >> 8 : x);
 #endif
 }

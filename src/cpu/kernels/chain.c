@@ -12,7 +12,6 @@ typedef struct {
 
 static void *stage_at(const bz_cpu_chain *a, int64_t bytes) { return (char *)a + bytes; }
 static bool is_fed(const bz_cpu_chain *a) { return a->copy || a->feeder; }
-static int64_t span_of(const bz_cpu_axis *axis) { return (axis->size - 1) * axis->dilation + 1; }
 
 static int64_t image_lines(const bz_cpu_chain *a) {
     return a->windows.axes[BZ_CPU_DEPTH].out * a->windows.axes[BZ_CPU_HEIGHT].out;

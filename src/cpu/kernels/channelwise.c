@@ -164,7 +164,7 @@ static tap_offsets *list_taps(const bz_cpu_chain *a, int64_t plane, int64_t line
 void bz_combine_line(const bz_cpu_chain *a, const float *image, int64_t line, const sink *s, tap_offsets *taps) {
     const bz_cpu_axis *deep = a->windows.axes, *high = deep + 1, *wide = deep + 2;
     int64_t plane = line / high->out % deep->out;
-    int64_t room = wide->in + wide->before - (wide->size - 1) * wide->dilation;
+    int64_t room = wide->in + wide->before - span_of(wide) + 1;
     int64_t inside_end = BZ_MIN(bz_ceil_div(BZ_MAX(room, 0), wide->stride), wide->out);
     windows w = {image,
                  a->weights,

@@ -225,6 +225,7 @@ void bz_multiply(const factors *f, range columns, float *scratch);
 bz_cpu_work bz_prepare_stage(bz_cpu_product *a);
 void bz_run_stage(const bz_cpu_product *a, range line, const float *x, float *to, void *scratch);
 
+static inline int64_t span_of(const bz_cpu_axis *axis) { return (axis->size - 1) * axis->dilation + 1; }
 static inline int64_t start_of(const bz_cpu_axis *axis, int64_t window) { return window * axis->stride - axis->before; }
 
 /* The taps that fall within x, of the window that begins at `start`. */

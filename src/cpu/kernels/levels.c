@@ -1,39 +1,44 @@
 /* Into and out of 8-bit levels: requantisation, and the first operand of their products. */
 #include "cpu/kernels/kernels.h"
-#include "cpu/kernels/maths.h"
 
-enum { RUN = AT_ONCE * LANES };
+enum { RUN = 4 }; /* vectors at a time, which make one of bytes */
 
 typedef struct {
-    int64_t types[3]; /* the result's and the terms' */
+    int64_t types[3], sizes[3]; /* the result's and the terms' */
+    bool scaled;                /* the ramp does more than clamp */
     vec scales[2], shifts[2], ramp[BZ_CPU_RAMP_STAGES];
 } requantiser;
 
-INLINE void load_term(const requantiser *q, int k, const char *from, vec *x) {
+#define EACH_VECTOR UNROLL for (int j = 0; j < vectors; j++)
+
+INLINE void load_term(const requantiser *q, int k, const char *from, vec *x, int vectors) {
     int64_t type = q->types[k + 1];
-#define EACH_VECTOR UNROLL for (int j = 0; j < AT_ONCE; j++)
     if (type == BZ_F32) EACH_VECTOR x[j] = load(from + j * VECTOR_BYTES);
-    else if (type == BZ_U8) EACH_VECTOR x[j] = __builtin_convertvector(load_bytes(from + j * LANES, false), vec);
-    else EACH_VECTOR x[j] = __builtin_convertvector(load_bytes(from + j * LANES, true), vec);
+    else if (type == BZ_U8) EACH_VECTOR x[j] = load_levels(from + j * LANES, false);
+    else EACH_VECTOR x[j] = load_levels(from + j * LANES, true);
     if (q->types[2]) EACH_VECTOR x[j] = rounded(x[j] * q->scales[k]) + q->shifts[k];
 }
 
-/* RUN elements. */
-INLINE void requantise(const requantiser *q, char *to, const char *a, const char *b) {
-    vec y[AT_ONCE], other[AT_ONCE];
-    load_term(q, 0, a, y);
+/* Moves `at`, the result and the terms, past the vectors that it does. */
+INLINE void requantise(const requantiser *q, char **at, int vectors) {
+    vec y[RUN], other[RUN];
+    load_term(q, 0, at[1], y, vectors);
     if (q->types[2]) {
-        load_term(q, 1, b, other);
+        load_term(q, 1, at[2], other, vectors);
         EACH_VECTOR y[j] += other[j];
     }
-    EACH_VECTOR y[j] = ramp(y[j], q->ramp);
-    EACH_VECTOR y[j] = (vec)((ivec)y[j] & (y[j] == y[j])) + ROUNDER;
-    if (q->types[0] == BZ_F32) EACH_VECTOR store(to + j * VECTOR_BYTES, y[j] - ROUNDER);
-    else EACH_VECTOR store_bytes(to + j * LANES, (ivec)y[j]);
+    if (q->scaled) EACH_VECTOR y[j] = ramp(y[j], q->ramp);
+    else EACH_VECTOR y[j] = at_most(at_least(y[j], q->ramp[BZ_CPU_LOW]), q->ramp[BZ_CPU_HIGH]);
+    if (q->types[0] == BZ_U8) store_levels(at[0], y, vectors, false);
+    else if (q->types[0] == BZ_I8) store_levels(at[0], y, vectors, true);
+    else EACH_VECTOR store(at[0] + j * VECTOR_BYTES, without_nan(y[j]) + ROUNDER - ROUNDER);
+    UNROLL for (int k = 0; k < 3; k++) at[k] += vectors * LANES * q->sizes[k];
 }
 
 static requantiser requantiser_for(const bz_cpu_instruction *i) {
-    requantiser q = {{i->type, i->terms[0].type, i->terms[1].type}};
+    requantiser q = {{i->type, i->terms[0].type, i->terms[1].type},
+                     .scaled = i->ramp[BZ_CPU_SCALE] != 1 || i->ramp[BZ_CPU_SHIFT] != 0};
+    for (int k = 0; k < 3; k++) q.sizes[k] = q.types[k] == BZ_F32 ? sizeof(float) : q.types[k] != BZ_NO_TYPE;
     for (int k = 0; k < 2; k++)
         q.scales[k] = splat((float)i->terms[k].scale), q.shifts[k] = splat((float)i->terms[k].shift);
     for (int k = 0; k < BZ_CPU_RAMP_STAGES; k++) q.ramp[k] = splat((float)i->ramp[k]);
@@ -45,20 +50,17 @@ static requantiser requantiser_for(const bz_cpu_instruction *i) {
 
 void bz_requantise(const bz_cpu_instruction *instruction, const block *r, int64_t rows, int64_t columns) {
     const requantiser q = requantiser_for(instruction);
-    int64_t sizes[3], steps[3];
-    UNROLL for (int k = 0; k < 3; k++) sizes[k] = q.types[k] == BZ_F32 ? 4 : q.types[k] != BZ_NO_TYPE,
-                                       steps[k] = RUN * sizes[k];
     for (int64_t row = 0; row < rows; row++) {
-        char *at[3], tails[3][RUN * sizeof(float)];
-        UNROLL for (int k = 0; k < 3; k++) at[k] = (char *)r[k].at + row * r[k].down * sizes[k];
-        for (int64_t runs = columns / RUN; runs--; at[0] += steps[0], at[1] += steps[1], at[2] += steps[2])
-            requantise(&q, at[0], at[1], at[2]);
-        int64_t rest = columns % RUN;
+        char *at[3];
+        UNROLL for (int k = 0; k < 3; k++) at[k] = (char *)r[k].at + row * r[k].down * q.sizes[k];
+        int64_t rest = columns;
+        for (; rest >= RUN * LANES; rest -= RUN * LANES) requantise(&q, at, RUN);
+        for (; rest >= LANES; rest -= LANES) requantise(&q, at, 1);
         if (!rest) continue;
-        memset(tails, 0, sizeof tails);
-        for (int k = 1; k < 3; k++) memcpy(tails[k], at[k], (size_t)(rest * sizes[k]));
-        requantise(&q, tails[0], tails[1], tails[2]);
-        memcpy(at[0], tails[0], (size_t)(rest * sizes[0]));
+        char tails[3][VECTOR_BYTES] = {0};
+        UNROLL for (int k = 1; k < 3; k++) memcpy(tails[k], at[k], (size_t)(rest * q.sizes[k]));
+        requantise(&q, (char *[]){tails[0], tails[1], tails[2]}, 1);
+        memcpy(at[0], tails[0], (size_t)(rest * q.sizes[0]));
     }
 }
 
@@ -76,7 +78,7 @@ INLINE void convert(conversion c, char *to, const uint8_t *from, int64_t count, 
         if (__builtin_expect(limit - bytes < step, 0))
             bytes = memcpy(memset(tail, 0, sizeof tail), bytes, (size_t)(limit - bytes));
         if (c.pairs) store(to, load_pairs(bytes, c.is_signed));
-        else store(to, (vec)((bits)load(bytes) ^ (c.is_signed ? 0x80808080 : 0)));
+        else store(to, (vec)((ivec)load(bytes) ^ (c.is_signed ? (int32_t)0x80808080 : 0)));
     }
 }
 
@@ -90,7 +92,12 @@ INLINE void copy_line(conversion c, const bz_cpu_windows *w, const uint8_t *line
     const bz_cpu_axis wide = w->axes[BZ_CPU_WIDTH];
     const int64_t channels = w->channels, tap_bytes = channels * (c.pairs ? 2 : 1), gap = wide.dilation * wide.step;
     const uint8_t *limit = line ? line + BZ_MAX((wide.in - 1) * wide.step, 0) + channels : NULL;
+    const int64_t last_whole = line && (gap == channels || wide.size == 1) ? wide.in - span_of(&wide) : -1;
     for (char *out = to.at; count--; start += wide.stride, out += to.down) {
+        if (start >= 0 && start <= last_whole) {
+            convert(c, out, line + start * wide.step, wide.size * channels, limit);
+            continue;
+        }
         range taps = taps_inside(&wide, start);
         if (!line || taps.count <= 0) taps = (range){wide.size, 0};
         pad(c, out, taps.first * tap_bytes);

@@ -58,8 +58,6 @@ INLINE vec damping(vec x) {
     X(WHERE, F32, BOOL, F32, a ? b : c)      \
     X(WHERE, I64, BOOL, I64, a ? b : c)      \
     X(CAST, F32, BOOL, BOOL, a)              \
-    X(CAST, F32, U8, U8, a)                  \
-    X(CAST, F32, I8, I8, a)                  \
     X(CAST, F32, I32, I32, a)                \
     X(CAST, I32, U8, U8, a)                  \
     X(CAST, I32, I8, I8, a)                  \
@@ -145,6 +143,23 @@ static bool fits_integers(const block *r, int64_t rows, int64_t columns) {
 MIXED_FUNCTIONS(X)
 #undef X
 
+#define X(type)                                                                                            \
+    static bool loop_from_##type(const block *r, int64_t rows, int64_t columns, const double *constants) { \
+        (void)constants;                                                                                   \
+        for (int64_t row = 0; row < rows; row++) {                                                         \
+            float *to = ROW(F32, 0);                                                                       \
+            const C_##type *x = ROW(type, 1);                                                              \
+            int64_t i = 0;                                                                                 \
+            _Pragma("GCC unroll 4") for (; i < columns - LANES + 1; i += LANES)                            \
+                store(to + i, load_levels(x + i, BZ_##type == BZ_I8));                                     \
+            for (; i < columns; i++) to[i] = x[i];                                                         \
+        }                                                                                                  \
+        return true;                                                                                       \
+    }
+X(U8)
+X(I8)
+#undef X
+
 static const struct {
     int fn;
     bz_type type, operand_type;
@@ -153,7 +168,8 @@ static const struct {
 #define FLOAT_ENTRY(fn, ...) {BZ_FN_##fn, BZ_F32, BZ_F32, loop_##fn},
 #define MIXED_ENTRY(fn, result, first, others, ...) \
     {BZ_FN_##fn, BZ_##result, BZ_##others, loop_##fn##_##result##_##others},
-    FLOAT_FUNCTIONS(FLOAT_ENTRY) MIXED_FUNCTIONS(MIXED_ENTRY)};
+    FLOAT_FUNCTIONS(FLOAT_ENTRY) MIXED_FUNCTIONS(MIXED_ENTRY){BZ_FN_CAST, BZ_F32, BZ_U8, loop_from_U8},
+    {BZ_FN_CAST, BZ_F32, BZ_I8, loop_from_I8}};
 
 int64_t bz_find_loop(const bz_cpu_instruction *instruction) {
     for (int i = 0; i < BZ_COUNT(loops); i++)

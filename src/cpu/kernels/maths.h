@@ -18,9 +18,6 @@ INLINE vec horner(vec x, const float *coefficients, int count) {
 /* Coefficients from the highest power down. */
 #define POLYNOMIAL(x, ...) horner(x, (const float[]){__VA_ARGS__}, BZ_COUNT(((const float[]){__VA_ARGS__})))
 
-/* Adding this leaves a float's nearest integer in the low bits of the sum. */
-#define ROUNDER 0x1.8p23f
-
 enum { BIAS = 127 }; /* of a float's exponent */
 typedef uint32_t bits __attribute__((vector_size(sizeof(vec))));
 

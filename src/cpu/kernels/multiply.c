@@ -28,8 +28,9 @@ typedef struct {
     const int32_t *places;
     const float *padding;
     sink sink;
-    const int32_t *starts; /* of i32 sums; NULL if they go on from what an earlier chunk stored */
-    bool last;
+    const int32_t *starts; /* of i32 sums, or NULL */
+    bool first, last;      /* chunk */
+    bool converts;         /* i32 sums to floats */
     vec bias[PANEL_VECTORS];
 } pass;
 
@@ -51,10 +52,10 @@ INLINE vec add_integers(vec a, vec b) { return (vec)((ivec)a + (ivec)b); }
 /* Until the last chunk, i32 sums are stored as they are. */
 INLINE void finish_integers(const pass *p, int64_t row, vec *sums, int rows, int vectors, int64_t lanes) {
     const sink *s = &p->sink;
-    if (!p->starts)
+    if (!p->first)
         EACH_SUM sums[ij] = add_integers(
             sums[ij], load_some(s->to + (row + i) * s->to_down + j * LANES, j + 1 < vectors ? LANES : lanes));
-    if (!p->last) return;
+    if (!p->converts) return;
     EACH_SUM sums[ij] = __builtin_convertvector((ivec)sums[ij], vec);
     if (s->bias) EACH_SUM sums[ij] += bias_at(s, j * LANES, j + 1 < vectors ? LANES : lanes);
     scale_sums(s, 0, sums, rows, vectors, lanes);
@@ -179,7 +180,7 @@ static void find_panel(const factors *f, pass *p, int64_t top, int64_t column, r
 }
 
 static form form_of(const factors *f, const pass *p) {
-    if (f->packing > BZ_CPU_PANELS) return f->packing == BZ_CPU_PAIRS ? PAIRS : QUADS;
+    if (f->packing > BZ_CPU_PANELS) return f->packing == BZ_CPU_QUADS ? QUADS : PAIRS;
     if (f->places) return SCATTERED;
     return f->segments == 1 && p->depth % STEPS == 0 && p->b_down == panel_width(p->columns) ? SIMPLE : SEGMENTS;
 }
@@ -200,12 +201,14 @@ static void multiply_chunk(const factors *f, range segments, range depth, range 
               depth.count,
               .places = f->places,
               .padding = f->padding,
-              .last = last};
+              .first = !top,
+              .last = last,
+              .converts = last && f->packing != BZ_CPU_SHORTS};
     for (int64_t j = 0; j < columns.count; j += PANEL) {
         p.columns = BZ_MIN(PANEL, columns.count - j);
         p.sink = sink_from(s, 0, j);
         find_panel(f, &p, top, columns.first + j, columns, scratch);
-        if (levels && !top) p.starts = f->starts + columns.first + j;
+        if (f->starts && !top) p.starts = f->starts + columns.first + j;
         passes[(p.columns - 1) / LANES][form_of(f, &p)](&p);
     }
 }

@@ -194,7 +194,7 @@ static void multiply_part(const bz_cpu_product *a, const workspace *w, const voi
     int64_t offset = offset_of(p.batch, batches->dims, a->x_strides, batches->rank) +
                      p.group * a->windows.channels * a->channel_step;
     const float *b = a->b + offset_of(p.batch, batches->dims, a->b_strides, batches->rank) + p.group * a->b_group;
-    const int32_t *starts = (const int32_t *)b;
+    const int32_t *starts = has_levels(a) ? (const int32_t *)b : NULL;
     if (has_levels(a)) copy_levels(a, w, (const uint8_t *)start + offset, p.rows), b += bz_round_up(a->columns, LANES);
     else (a->staged ? stage : list_segments)(a, w, (const float *)start + offset, p.rows);
     range to_rows = {p.batch * a->rows + p.rows.first, p.rows.count};

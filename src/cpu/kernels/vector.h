@@ -52,6 +52,9 @@ typedef int32_t ivec __attribute__((vector_size(4 * LANES))); /* also a comparis
 typedef float unaligned_vec __attribute__((vector_size(4 * LANES), aligned(1), may_alias));
 enum { VECTOR_BYTES = sizeof(vec) };
 
+/* Adding this leaves a float's nearest integer in the low bits of the sum. */
+#define ROUNDER 0x1.8p23f
+
 INLINE vec splat(float x) { return x - (vec){0}; }
 INLINE vec load(const void *from) { return *(const unaligned_vec *)from; }
 INLINE void store(void *to, vec x) { *(unaligned_vec *)to = x; }

@@ -12,24 +12,10 @@ enum {
 
 typedef struct {
     const float **table;
-    float *zeros, *halfway, *inputs, *products;
-    int64_t padded_channels, input_step, product_step; /* the steps are from one position to the next */
+    float *zeros, *halfway, *inputs, *products, *results;
+    int64_t depth, padded_channels, input_step, product_step; /* the steps are from one position to the next */
     void *map;
 } workspace;
-
-static workspace lay_out(const bz_cpu_winograd *a, pile *p) {
-    int64_t positions = a->points_down * a->points_across;
-    workspace w = {.padded_channels = bz_round_up(a->windows.channels, LANES)};
-    w.input_step = a->task_tiles * w.padded_channels + SKEW;
-    w.product_step = a->task_tiles * SPAN + SKEW;
-    w.table = take(p, a->task_tiles, sizeof *w.table);
-    w.zeros = take(p, w.padded_channels, sizeof(float));
-    w.halfway = take(p, positions * SPAN, sizeof(float));
-    w.inputs = take(p, positions * w.input_step, sizeof(float));
-    w.products = take(p, positions * w.product_step, sizeof(float));
-    w.map = take(p, 0, 1);
-    return w;
-}
 
 static int64_t results_down(const bz_cpu_winograd *a) {
     return a->points_down - a->windows.axes[BZ_CPU_HEIGHT].size + 1;
@@ -37,6 +23,26 @@ static int64_t results_down(const bz_cpu_winograd *a) {
 static int64_t results_across(const bz_cpu_winograd *a) {
     return a->points_across - a->windows.axes[BZ_CPU_WIDTH].size + 1;
 }
+
+/* Floats from one line of a local result to the next. It holds a strip of the tiles that lie side by side. */
+static int64_t local_line(const bz_cpu_winograd *a) { return a->task_tiles * results_across(a) * SPAN; }
+
+static workspace lay_out(const bz_cpu_winograd *a, pile *p) {
+    int64_t positions = a->points_down * a->points_across;
+    workspace w = {.depth = a->levels ? bz_cpu_level_steps(BZ_CPU_SHORTS, a->windows.channels) : a->windows.channels};
+    w.padded_channels = bz_round_up(w.depth, LANES);
+    w.input_step = a->task_tiles * w.padded_channels + SKEW;
+    w.product_step = a->task_tiles * SPAN + SKEW;
+    w.table = take(p, a->task_tiles, sizeof *w.table);
+    w.zeros = take(p, w.padded_channels, sizeof(float));
+    w.halfway = take(p, positions * SPAN, sizeof(float));
+    w.inputs = take(p, positions * w.input_step, sizeof(float));
+    w.products = take(p, positions * w.product_step, sizeof(float));
+    w.results = take(p, a->output.to ? 0 : results_down(a) * local_line(a), sizeof(float));
+    w.map = take(p, 0, 1);
+    return w;
+}
+
 static int64_t tile_count(const bz_cpu_winograd *a) { return a->windows.batch * a->tiles_down * a->tiles_across; }
 
 static bz_cpu_work prepare(void *arguments, int threads) {
@@ -50,10 +56,11 @@ static bz_cpu_work prepare(void *arguments, int threads) {
     if (blocks > 4 * threads) a->task_tiles = bz_round_up(a->task_tiles, TILE_ROWS);
     blocks = bz_ceil_div(tiles, a->task_tiles);
     a->task_columns = bz_round_up(bz_ceil_div(a->columns, bz_ceil_div(threads, BZ_MAX(blocks, 1))), PANEL);
+    if (!a->output.to) a->output.to_down = SPAN;
     pile p = {0};
     lay_out(a, &p);
     return (bz_cpu_work){blocks * bz_ceil_div(a->columns, a->task_columns),
-                         p.used + bz_prepare_epilogue(&a->output.rest, 0), (double)tiles * (double)weights / LANES};
+                         p.used + bz_prepare_epilogue(&a->output.rest, SPAN), (double)tiles * (double)weights / LANES};
 }
 
 /* Applies to d[0], d[2], d[4]... the coefficients of the product of (t - p^2) over all pairs of points but `skipped`.
@@ -138,17 +145,43 @@ static corner corner_of(const bz_cpu_winograd *a, int64_t tile) {
                     tile % a->tiles_across * results_across(a)};
 }
 
-static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner at, float *to) {
+/* The pixel at a point of a tile, which has elements of this size; or zeros. */
+INLINE const void *pixel_at(const bz_cpu_winograd *a, const workspace *w, corner at, int64_t i, int64_t j, int size) {
     const bz_cpu_axis *high = &a->windows.axes[BZ_CPU_HEIGHT], *wide = high + 1;
+    const int64_t y = at.y - high->before + i, x = at.x - wide->before + j;
+    if ((uint64_t)y >= (uint64_t)high->in || (uint64_t)x >= (uint64_t)wide->in) return w->zeros;
+    return (const char *)a->windows.x + (at.image * a->windows.batch_step + y * high->step + x * wide->step) * size;
+}
+
+/* transform_input() of four points, in integers. */
+INLINE void transform_shorts(shorts *d, int step) {
+    const shorts a = d[0], b = d[step], c = d[2 * step], e = d[3 * step];
+    d[0] = c - a, d[step] = c + b, d[2 * step] = c - b, d[3 * step] = e - b;
+}
+
+/* The last vector overlaps the one before it. */
+INLINE void transform_levels(const bz_cpu_winograd *a, const workspace *w, corner at, float *to, bool is_signed) {
+    const uint8_t *pixels[16];
+    const int64_t channels = a->windows.channels, step = w->input_step;
+    UNROLL for (int i = 0; i < 16; i++) pixels[i] = pixel_at(a, w, at, i / 4, i % 4, 1);
+    for (int64_t next = 0; next < channels; next += 2 * LANES) {
+        const int64_t c = BZ_MIN(next, channels - 2 * LANES);
+        shorts d[16];
+        UNROLL for (int i = 0; i < 16; i++) d[i] = (shorts)load_pairs(pixels[i] + c, is_signed);
+        UNROLL for (int i = 0; i < 4; i++) transform_shorts(d + i, 4);
+        UNROLL for (int i = 0; i < 4; i++) transform_shorts(d + 4 * i, 1);
+        UNROLL for (int i = 0; i < 16; i++) store((int16_t *)(to + i * step) + c, (vec)d[i]);
+    }
+}
+
+static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner at, float *to) {
+    if (a->levels == BZ_I8) return transform_levels(a, w, at, to, true);
+    if (a->levels) return transform_levels(a, w, at, to, false);
     const int64_t down = a->points_down, across = a->points_across, step = w->input_step;
-    const float *image = (const float *)a->windows.x + at.image * a->windows.batch_step, *pixels[MOST][MOST],
-                *halfway[MOST];
-    for (int64_t j = 0, x = at.x - wide->before; j < across; j++, x++) {
+    const float *pixels[MOST][MOST], *halfway[MOST];
+    for (int64_t j = 0; j < across; j++) {
         halfway[j] = w->halfway + j * SPAN;
-        for (int64_t i = 0, y = at.y - high->before; i < down; i++, y++)
-            pixels[j][i] = (uint64_t)y < (uint64_t)high->in && (uint64_t)x < (uint64_t)wide->in
-                               ? image + y * high->step + x * wide->step
-                               : w->zeros;
+        for (int64_t i = 0; i < down; i++) pixels[j][i] = pixel_at(a, w, at, i, j, sizeof(float));
     }
     for (int64_t c = 0; c < a->windows.channels; c += SPAN) {
         int64_t count = BZ_MIN(SPAN, a->windows.channels - c), padded = bz_round_up(count, LANES);
@@ -163,29 +196,59 @@ static int64_t row_of(const bz_cpu_winograd *a, corner at) {
     return (at.image * a->windows.axes[BZ_CPU_HEIGHT].out + at.y) * a->windows.axes[BZ_CPU_WIDTH].out + at.x;
 }
 
-static void restore_tile(const bz_cpu_winograd *a, const workspace *w, corner at, const float *from, range columns) {
-    const int64_t across = a->points_across, step = w->product_step, width = a->windows.axes[BZ_CPU_WIDTH].out;
-    const int64_t high = results_down(a), wide = results_across(a);
-    int64_t rows = BZ_MIN(high, a->windows.axes[BZ_CPU_HEIGHT].out - at.y), pixels = BZ_MIN(wide, width - at.x);
-    sink s = sink_of(&a->output, row_of(a, at), columns.first, NULL);
+/* Where a tile's results go: `line` has the sink of each of its lines. Some of them and their pixels may be too many.
+ */
+typedef struct {
+    const sink *line;
+    int64_t first, lines, pixels, columns; /* `first` is the sinks' row for the tile's first pixel */
+} target;
+
+static void restore_levels(const workspace *w, const float *from, target to) {
+    for (int64_t c = 0; c < to.columns; c += LANES) {
+        ivec half[2][4];
+        UNROLL for (int j = 0; j < 4; j++) {
+            ivec m[4];
+            UNROLL for (int i = 0; i < 4; i++) m[i] = (ivec)load(from + (4 * i + j) * w->product_step + c);
+            half[0][j] = m[0] + m[1] + m[2], half[1][j] = m[1] - m[2] + m[3];
+        }
+        UNROLL for (int i = 0; i < 2; i++) UNROLL for (int j = 0; j < 2; j++) {
+            if (i >= to.lines || j >= to.pixels) continue;
+            const ivec *m = half[i], fourfold = j ? m[1] - m[2] + m[3] : m[0] + m[1] + m[2];
+            vec y = __builtin_convertvector(fourfold >> 2, vec) + bias_at(to.line, c, to.columns - c);
+            scale_sums(to.line, c, &y, 1, 1, to.columns - c);
+            deliver(to.line + i, to.first + j, c, &y, 1, 1, to.columns - c);
+        }
+    }
+}
+
+static void restore_tile(const bz_cpu_winograd *a, const workspace *w, const float *from, target to) {
+    if (a->levels) return restore_levels(w, from, to);
+    const int64_t across = a->points_across, step = w->product_step, high = results_down(a), wide = results_across(a);
     WITH_POINTS(a->points_down, for (int64_t j = 0; j < across; j++) transform_output(
                                     from + j * step, across * step, plain_sink(w->halfway + j * SPAN, across * SPAN),
-                                    high, rows, columns.count, false, points))
-    WITH_POINTS(across, for (int64_t i = 0; i < rows; i++)
-                            transform_output(w->halfway + i * points * SPAN, SPAN, sink_from(s, i * width, 0), wide,
-                                             pixels, columns.count, true, points))
+                                    high, to.lines, to.columns, false, points))
+    WITH_POINTS(across, for (int64_t i = 0; i < to.lines; i++)
+                            transform_output(w->halfway + i * points * SPAN, SPAN, sink_from(to.line[i], to.first, 0),
+                                             wide, to.pixels, to.columns, true, points))
 }
 
 /* Tiles that lie side by side make runs of pixels, which is what the rest of the epilogue takes. */
 static void restore_tiles(const bz_cpu_winograd *a, const workspace *w, range tiles, range columns) {
     int64_t height = a->windows.axes[BZ_CPU_HEIGHT].out, width = a->windows.axes[BZ_CPU_WIDTH].out;
     for (int64_t t = 0; t < tiles.count;) {
-        corner start = corner_of(a, tiles.first + t), at = start;
-        for (; t < tiles.count && at.x < width; t++, at.x += results_across(a))
-            restore_tile(a, w, at, w->products + t * SPAN, columns);
-        for (int64_t i = 0; i < BZ_MIN(results_down(a), height - at.y); i++)
-            bz_run_map(&a->output.rest, (range){row_of(a, start) + i * width, BZ_MIN(at.x, width) - start.x}, columns,
-                       NULL, w->map);
+        const corner start = corner_of(a, tiles.first + t);
+        const int64_t row = row_of(a, start), room = width - start.x;
+        sink lines[MOST];
+        target to = {lines, 0, BZ_MIN(results_down(a), height - start.y), .columns = columns.count};
+        for (int64_t i = 0; i < to.lines; i++)
+            lines[i] = sink_of(&a->output, row + i * width, columns.first,
+                               w->results + (a->output.to ? 0 : i * local_line(a)));
+        for (; t < tiles.count && to.first < room; t++, to.first += to.pixels) {
+            to.pixels = BZ_MIN(results_across(a), room - to.first);
+            restore_tile(a, w, w->products + t * SPAN, to);
+        }
+        for (int64_t i = 0; i < to.lines; i++)
+            bz_run_map(&a->output.rest, (range){row + i * width, to.first}, columns, lines[i].to, w->map);
     }
 }
 
@@ -193,7 +256,7 @@ static void run(const void *arguments, int64_t task, void *scratch) {
     const bz_cpu_winograd *a = arguments;
     workspace w = lay_out(a, &(pile){scratch});
     int64_t across = bz_ceil_div(a->columns, a->task_columns), positions = a->points_down * a->points_across;
-    int64_t channels = a->windows.channels, matrix = channels * bz_round_up(a->columns, LANES);
+    int64_t matrix = w.depth * bz_round_up(a->columns, LANES);
     range tiles = piece(tile_count(a), a->task_tiles, task / across),
           columns = piece(a->columns, a->task_columns, task % across);
     memset(w.zeros, 0, (size_t)w.padded_channels * sizeof(float));
@@ -201,14 +264,15 @@ static void run(const void *arguments, int64_t task, void *scratch) {
         w.table[t] = w.inputs + t * w.padded_channels;
         transform_tile(a, &w, corner_of(a, tiles.first + t), w.inputs + t * w.padded_channels);
     }
-    factors f = {w.table, tiles.count, .segments = 1, .depth = channels, .packing = BZ_CPU_PANELS};
+    factors f = {w.table, tiles.count, .segments = 1, .depth = w.depth,
+                 .packing = a->levels ? BZ_CPU_SHORTS : BZ_CPU_PANELS};
     for (int64_t first = columns.first, end = first + columns.count; first < end; first += SPAN) {
         range strip = {first, BZ_MIN(SPAN, end - first)};
         for (int64_t position = 0; position < positions; position++) {
             f.offset = position * w.input_step;
             f.b.at = (float *)a->weights + position * matrix;
-            f.next = position + 1 < positions ? a->weights + (position + 1) * matrix + first * channels
-                                              : a->weights + (first + SPAN < end ? first + SPAN : 0) * channels;
+            f.next = position + 1 < positions ? a->weights + (position + 1) * matrix + first * w.depth
+                                              : a->weights + (first + SPAN < end ? first + SPAN : 0) * w.depth;
             f.sink = plain_sink(w.products + position * w.product_step, SPAN);
             bz_multiply(&f, (range){first, bz_round_up(strip.count, LANES)}, NULL);
         }
