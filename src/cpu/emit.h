@@ -18,6 +18,8 @@ bz_status bz_cpu_emit(bz_planner *p);
 bz_value bz_cpu_with_operands(bz_graph *g, bz_value node, const bz_value *in);
 /* Whether all elements are known to be whole numbers that f32 holds exactly; and the rule that makes use of it. */
 bool bz_cpu_holds_integers(bz_graph *g, bz_value v);
+bool bz_cpu_fits_bytes(bz_graph *g, bz_value v,
+                       bz_type type); /* they are f32, and the type is i8 or u8 and holds them */
 bz_value bz_cpu_integers_as_floats(bz_rewriter *r, bz_value node);
 
 /* The type of a value's levels if they are integers, which is how the CPU stores it; else none. */

@@ -81,7 +81,7 @@ static bool is_damping(compiler *c, bz_value v) {
 static void open_term(compiler *c, term *t) {
     bz_value v = t->node;
     t->does = instruction(v->is.fn, v->type, v->in[v->in_count - 1]->type);
-    const bool stores = v->is.fn == BZ_FN_CAST && v->type == bz_cpu_levels(v->in[0]);
+    const bool stores = v->is.fn == BZ_FN_CAST && bz_cpu_fits_bytes(c->e->p->g, v->in[0], v->type);
     if (stores || v->is.fn == BZ_FN_TO_I8 || v->is.fn == BZ_FN_TO_U8) {
         t->does.fn = BZ_FN_REQUANTISE, t->does.levels = stores ? v->type : v->levels;
         t->does.terms[0] = (bz_cpu_term){BZ_F32, 1, -0.0};
@@ -128,6 +128,9 @@ static bool swallow(term *t, int k) {
         t->does = operand->does;
         t->does.fn = ramp ? BZ_FN_GATED_RAMP : BZ_FN_GATED_SIGMOID;
         t->in[1] = t->in[1 - k];
+    } else if (t->does.fn == BZ_FN_ADD && operand->does.fn == BZ_FN_MUL) {
+        t->does.fn = BZ_FN_MULTIPLY_ADD;
+        t->in[2] = t->in[1 - k], t->in[1] = operand->in[1], t->in_count = 3;
     } else if (t->does.fn == BZ_FN_WHERE && operand->does.fn == BZ_FN_LESS) {
         t->does.fn = BZ_FN_SELECTION;
         t->in[3] = t->in[2], t->in[2] = t->in[1], t->in[1] = operand->in[1], t->in_count = 4;

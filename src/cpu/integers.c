@@ -24,6 +24,7 @@ static interval range_of(bz_graph *g, bz_value v, int depth);
 
 static interval range_of_operator(bz_graph *g, bz_value v, int depth) {
     double number;
+    if (bz_cpu_levels(v)) return range_of_type(v->levels);
     if (v->op == BZ_OP_DIM)
         return (interval){(double)bz_dim_low(g->dims, v->is.dim), (double)bz_dim_high(g->dims, v->is.dim)};
     if (v->op == BZ_OP_IOTA) return (interval){0, (double)bz_dim_high(g->dims, v->shape.dims[0])};
@@ -51,6 +52,12 @@ static double largest(bz_graph *g, bz_value v) {
 }
 
 bool bz_cpu_holds_integers(bz_graph *g, bz_value v) { return largest(g, v) <= EXACT; }
+
+bool bz_cpu_fits_bytes(bz_graph *g, bz_value v, bz_type type) {
+    if (v->type != BZ_F32 || (type != BZ_I8 && type != BZ_U8)) return false;
+    const interval some = range_of(g, v, LOOKAHEAD), all = range_of_type(type);
+    return some.low >= all.low && some.high <= all.high;
+}
 
 /* A choice is made after the conversion, so that the wide integers are never stored. */
 static bz_value as_float(bz_graph *g, bz_value v) {

@@ -71,15 +71,16 @@ typedef struct {
 } bz_cpu_map;
 
 /* Instructions beyond the scalar functions. A ramp is min(max(a * scale + shift, low), high), rounded as those four
- * maps would. A gated function of a is multiplied by b. A selection is a < b ? c : d. Damping is pow(a, -0.75), which
- * nearly every LRN takes. A requantisation is the nearest of its `levels` to a ramp of the sum of its terms; its result
- * and its operands may each be floats or bytes. */
+ * maps would. A gated function of a is multiplied by b. A selection is a < b ? c : d. A multiply-add is a * b + c,
+ * rounded twice. Damping is pow(a, -0.75), which nearly every LRN takes. A requantisation is the nearest of its
+ * `levels` to a ramp of the sum of its terms; its result and its operands may each be floats or bytes. */
 enum {
     BZ_FN_RAMP = BZ_FN_COUNT,
     BZ_FN_GATED_RAMP,
     BZ_FN_GATED_SIGMOID,
     BZ_FN_SELECTION,
     BZ_FN_DAMPING,
+    BZ_FN_MULTIPLY_ADD,
     BZ_FN_REQUANTISE
 };
 enum { BZ_CPU_SCALE, BZ_CPU_SHIFT, BZ_CPU_LOW, BZ_CPU_HIGH, BZ_CPU_RAMP_STAGES };

@@ -140,7 +140,7 @@ static bz_value clamped_indices(trial *t) {
     at = bz_cast(g, bz_mul(g, at, bz_scalar_like(g, at, 50)), BZ_I64);
     at = bz_binary(g, BZ_FN_MAXIMUM, at, bz_integer(g, BZ_I64, -size));
     at = bz_binary(g, BZ_FN_MINIMUM, at, bz_integer(g, BZ_I64, size - 1));
-    return bz_take(g, input(t, BZ_SHAPE(between(t, 1, 14), size)), at, 1);
+    return bz_take(g, input(t, BZ_SHAPE(between(t, 1, 40), size)), at, 1);
 }
 
 /* Mostly consecutive indices. */

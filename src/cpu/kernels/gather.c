@@ -2,8 +2,13 @@
  * rows, they are checked and turned into offsets once. */
 #include "cpu/kernels/kernels.h"
 
-enum { BATCH = 1024 }; /* offsets worked out at a time */
+enum { BATCH = 8192 }; /* offsets worked out at a time; each batch may fetch all of x anew */
 enum { TOGETHER = 4 }; /* rows picked from at a time */
+
+typedef struct {
+    int64_t offsets[BATCH];
+    vec columns[BATCH]; /* of LANES rows of x */
+} workspace;
 
 static bool same_along(const bz_cpu_gather *a, int64_t axis) {
     for (int64_t t = 2; t < a->tensor_count; t++)
@@ -20,8 +25,9 @@ static bz_cpu_work prepare(void *arguments, int threads) {
         if (same_along(a, i) && (!same_along(a, down) || a->shape.dims[down] < 8))
             bz_move_tensor_axis(&a->shape, a->tensors, a->tensor_count, i, down);
     int64_t rows = count_of(a->shape.dims, a->shape.rank - 1), count = rows * a->shape.dims[a->shape.rank - 1];
-    a->task_rows = share(rows, 1, threads);
-    return (bz_cpu_work){count ? bz_ceil_div(rows, a->task_rows) : 0, 0, (double)count * (has_whole_rows(a) ? .3 : 3)};
+    a->task_rows = share(rows, has_whole_rows(a) || rows < LANES * threads ? 1 : LANES, threads);
+    return (bz_cpu_work){count ? bz_ceil_div(rows, a->task_rows) : 0, sizeof(workspace),
+                         (double)count * (has_whole_rows(a) ? .3 : 3)};
 }
 
 static char *row_of(const bz_cpu_gather *a, int64_t tensor, int64_t row) {
@@ -75,8 +81,29 @@ static void pick_together(char *to, int64_t down, const char *x, int64_t x_down,
     }
 }
 
-static void pick_rows(block to, block x, int64_t rows, const int64_t *offsets, int64_t count, int64_t size) {
-    int64_t i = 0;
+/* Where such rows take most of a stretch of x, it is transposed, so that one load serves LANES of them. Returns how
+ * many rows that has done. */
+static int64_t pick_columns(block to, block x, int64_t rows, const int64_t *offsets, int64_t count, workspace *w) {
+    if (rows < LANES || count < LANES) return 0;
+    int64_t low = offsets[0], high = low, row = 0;
+    for (int64_t i = 0; i < count; i++) low = BZ_MIN(low, offsets[i]), high = BZ_MAX(high, offsets[i]);
+    for (; row + LANES <= rows && high - low < BZ_MIN(2 * count, BATCH); row += LANES) {
+        bz_copy_block((block){w->columns, LANES, 1}, (block){(float *)x.at + row * x.down + low, 1, x.down},
+                      high - low + 1, LANES, 4);
+        for (int64_t next = 0; next < count; next += LANES) {
+            const int64_t i = BZ_MIN(next, count - LANES);
+            vec square[LANES];
+            UNROLL for (int k = 0; k < LANES; k++) square[k] = w->columns[offsets[i + k] - low];
+            transpose(square);
+            UNROLL for (int k = 0; k < LANES; k++) store((float *)to.at + (row + k) * to.down + i, square[k]);
+        }
+    }
+    return row;
+}
+
+static void pick_rows(block to, block x, int64_t rows, const int64_t *offsets, int64_t count, int64_t size,
+                      workspace *w) {
+    int64_t i = size == 4 && to.across == 1 ? pick_columns(to, x, rows, offsets, count, w) : 0;
     for (; size == 4 && to.across == 1 && i + TOGETHER <= rows; i += TOGETHER)
         pick_together((char *)to.at + i * to.down * 4, to.down, (char *)x.at + i * x.down * 4, x.down, offsets, count);
     for (; i < rows && count; i++) {
@@ -109,9 +136,9 @@ static bool look_up(const bz_cpu_gather *a, int64_t row) {
 }
 
 /* Rows that differ only in the axis before the last, and have the same indices. */
-static bool gather_elements(const bz_cpu_gather *a, range rows) {
+static bool gather_elements(const bz_cpu_gather *a, range rows, workspace *w) {
     if (rows.count == 1 && looks_up(a)) return look_up(a, rows.first);
-    int64_t last = a->shape.rank - 1, size = a->tensors->size, step = a->tensors->strides[last], offsets[BATCH];
+    int64_t last = a->shape.rank - 1, size = a->tensors->size, step = a->tensors->strides[last], *offsets = w->offsets;
     for (int64_t first = 0; first < a->shape.dims[last]; first += BATCH) {
         range along = piece(a->shape.dims[last], BATCH, first / BATCH);
         if (!find_offsets(a, rows.first, last, along, offsets)) return false;
@@ -119,19 +146,19 @@ static bool gather_elements(const bz_cpu_gather *a, range rows) {
         int64_t down = a->tensors[0].strides[last - 1], x_down = a->tensors[1].strides[last - 1];
         range run = middle_run(offsets, along.count);
         int64_t end = run.first + run.count;
-        pick_rows((block){to, down, step}, (block){x, x_down}, rows.count, offsets, run.first, size);
+        pick_rows((block){to, down, step}, (block){x, x_down}, rows.count, offsets, run.first, size, w);
         if (!run.count) continue;
         bz_copy_block((block){to + run.first * step * size, down, step},
                       (block){x + offsets[run.first] * size, x_down, 1}, rows.count, run.count, size);
         pick_rows((block){to + end * step * size, down, step}, (block){x, x_down}, rows.count, offsets + end,
-                  along.count - end, size);
+                  along.count - end, size, w);
     }
     return true;
 }
 
 /* Up to BATCH rows that differ only in the axis before the last. */
-static bool gather_rows(const bz_cpu_gather *a, range rows) {
-    int64_t last = a->shape.rank - 1, size = a->tensors->size, offsets[BATCH];
+static bool gather_rows(const bz_cpu_gather *a, range rows, workspace *w) {
+    int64_t last = a->shape.rank - 1, size = a->tensors->size, *offsets = w->offsets;
     if (!find_offsets(a, rows.first, last - 1, (range){0, rows.count}, offsets)) return false;
     char *to = row_of(a, 0, rows.first), *x = row_of(a, 1, rows.first);
     const int64_t down = a->tensors[0].strides[last - 1];
@@ -146,14 +173,13 @@ static bool gather_rows(const bz_cpu_gather *a, range rows) {
 }
 
 static void run(const void *arguments, int64_t task, void *scratch) {
-    (void)scratch;
     const bz_cpu_gather *a = arguments;
     range rows = piece(count_of(a->shape.dims, a->shape.rank - 1), a->task_rows, task);
     int64_t height = a->shape.dims[a->shape.rank - 2];
     bool whole = has_whole_rows(a);
     for (int64_t row = rows.first, end = row + rows.count, count; row < end; row += count) {
         count = whole || same_along(a, a->shape.rank - 2) ? BZ_MIN(BZ_MIN(end - row, height - row % height), BATCH) : 1;
-        if (!(whole ? gather_rows : gather_elements)(a, (range){row, count}))
+        if (!(whole ? gather_rows : gather_elements)(a, (range){row, count}, scratch))
             return report_fault(&a->fault, BZ_FAULT_INDEX);
     }
 }

@@ -34,6 +34,7 @@ INLINE vec damping(vec x) {
     X(SIGMOID, sigmoid_times(a, splat(1))) \
     X(GELU, vector_gelu(a))                \
     X(SELECTION, choose(a < b, c, d))      \
+    X(MULTIPLY_ADD, rounded(a *b) + c)     \
     X(DAMPING, damping(a))                 \
     X(RAMP, ramp(a, k))                    \
     X(GATED_RAMP, ramp(a, k) * b)          \

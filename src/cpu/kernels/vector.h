@@ -174,8 +174,10 @@ INLINE bool all_of(ivec mask) {
 #endif
 #define EVEN(lane, d) (2 * (lane) + (2 * (lane) >= LANES))
 #define PARTNER(lane, d) ((lane) ^ (d))
-#define LOW_HALF(lane, d) ((lane) & (d) ? (lane) - (d) + LANES : (lane))
-#define HIGH_HALF(lane, d) ((lane) & (d) ? (lane) + LANES : (lane) + (d))
+/* Within each four lanes these interleave the two vectors, by ones or by twos; further apart they exchange blocks. */
+#define LOW_HALF(lane, d) \
+    ((d) == 1 ? ((lane) & ~3) + (lane) / 2 % 2 + (lane) % 2 * LANES : (lane) & (d) ? (lane) - (d) + LANES : (lane))
+#define HIGH_HALF(lane, d) (LOW_HALF(lane, d) + ((d) == 1 ? 2 : (d)))
 
 /* Combines all lanes; every lane gets the result. */
 INLINE vec fold_lanes(vec x, vec (*combine)(vec, vec)) {
@@ -201,6 +203,10 @@ INLINE void transpose(vec rows[LANES]) {
     }
     EACH_DISTANCE(STEP)
 #undef STEP
+    UNROLL for (int i = 1; i < LANES; i += 4) { /* interleaving has crossed the middle two of each four */
+        vec second = rows[i];
+        rows[i] = rows[i + 1], rows[i + 1] = second;
+    }
 }
 
 #endif
