@@ -5,6 +5,7 @@ import os
 import subprocess
 
 import numpy as np
+import onnx
 import pytest
 from comparing import agree
 from conftest import BUILD, gpu_absence, hold_gpu
@@ -32,6 +33,20 @@ def test_many_rearrangements_in_one_kernel(device):
 def test_too_many_views_in_a_row_are_refused():
     with pytest.raises(BrazeError, match="over 256 reshapes"):
         Engine(repeated("t# = Transpose(x#) y = Reshape(t#, shape)", 200, shape=np.int64([4, 6])), "cpu")
+
+
+def test_too_many_layers_are_refused(braze):
+    model = parse("(float[2] x) => (float y) { y = Neg(x) }")
+    model.graph.MergeFromString(onnx.GraphProto(node=[{"op_type": "Neg"}]).SerializeToString() * 2**19)
+    assert "524289 layers" in braze("run", braze.save(model), "--device", "cpu", status=1).stderr
+
+
+def test_a_huge_constant_is_not_folded(braze):
+    graph = "(int64[2] at) => (float y) { all = Range(zero, end, one) f = Cast<to = 1>(all) y = Gather(f, at) }"
+    model = parse(graph, zero=np.int64(0), one=np.int64(1), end=np.int64(2**25))
+    engine = braze.build(model, "--device", "cpu")
+    assert engine.stat().st_size < 100_000
+    np.testing.assert_array_equal(braze.run(engine, {"at": np.int64([5, 2**24 + 2])})[0], [5, 2**24 + 2])
 
 
 def test_a_long_plan_keeps_its_living_tensors_apart():

@@ -113,12 +113,20 @@ static bool same_node(const bz_node *a, const bz_node *b) {
                  : !memcmp((const char *)&a->is, (const char *)&b->is, sizeof a->is);
 }
 
+/* Whether it makes so many elements out of so few that a run had better compute them. */
+static bool swells(const bz_node *n) {
+    int64_t made = n->op == BZ_OP_CONSTANT ? 0 : bz_shape_count(&n->shape);
+    if (made <= (n->op == BZ_OP_IOTA ? 1 << 24 : 1 << 30)) return false;
+    for (int i = 0; i < n->in_count && made > 0; i++) made -= 2 * bz_shape_count(&n->in[i]->shape);
+    return made > 0;
+}
+
 static bool is_constant(bz_node *n) {
     bool constant = n->op != BZ_OP_INPUT && bz_shape_is_fixed(&n->shape);
     bz_dim *dims[BZ_MAX_RANK];
     for (int i = bz_attribute_dims(n->op, &n->is, dims); i--;) constant &= bz_dim_is_fixed(*dims[i]);
     for (int i = 0; i < n->in_count; i++) constant &= n->in[i]->constant;
-    return constant;
+    return constant && !swells(n);
 }
 
 static bz_type map_levels(const bz_node *n) {

@@ -110,7 +110,7 @@ typedef struct bz_node {
     int in_count;
     const struct bz_node *const *in;
     bz_attributes is;
-    bool constant; /* no input and no symbol reaches it */
+    bool constant; /* no input and no symbol reaches it, and it is small enough to fold */
     bz_origin origin;
     int depth;      /* the most products, convolutions and attentions on any path from a source to it */
     bz_type levels; /* of an f32 value: BZ_I8, BZ_U8 or BZ_F8E4M3FN if that holds each element exactly, else none */

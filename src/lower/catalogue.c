@@ -109,6 +109,10 @@ static bz_status survey_body(survey *s, const bz_function *within, const bz_body
 }
 
 bz_status bz_catalogue_check(bz_catalogue *c, const bz_ports *outputs) {
+    enum { MOST_LAYERS = 1 << 19 };
+    if (c->network->layers.count > MOST_LAYERS)
+        return bz_error(BZ_UNSUPPORTED, "the model has %d layers, and the limit is %d", c->network->layers.count,
+                        MOST_LAYERS);
     survey s = {c};
     BZ_TRY(schedule_whole(c, &c->network->main, outputs));
     BZ_TRY(survey_body(&s, NULL, &c->network->main));
