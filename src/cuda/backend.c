@@ -150,6 +150,7 @@ const bz_backend bz_cuda_backend = {
     .concurrent = true,
     .views_inline = true,
     .stores_levels = true,
+    .stores_e4m3 = true,
     .prepare = bz_cuda_prepare,
     .is_light = bz_cuda_is_light,
     .operand = bz_cuda_operand,

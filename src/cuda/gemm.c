@@ -102,9 +102,9 @@ static bool state_problem(bz_cuda_search *s, problem *q) {
     const bool conv = s->group->anchor->op == BZ_OP_CONV;
     const bz_type type = bz_cuda_operand_type(s->p, s->group->anchor, 0);
     if (bz_type_of(s->group->anchor->type)->compute != BZ_F32) return false;
-    *q = (problem){.size = {.element_bytes = bz_type_size(type),
-                            .scalar = type == BZ_F32 && s->p->options.precision != BZ_PRECISION_TF32},
-                   .lanes = bz_type_size(s->group->to.type) <= 2 ? 8 : 4};
+    *q =
+        (problem){.size = {.element_bytes = bz_type_size(type), .scalar = type == BZ_F32 && !bz_cuda_rounds_to_tf32(s)},
+                  .lanes = bz_type_size(s->group->to.type) <= 2 ? 8 : 4};
     if (!(conv ? state_conv(s, q) : state_matmul(s, q))) return false;
     q->size.chunks = bz_dim_mul(dims, q->taps, bz_dim_ceil_div(dims, q->depth, chunk_of(q)));
     /* A thread's lanes must not run on into the next group. */

@@ -68,7 +68,7 @@ bool bz_cuda_state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_pro
     bz_value anchor = group->anchor, w = anchor->in[1];
     const bool conv = anchor->op == BZ_OP_CONV;
     const bz_place *x = &group->operands[0];
-    const bool tf32 = x->type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32;
+    const bool tf32 = x->type == BZ_F32 && bz_cuda_rounds_to_tf32(s);
     if (!x->type || !(bz_type_size(x->type) <= 2 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
         return false;
     if (bz_shape_count(&w->shape) > INT32_MAX / 4) return false;

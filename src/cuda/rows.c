@@ -38,7 +38,7 @@ static void offer_team(bz_cuda_search *s, const row_problem *r, int team) {
     bz_cuda_define(&k, "REDUCE", anchor->op == BZ_OP_REDUCE);
     bz_cuda_define(&k, "NORM", anchor->op == BZ_OP_NORM);
     bz_cuda_define(&k, "CENTRED", anchor->op == BZ_OP_NORM && anchor->is.norm.centred);
-    bz_cuda_define(&k, "ROUGH", s->p->narrow && anchor->type == BZ_F32);
+    bz_cuda_define(&k, "ROUGH", s->p->narrow && anchor->type == BZ_F32 && !bz_is_wide(s->p, anchor));
     bz_cuda_define_text(&k, "EPSILON",
                         bz_format(s->p->arena, "(VALUE)%a", anchor->op == BZ_OP_NORM ? anchor->is.norm.epsilon : 0));
     bz_cuda_define_text(&k, "VALUE", bz_cuda_compute_type(anchor->type));

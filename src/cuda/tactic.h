@@ -34,6 +34,7 @@ bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, c
 int bz_cuda_ways_wanted(const bz_cuda_search *s, int usual);
 /* What the products of this anchor take an operand as: its levels, the narrow type, or its own. */
 bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor, int operand);
+bool bz_cuda_rounds_to_tf32(const bz_cuda_search *s); /* the operands of its anchor, if they are f32 */
 /* One input channel to each output channel. Such a convolution's operands are INLINE. */
 bool bz_cuda_is_depthwise(bz_value conv);
 

@@ -46,12 +46,18 @@ static bool takes_levels(const bz_planner *p, bz_value anchor) {
 
 bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor, int operand) {
     if (takes_levels(p, anchor)) return anchor->in[operand]->levels;
-    return anchor->type == BZ_F32 && p->narrow ? p->narrow : anchor->type;
+    return anchor->type == BZ_F32 && p->narrow && !bz_is_wide(p, anchor) ? p->narrow : anchor->type;
+}
+
+bool bz_cuda_rounds_to_tf32(const bz_cuda_search *s) {
+    return s->p->options.precision == BZ_PRECISION_TF32 && !bz_is_wide(s->p, s->group->anchor);
 }
 
 bz_operand_need bz_cuda_operand(const bz_planner *p, bz_value node, int operand) {
     const bool single = bz_type_of(node->type)->compute == BZ_F32;
-    const bz_type type = takes_levels(p, node) ? node->in[operand]->levels : p->narrow;
+    const bz_type type = takes_levels(p, node) ? node->in[operand]->levels
+                         : bz_is_wide(p, node) ? BZ_NO_TYPE
+                                               : p->narrow;
     switch (node->op) {
     case BZ_OP_CONV:
         return (bz_operand_need){single && !bz_cuda_is_depthwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, type};
@@ -72,7 +78,7 @@ static const char *precision_of(const bz_cuda_search *s) {
     const bz_group *group = s->group;
     const bool product = group->anchor && group->anchor->op >= BZ_OP_MATMUL && group->anchor->op <= BZ_OP_ATTENTION;
     const bz_type type = product ? bz_cuda_operand_type(s->p, group->anchor, 0) : group->to.type;
-    if (product && type == BZ_F32 && s->p->options.precision == BZ_PRECISION_TF32) return "tf32";
+    if (product && type == BZ_F32 && bz_cuda_rounds_to_tf32(s)) return "tf32";
     static const char *const names[] = {
         [BZ_F32] = "fp32", [BZ_U8] = "int8", [BZ_F16] = "fp16", [BZ_BF16] = "bf16", [BZ_F8E4M3FN] = "fp8"};
     return type < BZ_COUNT(names) && names[type] ? names[type] : bz_type_of(type)->name;

@@ -136,7 +136,8 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
 
     BZ_TRY(bz_progress(&o->monitor, "planning", 0, 1));
     bz_variant *v = job->variant = bz_variant_create();
-    bz_plan_options plan_options = {bz_float_precision(o->precision), o->workspace, o->effort, &o->monitor};
+    bz_plan_options plan_options = {bz_float_precision(o->precision), o->workspace, o->effort, &o->monitor,
+                                    .wide = bz_wide_layers(scratch, e, &quantisation)};
     if (!bz_hints_are_valid(g)) {
         bz_log(&o->monitor, BZ_LOG_INFO, "tactics are not timed, as the model does not take the shapes to tune for");
         plan_options.effort = 0;

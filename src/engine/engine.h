@@ -122,6 +122,7 @@ bz_status bz_variant_check_plugins(bz_arena *scratch, const bz_engine *e, const 
 /* precision.c */
 /* What the options ask of the passes. Fails on a pin that matches no layer or that the precision does not allow. */
 bz_status bz_engine_quantisation(bz_arena *arena, const bz_engine *e, bz_quantisation *out);
+const bool *bz_wide_layers(bz_arena *arena, const bz_engine *e, const bz_quantisation *q);
 /* Tells how the passes fared; fails if 8 bits were asked for and there was nothing to take ranges from. */
 bz_status bz_engine_check_quantisation(const bz_engine *e, const bz_quantisation *q);
 static inline bool bz_has_8_bits(bz_precision p) { return p == BZ_PRECISION_INT8 || p == BZ_PRECISION_FP8; }

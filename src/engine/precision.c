@@ -42,6 +42,12 @@ bz_status bz_engine_quantisation(bz_arena *arena, const bz_engine *e, bz_quantis
     return BZ_OK;
 }
 
+const bool *bz_wide_layers(bz_arena *arena, const bz_engine *e, const bz_quantisation *q) {
+    bool *wide = BZ_NEW(arena, bool, e->network->layers.count);
+    for (int i = 0; i < e->network->layers.count; i++) wide[i] = q->pins[i] == BZ_BITS_32;
+    return wide;
+}
+
 bz_status bz_engine_check_quantisation(const bz_engine *e, const bz_quantisation *q) {
     const bz_monitor *monitor = &e->options.monitor;
     const char *name = bz_precision_name(e->options.precision);

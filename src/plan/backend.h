@@ -31,6 +31,7 @@ typedef struct {
     int effort;        /* 0 trusts the cost model; 1 to 3 time more and more tactics; 2 is usual */
     const bz_monitor *monitor;
     const bz_plan *earlier; /* if not NULL, of the same layers: its tactics are taken again, and nothing is timed */
+    const bool *wide;       /* if not NULL, by layer: it is held at FP32 */
 } bz_plan_options;
 
 /* How the planner may hand an operand to the node that reads it. */
@@ -72,6 +73,7 @@ struct bz_backend {
     bool concurrent;    /* independent steps may run at once */
     bool views_inline;  /* an expression may hold views of what it computes, and be written with any strides */
     bool stores_levels; /* expressions read and write 8-bit places as f32, so a value with levels may lie in one */
+    bool stores_e4m3;   /* that goes for E4M3 too */
     /* Rewrites the graph for the target, and sets the planner's narrow type. */
     bz_status (*prepare)(bz_planner *p);
     /* Whether the node can be part of an expression: computed an element at a time inside whatever group reads it.

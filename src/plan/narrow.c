@@ -23,8 +23,8 @@ typedef struct {
 } interval;
 
 typedef struct {
-    bool levels_reader, narrow_reader, wide_reader, output; /* directly, or through moves */
-    bool quantised;                                         /* which needs no more digits than a narrow reader does */
+    bool levels_reader, narrow_reader, wide_reader, pinned, output; /* directly, or through moves */
+    bool quantised; /* which needs no more digits than a narrow reader does */
     interval range;
 } usage;
 
@@ -45,8 +45,10 @@ static bool quantises(bz_value v, const usage *u) {
 static void note_readers(const bz_planner *p, bz_value user, usage *usages) {
     usage *own = &usages[user->id];
     own->output |= bz_note_of(p, user)->outputs > 0;
+    own->pinned |= bz_is_wide(p, user);
     for (int k = 0; k < user->in_count && !user->constant; k++) {
         usage *u = &usages[user->in[k]->id];
+        u->pinned |= moves(user, k) ? own->pinned : bz_is_wide(p, user);
         const bz_type asked = bz_operand_need_of(p, user, k).type;
         if (asked) *(asked == p->narrow ? &u->narrow_reader : &u->levels_reader) = true;
         else if (quantises(user, own)) u->quantised = u->wide_reader = true;
@@ -154,8 +156,9 @@ static bz_type choose_type(const bz_planner *p, bz_value v, const usage *u) {
     const bz_note *note = bz_note_of(p, v);
     if (!note->stored || v->type != BZ_F32 || bz_is_source(v)) return BZ_NO_TYPE;
     if (note->anchor && backend->result(p, note->anchor) == BZ_RESULT_DENSE) return BZ_NO_TYPE;
-    if (v->levels && backend->stores_levels && (u->levels_reader || !(u->narrow_reader || u->output))) return v->levels;
-    return p->narrow && should_narrow(p, v, u) ? p->narrow : BZ_NO_TYPE;
+    const bool storable = v->levels == BZ_F8E4M3FN ? backend->stores_e4m3 : backend->stores_levels;
+    if (v->levels && storable && (u->levels_reader || !(u->narrow_reader || u->output))) return v->levels;
+    return p->narrow && !u->pinned && should_narrow(p, v, u) ? p->narrow : BZ_NO_TYPE;
 }
 
 void bz_plan_narrow(bz_planner *p) {

@@ -9,6 +9,12 @@ static bool holds_broadcast(bz_value v) {
     return v->op == BZ_OP_BROADCAST;
 }
 
+bool bz_is_wide(const bz_planner *p, bz_value v) {
+    for (int i = 0; p->options.wide && i < v->origin.count; i++)
+        if (p->options.wide[v->origin.layers[i]]) return true;
+    return false;
+}
+
 bool bz_is_stored(const bz_planner *p, const bz_group *group, bz_value v) {
     if (v->constant) return !holds_broadcast(v);
     if (group && ((v == group->result && !group->copies) || v == group->recomputed)) return false;

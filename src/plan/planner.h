@@ -40,6 +40,8 @@ struct bz_planner {
 /* An entry for each node or buffer, until the next block is planned. A block pays only for those that it uses. */
 #define BZ_TABLE(p, type, count) ((type *)bz_arena_sparse((p)->tables, (size_t)(count), sizeof(type)))
 
+/* Whether the node comes from a layer that is held at FP32, whatever the precision. */
+bool bz_is_wide(const bz_planner *p, bz_value v);
 /* Whether the group reads `v` from memory, instead of computing it. Constants are read, except views of constants,
  * which the planner leaves as views where that stores less. */
 bool bz_is_stored(const bz_planner *p, const bz_group *group, bz_value v);
