@@ -175,6 +175,15 @@ typedef struct {
     bz_cpu_output output;
 } bz_cpu_product;
 
+/* x[rows, depth] times weights of `bits` bits, as passes/packing.h has them. Each two vectors of columns have, for one
+ * block of depth after another, their scales, their offsets and their words. */
+typedef struct {
+    const float *x, *weights;
+    int64_t rows, x_down, depth, columns, bits, block;
+    int64_t task_rows; /* bound */
+    bz_cpu_output output;
+} bz_cpu_packed;
+
 /* A convolution by Winograd's method. Along an axis of n points they are 0, (n - 2) / 2 pairs +p and -p, and infinity;
  * an axis of one point is not transformed. Each position has a matrix of weights in panels.
  * Levels take 4 x 4 points, whose transforms are exact in integers once the weights are multiplied by four. */

@@ -1,5 +1,6 @@
 /* Tactics for convolutions, matrix products and attention. */
 #include "cpu/emit.h"
+#include "passes/packing.h"
 
 #include <string.h>
 
@@ -161,11 +162,36 @@ static bz_place all_rows(bz_cpu_emitter *e, const bz_place *x) {
     return matrix;
 }
 
+static void emit_packed(bz_cpu_emitter *e, const bz_place *x, const bz_packed *w) {
+    bz_graph *g = e->p->g;
+    const int64_t columns = w->scales->shape.dims[0], blocks = w->scales->shape.dims[1],
+                  pair = 2 * (int64_t)e->isa->lanes;
+    bz_value parts[] = {bz_bitcast(g, w->scales, BZ_U32), bz_bitcast(g, w->offsets, BZ_U32), w->words};
+    for (int i = 0; i < BZ_COUNT(parts); i++) {
+        const bz_value whole = bz_pad_axis(g, parts[i], 0, 0, bz_round_up(columns, pair) - columns);
+        parts[i] =
+            bz_reshape(g, whole, BZ_SHAPE(bz_ceil_div(columns, pair), pair, blocks, parts[i]->shape.dims[1] / blocks));
+    }
+    const bz_place weights = bz_constant_place(e->p, bz_move_axis(g, bz_concat(g, parts, BZ_COUNT(parts), 3), 1, 3));
+    const bz_cpu_packed a = {bz_cpu_reads(e, x),
+                             bz_cpu_reads(e, &weights),
+                             x->shape.dims[0],
+                             x->strides[0],
+                             blocks * w->block,
+                             columns,
+                             w->bits,
+                             w->block};
+    bz_cpu_launch_with_output(e, &(bz_cpu_producer){"packed", sizeof a}, &a);
+    e->step.tactic = w->bits == 4 ? "packed int4" : "packed int8";
+}
+
 void bz_cpu_emit_matmul(bz_cpu_emitter *e) {
     bz_value w = e->anchor->in[1];
     int batch_rank = w->shape.rank - 2;
     bz_place x = bz_cpu_operand_place(e, 0);
     if (!batch_rank) x = all_rows(e, &x);
+    bz_packed packed;
+    if (bz_match_packed(e->p->g, e->anchor, &packed)) return emit_packed(e, &x, &packed);
     bz_dim depth = w->shape.dims[batch_rank];
     bz_cpu_product a = {line_of(bz_cpu_reads(e, &x), &x, batch_rank), .groups = 1,
                         .columns = w->shape.dims[batch_rank + 1], .batches = bz_cpu_shape_of(&w->shape)};

@@ -3,6 +3,7 @@
 #include "cuda/tactics.h"
 #include "graph/fold.h"
 #include "graph/rewrite.h"
+#include "passes/packing.h"
 
 #include <float.h>
 #include <math.h>
@@ -158,6 +159,7 @@ static bz_value expand_attention(bz_rewriter *r, bz_value attention) {
 }
 
 bz_status bz_cuda_prepare(bz_planner *p) {
+    enum { DECODED_ROWS = 4 }; /* beyond which packed weights are worth unpacking for the tensor cores */
     static const bz_rule rules[] = {
         {"fold-stem", BZ_OP_CONV, fold_stem},
         {"sum-single-channel", BZ_OP_CONV, sum_single_channel},
@@ -171,6 +173,7 @@ bz_status bz_cuda_prepare(bz_planner *p) {
     };
     const bz_precision precision = p->options.precision;
     p->narrow = precision == BZ_PRECISION_FP16 ? BZ_F16 : precision == BZ_PRECISION_BF16 ? BZ_BF16 : BZ_NO_TYPE;
+    BZ_TRY(bz_unpack_in_runs(p->g, DECODED_ROWS));
     if (p->narrow == BZ_F16) BZ_TRY(bz_rewrite(p->g, f16_rules, BZ_COUNT(f16_rules), p));
     return bz_rewrite(p->g, rules, BZ_COUNT(rules), p);
 }

@@ -122,7 +122,7 @@ static bool swells(const bz_node *n) {
 }
 
 static bool is_constant(bz_node *n) {
-    bool constant = n->op != BZ_OP_INPUT && bz_shape_is_fixed(&n->shape);
+    bool constant = n->op != BZ_OP_INPUT && !bz_is_map(n, BZ_FN_KEEP) && bz_shape_is_fixed(&n->shape);
     bz_dim *dims[BZ_MAX_RANK];
     for (int i = bz_attribute_dims(n->op, &n->is, dims); i--;) constant &= bz_dim_is_fixed(*dims[i]);
     for (int i = 0; i < n->in_count; i++) constant &= n->in[i]->constant;

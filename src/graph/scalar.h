@@ -58,6 +58,7 @@
     X(TO_E4M3, 1, SAME, bz_to_e4m3((float)a), 0) \
     X(E4M3_BITS, 1, SAME, bz_e4m3_bits((float)a), 0) \
     X(FROM_E4M3, 1, SAME, bz_from_e4m3((int)a), 0) \
+    X(KEEP, 1, SAME, a, a) \
     X(CAST, 1, GIVEN, a, a) \
     X(BITCAST, 1, GIVEN, a, a)
 /* clang-format on */
@@ -65,7 +66,8 @@
 /* CAST rounds to nearest even between floats; from a float to an integer it truncates, saturates at 64 bits, wraps to
  * the type's width and turns NaN into 0; to bool it tests for non-zero. BITCAST keeps the bits of a type as wide.
  * TO_I8, TO_U8 and TO_E4M3 give the nearest number that the type holds, ties to even. The first two turn NaN into 0.
- * E4M3_BITS gives that number's byte, from 0 to 255, and FROM_E4M3 is its inverse. All five are for f32. */
+ * E4M3_BITS gives that number's byte, from 0 to 255, and FROM_E4M3 is its inverse. All five are for f32.
+ * KEEP changes nothing, but never counts as constant: what follows from it is computed in each run. */
 typedef enum {
 #define X(name, ...) BZ_FN_##name,
     BZ_SCALAR_FUNCTIONS(X)

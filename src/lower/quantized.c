@@ -266,9 +266,10 @@ static void matmul_integer_to_float(bz_graph *g, bz_lowering *n) {
 static bz_value unpacked(bz_graph *g, bz_value bytes, int64_t bits, int64_t rows, int64_t count) {
     const int64_t per_byte = 8 / bits, width = bz_ceil_div(count, per_byte);
     bz_expect(g, bytes->type == BZ_U8, "packed numbers must be uint8");
-    bz_value shifts = bz_cast(g, bz_times(g, bz_iota(g, per_byte), (double)bits), BZ_U8);
-    bz_value x = bz_binary(g, BZ_FN_SHIFT_RIGHT, bz_reshape(g, bytes, BZ_SHAPE(rows, width, 1)), shifts);
-    x = bz_reshape(g, bz_with(g, BZ_FN_AND, x, (1 << bits) - 1), BZ_SHAPE(rows, width * per_byte));
+    bz_value x = bz_reshape(g, bytes, BZ_SHAPE(rows, width, 1)), parts[4];
+    for (int i = 0; i < per_byte; i++)
+        parts[i] = bz_with(g, BZ_FN_AND, bz_with(g, BZ_FN_SHIFT_RIGHT, x, (double)(i * bits)), (1 << bits) - 1);
+    x = bz_merge_axes(g, bz_concat(g, parts, (int)per_byte, 2), 1);
     return bz_cast(g, bz_slice_axis(g, x, 1, 0, count, 1), BZ_F32);
 }
 

@@ -6,27 +6,38 @@
 
 enum { LONGEST_CHAIN = 16 }; /* of maps and views looked through */
 
-/* An operand of a product as (levels + shift) * scale. The two have its rank, or are NULL. */
-typedef struct {
-    bz_value levels, shift, scale;
-} operand;
-
 static bool is_invariant(bz_value v, int64_t axes) {
     for (int i = 0; v && i < v->shape.rank; i++)
         if (axes >> i & 1 && bz_unbroadcast(v)->shape.dims[i] != 1) return false;
     return true;
 }
 
-/* Unlike bz_match_levels(), this takes scales and shifts that differ by position or are computed at run time. A model
- * in 16 bits is spared the rounding of its dequantised operands. */
-static bool match_operand(bz_graph *g, bz_value v, operand *out, int depth) {
-    *out = (operand){v};
+static bool match_operand(bz_graph *g, bz_value v, bz_quantised *out, int depth);
+
+/* The weights of merged siblings. */
+static bool match_concat(bz_graph *g, bz_value v, bz_quantised *out) {
+    bz_value *levels = BZ_NEW(g->arena, bz_value, 3 * v->in_count), *shifts = levels + v->in_count,
+             *scales = shifts + v->in_count;
+    for (int k = 0; k < v->in_count; k++) {
+        bz_quantised part;
+        if (!match_operand(g, v->in[k], &part, 2) || !part.scale) return false;
+        levels[k] = part.levels, scales[k] = bz_broadcast(g, part.scale, &part.levels->shape);
+        shifts[k] = bz_broadcast(g, part.shift ? part.shift : bz_real(g, BZ_F32, 0), &part.levels->shape);
+    }
+    *out = (bz_quantised){bz_rebuild_as(g, v, levels), bz_rebuild_as(g, v, shifts), bz_rebuild_as(g, v, scales)};
+    return out->levels->levels;
+}
+
+/* A model in 16 bits is spared the rounding of its dequantised operands. */
+static bool match_operand(bz_graph *g, bz_value v, bz_quantised *out, int depth) {
+    *out = (bz_quantised){v};
     if (v->levels) return true;
+    if (v->op == BZ_OP_CONCAT && v->constant && depth <= 1) return match_concat(g, v, out);
     if (depth == LONGEST_CHAIN || (v->op != BZ_OP_MAP && !bz_op_is_view(v->op))) return false;
     if (bz_type_of(v->type)->compute != BZ_F32 || !match_operand(g, v->in[0], out, depth + 1)) return false;
     if (v->op != BZ_OP_MAP) {
-        *out = (operand){bz_rebuild_as(g, v, &out->levels), out->shift ? bz_rebuild_as(g, v, &out->shift) : NULL,
-                         out->scale ? bz_rebuild_as(g, v, &out->scale) : NULL};
+        *out = (bz_quantised){bz_rebuild_as(g, v, &out->levels), out->shift ? bz_rebuild_as(g, v, &out->shift) : NULL,
+                              out->scale ? bz_rebuild_as(g, v, &out->scale) : NULL};
         return true;
     }
     if (v->in_count != 2) return v->is.fn == BZ_FN_CAST;
@@ -41,6 +52,8 @@ static bool match_operand(bz_graph *g, bz_value v, operand *out, int depth) {
     return true;
 }
 
+bool bz_match_quantised(bz_graph *g, bz_value v, bz_quantised *out) { return match_operand(g, v, out, 0); }
+
 static bool extremes(bz_graph *g, bz_value v, double *low, double *high) {
     v = bz_unbroadcast(v);
     const int64_t all = (INT64_C(1) << v->shape.rank) - 1;
@@ -54,18 +67,18 @@ static bool is_whole(bz_graph *g, bz_value v) {
 }
 
 /* Drops a shift of zero, and takes any other into the levels if they still fit 8 bits. */
-static void absorb_shift(bz_graph *g, operand *x) {
+static void absorb_shift(bz_graph *g, bz_quantised *x) {
     double low, high;
     if (!x->shift || !extremes(g, x->shift, &low, &high)) return;
     if (!low && !high) x->shift = NULL;
     if (!x->shift || !x->levels->constant || !bz_is_byte(x->levels->levels) || !is_whole(g, x->shift)) return;
     const bz_value centred = bz_add(g, x->levels, x->shift);
     if (extremes(g, centred, &low, &high) && low >= INT8_MIN && high <= INT8_MAX)
-        *x = (operand){bz_to_levels(g, centred, BZ_I8), NULL, x->scale};
+        *x = (bz_quantised){bz_to_levels(g, centred, BZ_I8), NULL, x->scale};
 }
 
 /* The convolution of `x`, whose padding has become part of it and holds the level that stands for zero. */
-static bool pad_with_zero_point(bz_graph *g, bz_node *conv, operand *x) {
+static bool pad_with_zero_point(bz_graph *g, bz_node *conv, bz_quantised *x) {
     bz_dim before[BZ_MAX_RANK] = {0}, after[BZ_MAX_RANK] = {0};
     bool padded = false;
     bz_window_after(g, conv, after + 1);
@@ -105,7 +118,7 @@ static bz_value multiply_levels(bz_rewriter *r, bz_value v) {
     bz_graph *g = r->g;
     const bool conv = v->op == BZ_OP_CONV;
     const int64_t summed = bz_summed_axes(v), across = conv ? -1 : INT64_C(1) << (v->in[0]->shape.rank - 1);
-    operand x, w;
+    bz_quantised x, w;
     if (bz_product_levels(v) || !match_operand(g, v->in[1], &w, 0) || !match_operand(g, v->in[0], &x, 0)) return NULL;
     if (!is_invariant(x.scale, across) || !is_invariant(x.shift, across) || !is_invariant(w.scale, summed)) return NULL;
     absorb_shift(g, &x);

@@ -12,6 +12,11 @@ static bz_status apply(bz_graph *g, const bz_table *context, const bz_rule *cons
 
 bz_status bz_optimise(bz_graph *g) { return bz_optimise_as(g, &(bz_quantisation){0}); }
 
+bz_status bz_sink_views(bz_graph *g) {
+    BZ_TRY(APPLY(g, NULL, bz_sinking_rules));
+    return APPLY(g, NULL, bz_settling_rules);
+}
+
 static bool has_levels(bz_value v) { return v->levels; }
 static bool is_quantised(bz_value v) {
     return bz_quantises(v) || bz_is_map(v, BZ_FN_FROM_E4M3) || bz_product_levels(v);

@@ -144,6 +144,7 @@ static void choose_products(const quantiser *z) {
         n->covered = n->has_range || z->q->guesses || (moved && covered == moved);
         n->never_negative = is_never_negative(z, v);
         if (!is_candidate(v) || !(pin_of(z, v) ? pin_of(z, v) == BZ_BITS_8 : pays(z->g, v))) continue;
+        if (bz_has_quantised_matrix(z->g, v, &(bz_quantised){0})) continue; /* the model's own levels stand */
         n->chosen = note_of(z, v->in[0])->covered;
         if (n->chosen) BZ_PUSH(z->g->arena, z->q->products, v->origin);
         else BZ_PUSH(z->g->arena, z->q->lacking, v->origin);

@@ -15,6 +15,8 @@ extern const bz_rule bz_identity_rules[], bz_move_rules[], bz_formula_rules[], b
  * that a tie must stay one. */
 const bz_table *bz_find_rounded_weights(bz_graph *g);
 bz_status bz_merge_siblings(bz_graph *g);
+/* Restores the form that the planner expects, after a late rewrite has put views between a product and its maps. */
+bz_status bz_sink_views(bz_graph *g);
 /* Gives products 8-bit operands. Their scales are left for bz_level_rules and bz_epilogue_rules to gather. */
 bz_status bz_quantise(bz_graph *g, bz_quantisation *q);
 
@@ -25,6 +27,14 @@ typedef struct {
 } bz_scaled_levels;
 /* Looks through views, and leaves them on the levels. */
 bool bz_match_levels(bz_graph *g, bz_value v, bz_scaled_levels *out);
+/* The same for scales and shifts that differ by position or are computed at run time. They have the levels' shape, or
+ * are NULL. */
+typedef struct {
+    bz_value levels, shift, scale;
+} bz_quantised;
+bool bz_match_quantised(bz_graph *g, bz_value v, bz_quantised *out);
+/* Whether `product` multiplies floats with a dequantised matrix that is large enough to be kept packed. */
+bool bz_has_quantised_matrix(bz_graph *g, bz_value product, bz_quantised *w);
 /* The levels of this type that are nearest to `x`. */
 bz_value bz_to_levels(bz_graph *g, bz_value x, bz_type type);
 /* A constant for each channel of a product's result, from one of the weights' rank that has size 1 along the sums. */

@@ -65,6 +65,7 @@ static bz_value fold_norm_affine(bz_rewriter *r, bz_value v) {
     while ((bz_is_map(source, BZ_FN_ADD) || bz_is_map(source, BZ_FN_MUL)) && bz_channel_constant(source->in[1]))
         source = source->in[0];
     if (source == map || source->op != BZ_OP_NORM || v->type != BZ_F32 || !may_round_anew(r, v)) return NULL;
+    if (bz_has_quantised_matrix(g, v, &(bz_quantised){0})) return NULL;
     const bz_value given = bz_channel_constant(map->in[1]);
     const bz_value vector =
         bz_broadcast(g, bz_reshape(g, given, BZ_SHAPE(bz_last_size(given))), BZ_SHAPE(bz_last_size(map)));

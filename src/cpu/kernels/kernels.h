@@ -5,7 +5,7 @@
 #include "cpu/kernels/bytes.h"
 #include "cpu/launch.h"
 
-#define KERNELS(X) X(evaluate) X(map) X(gather) X(product) X(winograd) X(chain) X(lines) X(sort) X(attention)
+#define KERNELS(X) X(evaluate) X(map) X(gather) X(product) X(packed) X(winograd) X(chain) X(lines) X(sort) X(attention)
 #define DECLARE_KERNEL(name) extern const bz_cpu_kernel ISA(bz_cpu_kernel_##name);
 KERNELS(DECLARE_KERNEL)
 #define KERNEL(name, prepare, run) const bz_cpu_kernel ISA(bz_cpu_kernel_##name) = {#name, prepare, run}
