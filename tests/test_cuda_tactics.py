@@ -142,6 +142,15 @@ def dense_block(size):
     return n, n.add("GlobalAveragePool", n.add("Concat", *features, axis=1))
 
 
+def unfolded(batch, channels, size):
+    """Patches become tokens by reshapes and transposes, whose indices pass 32 bits on the way to small offsets."""
+    n, half = Net(batch, channels, size, size), size // 2
+    x = n.add("Reshape", n.conv("x", channels, channels), n.constant([batch * channels * half, 2, half, 2]))
+    x = n.add("Reshape", n.add("Transpose", x, perm=[0, 2, 1, 3]), n.constant([batch, channels, half * half, 4]))
+    x = n.add("Reshape", n.add("Transpose", x, perm=[0, 3, 2, 1]), n.constant([batch * 4, half * half, channels]))
+    return n, n.linear(n.layer_norm(x, channels), channels, 8)
+
+
 def long_sum(*shape):
     n = Net(*shape)
     return n, n.add("ReduceL2", "x", n.constant([1]))
@@ -151,6 +160,7 @@ LAYERS = {
     "attention": lambda: attention(197, 2, 64, False),
     "attention masked": lambda: attention(90, 3, 32, True),
     "dense block": lambda: dense_block(41),
+    "unfolded": lambda: unfolded(3, 144, 32),
     "long row": lambda: long_sum(2, 40000),
     "long columns": lambda: long_sum(1, 3000, 12),
     "odd depthwise": lambda: inverted_residual(1, 9, 12, 3, 1),

@@ -175,12 +175,18 @@ static bool nested_quotient(bz_dims *p, const bz_polynomial *a, bz_dim b, bz_dim
     return true;
 }
 
-/* Leaves the constant term of `rest` in [0, divisor), so that equal quotients are spelled alike. */
-static void reduce_constant(bz_polynomial *rest, int64_t divisor, bz_polynomial *quotient) {
-    if (!rest->count || rest->terms[rest->count - 1].degree) return;
-    const bz_term whole = bz_term_number(bz_dim_compute(BZ_DIM_DIV, rest->terms[rest->count - 1].factor, divisor));
-    bz_polynomial_add_term(quotient, &whole);
-    bz_polynomial_add_scaled(rest, &(bz_polynomial){1, false, {whole}}, bz_term_number(-divisor));
+/* Leaves the constant term of `rest` in [0, divisor), so that equal quotients are spelled alike; and so any factor that
+ * is far larger, or nested quotients would multiply theirs. */
+static void reduce_factors(bz_polynomial *rest, int64_t divisor, bz_polynomial *quotient) {
+    enum { FAR_LARGER = 16 };
+    const bz_polynomial given = *rest;
+    for (const bz_term *t = given.terms; !given.overflowed && t < given.terms + given.count; t++) {
+        bz_term whole = *t;
+        whole.factor = bz_dim_compute(BZ_DIM_DIV, t->factor, divisor);
+        if (t->degree && whole.factor <= FAR_LARGER && whole.factor >= -FAR_LARGER) continue;
+        bz_polynomial_add_term(quotient, &whole);
+        bz_polynomial_add_scaled(rest, &(bz_polynomial){1, false, {whole}}, bz_term_number(-divisor));
+    }
 }
 
 static bz_dim simplified_quotient(bz_dims *p, bz_dim a, bz_dim b) {
@@ -192,7 +198,7 @@ static bz_dim simplified_quotient(bz_dims *p, bz_dim a, bz_dim b) {
     bz_polynomial_of(p, b, &divisor);
     if (divisor.overflowed) return atom(p, BZ_DIM_DIV, a, b);
     bz_polynomial_divide(&rest, &divisor, &whole);
-    if (bz_dim_is_fixed(b)) reduce_constant(&rest, b, &whole);
+    if (bz_dim_is_fixed(b)) reduce_factors(&rest, b, &whole);
     if (rest.overflowed || whole.overflowed) return atom(p, BZ_DIM_DIV, a, b);
     const bz_dim left = intern(p, &rest);
     if (left == 0) return intern(p, &whole);

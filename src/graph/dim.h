@@ -48,8 +48,8 @@ typedef BZ_LIST(bz_dim) bz_dim_list;
 void bz_dim_symbols(bz_dims *p, bz_dim d, bz_dim_list *symbols);
 
 /* `d` as a parenthesised C expression. It calls min(), max() and, where the numerator may be negative or the divisor
- * below one, floor_div(). `name` spells a symbol; if it is NULL, symbols go by their own names, and
- * an expression too long for people to read is "(...)". */
+ * below one, floor_div(). `name` spells a symbol of the type `idx`, and sums that may pass 32 bits are computed in 64.
+ * If it is NULL, symbols go by their own names, and an expression too long for people to read is "(...)". */
 const char *bz_dim_text(bz_dims *p, bz_dim d, const char *(*name)(void *context, bz_dim symbol), void *context);
 /* About how many symbols that text spells out, which may be exponential in the work that made `d`. */
 int64_t bz_dim_length(const bz_dims *p, bz_dim d);

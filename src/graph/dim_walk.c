@@ -2,6 +2,7 @@
 #include "graph/polynomial.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <stdlib.h>
 
 enum { READABLE_LENGTH = 64 };
@@ -145,12 +146,30 @@ typedef struct {
 
 static void write_dim(writer *w, bz_dim d);
 
+/* Whether a term or a partial sum can pass 32 bits, though the offsets that such sums add up to do not. */
+static bool needs_64_bits(const bz_dims *p, const bz_dim_entry *e) {
+    double total = 0;
+    bool cancels = false;
+    for (const bz_term *t = e->terms; t < e->terms + e->term_count; t++) {
+        double size = fabs((double)t->factor);
+        for (int i = 0; i < t->degree; i++) {
+            const bz_dim_entry *atom = p->entries.at[t->atoms[i]];
+            size *= fmax(-(double)atom->low, (double)atom->high);
+            cancels |= t->factor < 0 || atom->low < 0;
+        }
+        total += size;
+    }
+    return total > INT32_MAX && (cancels || total < (double)INT64_MAX);
+}
+
 static void write_terms(writer *w, const bz_dim_entry *e) {
+    const bool wide = w->name && needs_64_bits(w->p, e);
+    if (wide && e->low >= INT32_MIN && e->high <= INT32_MAX) bz_append(&w->text, "(idx)");
     for (const bz_term *t = e->terms; t < e->terms + e->term_count; t++) {
         if (t == e->terms) bz_append(&w->text, t->factor < 0 ? "(-" : "(");
         else bz_append(&w->text, t->factor < 0 ? " - " : " + ");
-        const bool numbered = llabs(t->factor) != 1 || !t->degree;
-        if (numbered) bz_append(&w->text, "%lld", llabs(t->factor));
+        const bool numbered = llabs(t->factor) != 1 || !t->degree || wide;
+        if (numbered) bz_append(&w->text, wide ? "%lldll" : "%lld", llabs(t->factor));
         for (int i = 0; i < t->degree; i++) {
             if (i || numbered) bz_append(&w->text, " * ");
             write_dim(w, bz_dim_handle(t->atoms[i]));
@@ -166,9 +185,10 @@ static void write_operation(writer *w, const bz_dim_entry *e) {
                                                [BZ_DIM_MIN] = {"min", ", "},
                                                [BZ_DIM_MAX] = {"max", ", "}};
     const bool plain = e->op == BZ_DIM_DIV && bz_dim_low(w->p, e->a) >= 0 && bz_dim_low(w->p, e->b) > 0;
-    bz_append(&w->text, "%s(", plain ? "" : spellings[e->op][0]);
+    const char *cast = w->name && (e->op == BZ_DIM_MIN || e->op == BZ_DIM_MAX) ? "(idx)" : "";
+    bz_append(&w->text, "%s(%s", plain ? "" : spellings[e->op][0], cast);
     write_dim(w, e->a);
-    bz_append(&w->text, "%s", plain ? " / " : spellings[e->op][1]);
+    bz_append(&w->text, "%s%s", plain ? " / " : spellings[e->op][1], cast);
     write_dim(w, e->b);
     bz_append(&w->text, ")");
 }

@@ -10,7 +10,10 @@
 // Going BACKWARDS, a kernel starts with what the one before it wrote last, which is still in L2.
 #define BLOCK_INDEX (BACKWARDS ? gridDim.x - 1 - blockIdx.x : blockIdx.x)
 
-INLINE idx floor_div(idx a, idx b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+#define FLOOR_DIV(T) \
+    INLINE T floor_div(T a, idx b) { return b == 0 ? 0 : a / b - (a % b != 0 && (a < 0) != (b < 0)); }
+FLOOR_DIV(i32)
+FLOOR_DIV(i64)
 
 // The first fault of a run is its cause, so later ones leave it.
 INLINE void report_fault(u32 *word, u32 fault) {
