@@ -297,6 +297,7 @@ def test_input_that_is_changed_in_place(braze):
 
 SPELLINGS = {
     "mark and CRLF": "\ufeff" + NET.replace("\n", "\r\n"),
+    "CR and a comment": ("# a comment\n" + NET).replace("\n", "\r"),
     "comments and quotes": '# a layer { "\n'
     + NET.replace('"', "'").replace("{", ": < # } '\n").replace("# } '", "# '").replace("}", ">,"),
     "escapes": NET.replace('"conv"', '"\\143" "o\\x6ev"'),

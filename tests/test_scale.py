@@ -122,6 +122,8 @@ PAST_2_31 = {
 def test_tensors_past_2_31_elements(name, where):
     if where == "cuda" and (reason := gpu_absence()):
         pytest.skip(reason)
+    if (where, name) == ("cpu", "argmax"):
+        pytest.skip("the CPU keeps each element's position, which takes over 17 GB")
     body, expected = PAST_2_31[name]
     kernel = np.pad(np.eye(8, dtype=np.float32)[..., None, None], [(0, 0), (0, 0), (1, 1), (1, 1)])
     lists = {"all": [-1], "by8": [-1, 8], "rows": [ROWS, -1], "nhwc": [1, ROWS, -1, 8], "last": [[ROWS - 1, -1]]}

@@ -25,8 +25,9 @@ typedef struct {
 /* The next character that is neither blank nor in a comment; -1 at the end and after a failure. */
 static int peek(parser *p) {
     for (bool comment = false; p->at < p->end && !p->c->status; p->at++) {
-        comment = *p->at == '#' || (comment && *p->at != '\n');
-        if (*p->at == '\n') p->line++, p->line_start = p->at + 1;
+        const bool ends_line = *p->at == '\n' || (*p->at == '\r' && (p->at + 1 == p->end || p->at[1] != '\n'));
+        comment = *p->at == '#' || (comment && !ends_line);
+        if (ends_line) p->line++, p->line_start = p->at + 1;
         if (!comment && !isspace((unsigned char)*p->at)) return (unsigned char)*p->at;
     }
     return -1;
