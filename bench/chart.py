@@ -1,4 +1,4 @@
-"""Draws the ratios of gpu.py's results: `python bench/chart.py OUT_DIR/results.json docs/speed.svg`."""
+"""Draws the FP16 ratios of gpu.py's results: `python bench/chart.py OUT_DIR/results.json docs/speed.svg`."""
 
 import json
 import sys
@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 
 
 def main() -> None:
-    cases = json.loads(Path(sys.argv[1]).read_text())[::-1]
+    cases = [case for case in json.loads(Path(sys.argv[1]).read_text())[::-1] if case["precision"] == "fp16"]
     plt.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "braze", "font.family": "sans-serif"})
     figure, axes = plt.subplots(figsize=(7, 0.3 * len(cases) + 0.8), layout="constrained")
     names = [f"{case['name']}, batch {case['batch']}" for case in cases]

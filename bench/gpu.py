@@ -1,10 +1,10 @@
-"""Builds, checks and times the zoo's networks on the GPU, beside PyTorch's fastest paths.
+"""Builds, checks and times networks on the GPU, beside PyTorch's fastest paths.
 
-    python bench/gpu.py OUT_DIR [NAME:BATCH ...]
+    python bench/gpu.py OUT_DIR [NAME:BATCH[:PRECISION] ...]
 
-Each case is exported, built, checked against FP32 PyTorch and timed alone on the GPU. A NAME outside the zoo is looked
-up in torchvision and then in timm, and may give a resolution: `convnext_tiny@200:3`. OUT_DIR gets `results.json` and
-the logs.
+Each case is exported, built, checked against FP32 PyTorch and timed alone on the GPU. zoo.make() says what a NAME may
+be. The precision is FP16 unless given. The peer of `int8` and `fp8` is our own FP16 engine, which must be a case too.
+Without cases, all of docs/performance.md's are run. OUT_DIR gets `results.json` and the logs.
 """
 
 import argparse
@@ -26,14 +26,21 @@ import zoo
 
 HERE = Path(__file__).resolve().parent
 DEVICE = "cuda"
-ERROR_LIMITS = {"fp32": 0.01, "tf32": 0.3, "fp16": 0.3}
+ERROR_LIMITS = {"fp32": 0.01, "tf32": 0.3, "fp16": 0.3, "int8": 0.15, "fp8": 0.15}
+EIGHT_BITS = ("int8", "fp8")
+PUBLISHED = [
+    *(f"{name}:{batch}" for name, batch in zoo.CASES),
+    *(f"{name}:{batch}:{kind}" for kind in ("fp32", "tf32") for name in ("resnet50", "bert_base") for batch in (1, 32)),
+    *("resnet50:32:int8", "openpose:4:int8", "bert_base:32:fp8", "vit_b_16:32:fp8"),
+]
 
 
 @dataclass
 class Case:
     name: str
     batch: int
-    folder: Path
+    precision: str
+    folder: Path  # of the model, which its precisions share
     build_s: float = math.nan
     error: float = math.nan
     us: float = math.nan
@@ -41,7 +48,16 @@ class Case:
     failure: str = ""
 
     def __str__(self) -> str:
-        return f"{self.name}:{self.batch}"
+        return f"{self.name}:{self.batch}:{self.precision}"
+
+    @property
+    def engine(self) -> Path:
+        return self.folder / f"{self.precision}.engine"
+
+
+def parse_case(text: str, work: Path) -> Case:
+    name, batch, precision, *_ = *text.split(":"), "fp16"
+    return Case(name, int(batch), precision, work / f"{name}:{batch}")
 
 
 def export(case: Case) -> None:
@@ -49,9 +65,9 @@ def export(case: Case) -> None:
     torch.set_num_threads(2)
     torch.backends.cudnn.allow_tf32 = False
     network, inputs = zoo.make(case.name, case.batch)
-    case.folder.mkdir()
+    (case.folder / "samples/0").mkdir(parents=True)
     for k, x in enumerate(inputs):
-        np.save(case.folder / f"input_{k}.npy", x.numpy())
+        np.save(case.folder / f"samples/0/input_{k}.npy", x.numpy())
     network, inputs = network.to(DEVICE), tuple(x.to(DEVICE) for x in inputs)
     other = (inputs[0].flatten().flip(0).view_as(inputs[0]), *inputs[1:])
     with torch.no_grad():
@@ -61,12 +77,14 @@ def export(case: Case) -> None:
 
 def export_all(cases: list[Case]) -> None:
     """A process each, so that a network that cannot be exported fails alone."""
-    workers = [multiprocessing.get_context("fork").Process(target=export, args=(case,)) for case in cases]
+    missing = {case.folder: case for case in cases if not case.folder.exists()}
+    workers = [multiprocessing.get_context("fork").Process(target=export, args=(case,)) for case in missing.values()]
     for worker in workers:
         worker.start()
-    for worker, case in zip(workers, cases, strict=True):
+    for worker in workers:
         worker.join()
-        case.failure = "PyTorch cannot export it" if worker.exitcode else ""
+    for case in cases:
+        case.failure = "" if (case.folder / "model.onnx").exists() else "PyTorch cannot export it"
 
 
 def braze(options: argparse.Namespace, case: Case, *arguments: object) -> str:
@@ -83,25 +101,30 @@ def braze(options: argparse.Namespace, case: Case, *arguments: object) -> str:
 
 def build(options: argparse.Namespace, case: Case) -> None:
     start = time.time()
-    flags = ["--device", "cuda", "--precision", options.precision, "--effort", options.effort, "--verbose"]
-    braze(options, case, "build", case.folder / "model.onnx", "-o", case.folder / "engine", *flags)
+    flags = ["--device", "cuda", "--precision", case.precision, "--effort", options.effort, "--verbose"]
+    if case.precision in EIGHT_BITS:
+        flags += ["--calibrate", case.folder / "samples", "--max-error", "none"]
+    braze(options, case, "build", case.folder / "model.onnx", "-o", case.engine, *flags)
     case.build_s = time.time() - start
     print(f"built {case} in {case.build_s:.1f} s", file=sys.stderr)
 
 
 def input_flags(case: Case) -> list[str]:
-    return [f"--input={path}" for path in sorted(case.folder.glob("input_*.npy"))]
+    return [f"--input={path}" for path in sorted(case.folder.glob("samples/0/input_*.npy"))]
 
 
 def check(options: argparse.Namespace, case: Case) -> None:
-    braze(options, case, "run", case.folder / "engine", *input_flags(case), "--save", case.folder)
-    if not case.failure:
-        got = torch.from_numpy(np.load(case.folder / "output_0.npy"))
-        case.error = zoo.error(case.name, got, *torch.load(case.folder / "answers.pt"))
+    braze(options, case, "run", case.engine, *input_flags(case), "--save", case.folder / case.precision)
+    if case.failure:
+        return
+    got = torch.from_numpy(np.load(case.folder / case.precision / "output_0.npy"))
+    expected, other = torch.load(case.folder / "answers.pt")
+    # Random weights magnify 8-bit rounding, so that is judged against the answer's size. See precision.py.
+    case.error = zoo.error(case.name, got, expected, 0 * other if case.precision in EIGHT_BITS else other)
 
 
 def measure(options: argparse.Namespace, case: Case) -> None:
-    source = [case.folder / "engine", *input_flags(case)]
+    source = [case.engine, *input_flags(case)]
     report = braze(options, case, "bench", *source, "--iterations", 100, "--json")
     if not case.failure:
         case.us = json.loads(report)["median_us"]
@@ -114,32 +137,34 @@ def measure(options: argparse.Namespace, case: Case) -> None:
 def time_peers(options: argparse.Namespace, cases: list[Case]) -> None:
     rows = options.out / "peers.jsonl"
     rows.unlink(missing_ok=True)
-    environment = os.environ | {"PEERS": options.peers, "PRECISION": options.precision}
-    subprocess.run([sys.executable, HERE / "peers.py", rows, *map(str, cases)], env=environment, check=True)
+    named = {str(case): case for case in cases if case.precision not in EIGHT_BITS and not case.failure}
+    subprocess.run(
+        [sys.executable, HERE / "peers.py", rows, *named], env=os.environ | {"PEERS": options.peers}, check=True
+    )
     for row in map(json.loads, rows.read_text().splitlines()):
-        case = next(c for c in cases if (c.name, c.batch) == (row["model"], row["batch"]))
-        case.peer_us = float(np.fmin(case.peer_us, row["us"]))
+        named[row["case"]].peer_us = float(np.fmin(named[row["case"]].peer_us, row["us"]))
 
 
 def report(options: argparse.Namespace, cases: list[Case]) -> bool:
     """Prints the table, and returns whether every answer was right."""
-    print(f"{torch.cuda.get_device_name()}, {options.precision}")
-    print(f"{'case':28} {'braze us':>9} {'peer us':>9} {'ratio':>6} {'error':>8} {'build s':>8}")
+    print(torch.cuda.get_device_name())
+    print(f"{'case':36} {'braze us':>9} {'peer us':>9} {'ratio':>6} {'error':>8} {'build s':>8}")
     for c in cases:
         print(
-            f"{c!s:28} {c.us:9.1f} {c.peer_us:9.1f} {c.peer_us / c.us:6.2f} {c.error:8.1e} {c.build_s:8.1f} {c.failure}"
+            f"{c!s:36} {c.us:9.1f} {c.peer_us:9.1f} {c.peer_us / c.us:6.2f} {c.error:8.1e} {c.build_s:8.1f} {c.failure}"
         )
-    print(f"geometric mean {math.exp(np.mean([math.log(c.peer_us / c.us) for c in cases])):.2f}")
+    for precision in dict.fromkeys(c.precision for c in cases):
+        logs = [math.log(c.peer_us / c.us) for c in cases if c.precision == precision]
+        print(f"geometric mean in {precision}: {math.exp(np.mean(logs)):.2f}")
     (options.out / "results.json").write_text(json.dumps([asdict(c) | {"folder": None} for c in cases], indent=1))
-    return all(c.error < ERROR_LIMITS[options.precision] for c in cases)
+    return all(c.error < ERROR_LIMITS[c.precision] for c in cases)
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("out", type=Path)
-    parser.add_argument("cases", nargs="*", default=[f"{name}:{batch}" for name, batch in zoo.CASES])
+    parser.add_argument("cases", nargs="*", default=PUBLISHED)
     parser.add_argument("--braze", default=HERE.parent / "build" / "braze")
-    parser.add_argument("--precision", choices=ERROR_LIMITS, default="fp16")
     parser.add_argument("--peers", default="eager,cudnn,compile", help="see peers.py; empty for none")
     parser.add_argument("--effort", type=int, default=2)
     parser.add_argument("--builds", type=int, default=1, help="how many engines to build at once")
@@ -150,14 +175,17 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as scratch:
         work = options.work or Path(scratch)
         work.mkdir(exist_ok=True)
-        cases = [Case(c.rsplit(":", 1)[0], int(c.rsplit(":", 1)[1]), work / c) for c in options.cases]
-        export_all([c for c in cases if not c.folder.exists()])
+        cases = [parse_case(text, work) for text in options.cases]
+        export_all(cases)
         with ThreadPoolExecutor(options.builds) as threads:
             list(threads.map(lambda c: build(options, c), cases))
         with ThreadPoolExecutor() as threads:
             list(threads.map(lambda c: check(options, c), cases))
         for case in cases:
             measure(options, case)
+    halves = {case.folder: case.us for case in cases if case.precision == "fp16"}
+    for case in cases:
+        case.peer_us = halves.get(case.folder, math.nan) if case.precision in EIGHT_BITS else math.nan
     if options.peers:
         time_peers(options, cases)
     return 0 if report(options, cases) else 1

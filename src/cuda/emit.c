@@ -194,7 +194,7 @@ static void link_weights(bz_planner *p, int first_step) {
     int next = -1;
     for (int s = p->steps.count - 1; s >= first_step; s--) {
         const bz_words words = p->steps.at[s].launches.count ? p->steps.at[s].launches.at[0].words : (bz_words){0};
-        const int64_t bytes = next < 0 ? 0 : BZ_MIN(p->buffers.at[next].bytes, MOST_BYTES) / 16 * 16;
+        int64_t bytes = next < 0 ? 0 : BZ_MIN(p->buffers.at[next].bytes, MOST_BYTES) / 16 * 16;
         int largest = -1;
         bool prefetches = false;
         for (bz_word *word = words.at; word && word < words.at + words.count; word++) {
@@ -202,6 +202,7 @@ static void link_weights(bz_planner *p, int first_step) {
             if (word->kind == BZ_WORD_READ && buffer->kind == BZ_BUFFER_CONSTANT &&
                 (largest < 0 || buffer->bytes > p->buffers.at[largest].bytes))
                 largest = word->buffer;
+            if (word->kind == BZ_WORD_READ && word->buffer == next) bytes = 0; /* it reads them itself */
             if (word->kind != BZ_WORD_BITS) continue;
             prefetches |= word->value == BZ_CUDA_NEXT_WEIGHTS;
             if (word->value == BZ_CUDA_NEXT_WEIGHT_BYTES) *word = bz_word_dim(bytes);

@@ -50,6 +50,7 @@ static void offer_shape(bz_cuda_search *s, const bz_cuda_product *problem, const
     bz_cuda_define_operand_type(&k, s->group->operands[0].type, problem->weight_type);
     bz_cuda_define_rows(&k, "A", problem->pixels);
     bz_cuda_define_rows(&k, "B", bz_cuda_constant_rows(s, problem->weights, 1));
+    bz_cuda_define_next_weights(&k);
     if (problem->norm) bz_cuda_define_norm(s, &k, problem);
     const bz_cuda_space space = bz_cuda_result_space(s->group->anchor, lanes / k.followers.parts);
     bz_cuda_define_store(&k, &space, true);

@@ -66,6 +66,17 @@ static void text_divides_plainly_only_where_it_may(trial *t) {
     assert_string_equal(bz_shape_text(p, BZ_SHAPE(1, 3, h, 224)), "1x3xhx224");
 }
 
+static const char *named_i(void *context, bz_dim symbol) { return (void)context, (void)symbol, "i"; }
+
+static void code_keeps_large_terms_from_overflowing(trial *t) {
+    bz_dims *p = t->g->dims;
+    const bz_dim few = bz_dim_index(p, "i", 300), many = bz_dim_index(p, "i", 30000);
+#define TRANSPOSED(i) ADD(MUL(bz_dim_mod(p, i, 3), 100000), DIV(i, 3))
+    assert_string_equal(bz_dim_text(p, TRANSPOSED(few), named_i, NULL), "(-299999 * (i / 3) + 100000 * i)");
+    assert_string_equal(bz_dim_text(p, TRANSPOSED(many), named_i, NULL), "(idx)(-299999ll * (i / 3) + 100000ll * i)");
+    assert_int_equal(DIV(TRANSPOSED(many), 16), ADD(MUL(bz_dim_mod(p, many, 3), 6250), DIV(many, 48)));
+}
+
 /* Expanded, the first has 2^2000 terms; spelled out, the second has as many atoms. */
 static void long_expressions_stay_small(trial *t) {
     bz_dims *p = t->g->dims;
@@ -160,6 +171,7 @@ int main(void) {
         ONCE(equal_sizes_are_one_dim),
         ONCE(indices_simplify),
         ONCE(text_divides_plainly_only_where_it_may),
+        ONCE(code_keeps_large_terms_from_overflowing),
         ONCE(long_expressions_stay_small),
         SEEDED(random_expressions_keep_their_values, 3000),
     };

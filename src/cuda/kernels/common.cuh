@@ -20,6 +20,17 @@ INLINE void report_fault(u32 *word, u32 fault) {
     if (*(volatile u32 *)word == 0) *(volatile u32 *)word = fault;
 }
 
+#if __CUDA_ARCH__ == 900
+// The next product's blocks may find no room beside these, so a thread of each brings a share of its weights into L2.
+INLINE void prefetch_share(i64 weights, int bytes) {
+    const int piece = 4096;
+    ROLLED_FOR (i64 at = (i64)blockIdx.x * piece; at < bytes; at += (i64)gridDim.x * piece)
+        bulk_prefetch((const char *)weights + at, min(piece, bytes - (int)at));
+}
+#else
+INLINE void prefetch_share(i64, int) {}
+#endif
+
 // ---- Conversions.
 INLINE f32 bf16_to_float(u16 bits) { return __uint_as_float((u32)bits << 16); }
 INLINE f32 f16_from_bits(u16 bits) { return f16_to_float(bits); }

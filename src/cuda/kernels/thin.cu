@@ -90,6 +90,7 @@ KERNEL(32 * WARPS, 1) kernel(const __grid_constant__ Args args) {
     Share share = {};
     load_weights(args, b, 0);
     if (finishes) fetch_constants(args, row, column, &fetched);
+    if (threadIdx.x == 32 * WARPS - 1 && blockIdx.y == 0) prefetch_share(NEXT_WEIGHTS, NEXT_WEIGHT_BYTES);
     wait_for_inputs();
     if (finishes) fetch_tensors(args, row, column, &fetched);
     multiply(args, b, 0, &share);

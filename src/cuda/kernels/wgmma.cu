@@ -131,13 +131,6 @@ INLINE const char *weights_at(const Args &args, int tap, int column) {
     return (const char *)WEIGHTS + ((i64)tap * PACKED_COLUMNS + column) * ROW_BYTES;
 }
 
-// The next product's blocks may find no room beside these, so each block brings a share of its weights into L2.
-INLINE void prefetch_next_weights(const Args &args) {
-    const int piece = 4096, bytes = (int)NEXT_WEIGHT_BYTES;
-    ROLLED_FOR (i64 at = (i64)blockIdx.x * piece; at < bytes; at += (i64)gridDim.x * piece)
-        bulk_prefetch((const char *)NEXT_WEIGHTS + at, min(piece, bytes - (int)at));
-}
-
 // Weights don't depend on the previous kernel, so they load while it still runs; those that don't fit the ring yet go
 // as far as L2. RESIDENT ones are loaded once.
 INLINE void load_weights(const Args &args, const Shared s, int first_step, int end_step) {
@@ -158,7 +151,7 @@ INLINE void load_weights(const Args &args, const Shared s, int first_step, int e
         }
         if (RESIDENT) break;
     }
-    prefetch_next_weights(args);
+    prefetch_share(NEXT_WEIGHTS, NEXT_WEIGHT_BYTES);
 }
 
 // ---- Consumers.
