@@ -14,7 +14,7 @@ import sys
 from pathlib import Path
 
 import onnxruntime
-from cpu import Feeds, Runner, best_times, braze_runner, timing_parser, make_feeds, ort_session, relative_error
+from cpu import Feeds, Runner, best_times, braze_runner, make_feeds, ort_session, relative_error, timing_parser
 from onnxruntime import quantization
 
 EXACT = {"session.x64quantprecision": "1"}
