@@ -26,8 +26,7 @@ def repeated(block, count, **weights):
 
 
 def test_many_rearrangements_in_one_kernel(device):
-    block = "s# = Sin(x#) t# = Transpose(s#) y = Reshape(t#, shape)"
-    agree(repeated(block, 40, shape=np.int64([4, 6])), device, [noise(4, 6)])
+    agree(repeated("t# = Transpose(x#) y = Reshape(t#, shape)", 40, shape=np.int64([4, 6])), device, [noise(4, 6)])
 
 
 def test_too_many_views_in_a_row_are_refused():

@@ -234,12 +234,13 @@ static bz_index view_index(bz_writer *w, bz_value v, const bz_index *index) {
 
 /* Each reshape may double the text of an index, so a long one gets a variable. */
 static bz_term write_view(bz_writer *w, bz_value v, const bz_index *index) {
-    enum { LONGEST = 256 };
+    const int longest = w->has_long_index ? 32 : 256; /* NVRTC chokes on a chain of long ones */
     const bz_shape *from = &v->in[0]->shape;
     bz_index inner = view_index(w, v, index);
     bool is_long = false, by_lane = false;
-    for (int i = 0; i < from->rank; i++) is_long |= bz_dim_length(w->dims, inner.at[i]) > LONGEST;
+    for (int i = 0; i < from->rank; i++) is_long |= bz_dim_length(w->dims, inner.at[i]) > longest;
     if (!is_long) return bz_write_value(w, v->in[0], &inner);
+    w->has_long_index = true;
     for (int i = 0; i < from->rank; i++) by_lane |= varies(w, inner.at[i]);
     const bz_term term = declare(w, bz_cuda_compute_type(v->type), by_lane);
     const scope outer = open_block(w, "", by_lane);

@@ -44,6 +44,7 @@ typedef struct {
     int depth, names;
     BZ_LIST(bz_known_term) known;
     BZ_LIST(bz_local_symbol) symbols;
+    bool has_long_index;
 } bz_writer;
 
 /* Declares `name` as an index in [0, extent) with this value. */

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 /* Bounds on one group, which keep kernels small and recursion shallow. */
-enum { MOST_EPILOGUE_MAPS = 40, MOST_NODES = 96, MOST_FREE_NODES = 32, MOST_VIEWS = 256 };
+enum { MOST_EPILOGUE_MAPS = 40, MOST_NODES = 96, MOST_FREE_NODES = 32, MOST_VIEWS = 24, LONGEST_VIEW = 256 };
 
 static bz_value under_views(bz_value v) {
     while (bz_op_is_view(v->op) && !v->constant) v = v->in[0];
@@ -192,8 +192,8 @@ bz_status bz_plan_check_views(bz_planner *p) {
     const struct bz_planner_private *s = p->private_state;
     int *run = BZ_TABLE(p, int, s->note_count);
     for (const bz_value *v = s->order.at; v < s->order.at + s->order.count; v++)
-        if (bz_op_is_view((*v)->op) && (run[(*v)->id] = run[(*v)->in[0]->id] + 1) > MOST_VIEWS)
-            return bz_error(BZ_UNSUPPORTED, "over %d reshapes, transposes and slices follow each other", MOST_VIEWS);
+        if (bz_op_is_view((*v)->op) && (run[(*v)->id] = run[(*v)->in[0]->id] + 1) > LONGEST_VIEW)
+            return bz_error(BZ_UNSUPPORTED, "over %d reshapes, transposes and slices follow each other", LONGEST_VIEW);
     return BZ_OK;
 }
 
