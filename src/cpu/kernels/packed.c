@@ -8,7 +8,7 @@ typedef uint32_t uvec __attribute__((vector_size(4 * LANES)));
 
 typedef struct {
     const float **table;
-    float *panels, *scratch;
+    float *panels, *scratch, *result;
     void *map;
 } workspace;
 
@@ -17,6 +17,7 @@ static workspace lay_out(const bz_cpu_packed *a, pile *p) {
     w.table = take(p, a->task_rows, sizeof *w.table);
     w.panels = take(p, a->rows > FEW_ROWS ? a->depth * TASK_COLUMNS : 0, sizeof(float));
     w.scratch = take(p, MULTIPLY_SCRATCH, sizeof(float));
+    w.result = take(p, a->output.to ? 0 : a->task_rows * TASK_COLUMNS, sizeof(float));
     w.map = take(p, 0, 1);
     return w;
 }
@@ -26,6 +27,7 @@ static bz_cpu_work prepare(void *arguments, int threads) {
     (void)threads;
     if (!a->rows) return (bz_cpu_work){0};
     a->task_rows = even_size(a->rows, MOST_ROWS, TILE_ROWS);
+    if (!a->output.to) a->output.to_down = TASK_COLUMNS;
     pile p = {0};
     lay_out(a, &p);
     return (bz_cpu_work){bz_ceil_div(a->rows, a->task_rows) * bz_ceil_div(a->columns, TASK_COLUMNS),
@@ -59,15 +61,14 @@ INLINE void decode(const bz_cpu_packed *a, int64_t column, int bits, int rows, v
 }
 
 /* Even and odd codes have sums of their own, as each would wait for its last result. */
-INLINE void multiply_few(const bz_cpu_packed *a, range columns, int bits, int rows) {
-    const sink s = sink_of(&a->output, 0, 0, NULL);
-    for (int64_t column = columns.first; column < columns.first + columns.count; column += PAIR) {
+INLINE void multiply_few(const bz_cpu_packed *a, const workspace *w, range columns, int bits, int rows) {
+    const sink s = sink_of(&a->output, 0, columns.first, w->result);
+    for (int64_t done = 0; done < columns.count; done += PAIR) {
         vec sums[4 * FEW_ROWS] = {0};
-        decode(a, column, bits, rows, sums, NULL, 0);
-        for (int j = 0; j < 2 && column + j * LANES < a->columns; j++)
-            for (int i = 0; i < rows; i++)
-                deliver_one(&s, i, column + j * LANES, sums[2 * i + j] + sums[2 * (rows + i) + j],
-                            a->columns - column - j * LANES);
+        decode(a, columns.first + done, bits, rows, sums, NULL, 0);
+        for (int64_t j = 0, column = done; j < 2 && column < columns.count; j++, column += LANES)
+            for (int64_t i = 0; i < rows; i++)
+                deliver_one(&s, i, column, sums[2 * i + j] + sums[2 * (rows + i) + j], columns.count - column);
     }
 }
 
@@ -82,15 +83,15 @@ INLINE void multiply_many(const bz_cpu_packed *a, const workspace *w, range rows
                        a->depth,
                        {w->panels, TASK_COLUMNS, 1},
                        BZ_CPU_STRIDED,
-                       .sink = sink_of(&a->output, rows.first, columns.first, NULL)};
+                       .sink = sink_of(&a->output, rows.first, columns.first, w->result)};
     bz_multiply(&f, (range){0, columns.count}, w->scratch);
 }
 
 INLINE void multiply(const bz_cpu_packed *a, const workspace *w, range rows, range columns, int bits) {
     switch (a->rows) {
-    case 1: multiply_few(a, columns, bits, 1); break;
-    case 2: multiply_few(a, columns, bits, 2); break;
-    case FEW_ROWS: multiply_few(a, columns, bits, FEW_ROWS); break;
+    case 1: multiply_few(a, w, columns, bits, 1); break;
+    case 2: multiply_few(a, w, columns, bits, 2); break;
+    case FEW_ROWS: multiply_few(a, w, columns, bits, FEW_ROWS); break;
     default: multiply_many(a, w, rows, columns, bits);
     }
 }
@@ -103,7 +104,7 @@ static void run(const void *arguments, int64_t task, void *scratch) {
                 columns = piece(a->columns, TASK_COLUMNS, task % across);
     if (a->bits == 4) multiply(a, &w, rows, columns, 4);
     else multiply(a, &w, rows, columns, 8);
-    bz_run_map(&a->output.rest, rows, columns, NULL, w.map);
+    bz_run_map(&a->output.rest, rows, columns, w.result, w.map);
 }
 
 KERNEL(packed, prepare, run);
