@@ -62,11 +62,9 @@ def read_cache(path):
 
 @pytest.mark.parametrize(("precision", "least", "most"), [("int8", 3e-3, 5e-2), ("fp8", 2e-2, 1.5e-1)])
 @pytest.mark.parametrize(("make", "shape", "products"), [(residual, SHAPE, 8), (encoder, (2, 40, 32), 4)])
-def test_error_is_that_of_eight_bits(braze, untuned, make, shape, products, precision, least, most):
-    options = ["--shape", f"x={'x'.join(map(str, shape))}", "--max-error", "none"]
-    engine = braze.build(
-        make(), *untuned, "--precision", precision, "--calibrate", folder_of(braze, samples(shape)), *options
-    )
+def test_error_is_that_of_eight_bits(braze, device, make, shape, products, precision, least, most):
+    options = ["--shape", f"x={'x'.join(map(str, shape))}", "--max-error", "none", "--device", device, "--effort", "0"]
+    engine = braze.build(make(), "--precision", precision, "--calibrate", folder_of(braze, samples(shape)), *options)
     assert f"{products} products are {precision}" in braze.log
     assert least < error_of(braze, engine, make(), samples(shape, 1, 2)[0]) < most
 
@@ -173,6 +171,24 @@ def test_a_timing_engine_says_so(braze):
     engine = braze.build(residual(), *CPU, "--precision", "int8", "--timing-only")
     assert braze.json("bench", engine, "--iterations", "1")["timing_only"]
     assert "only for timing" in braze.log
+
+
+def test_a_norm_that_is_spelled_out_keeps_its_products(braze):
+    graph = """(float[64, 32] x) => (float[] y) { square = Mul(x, x) mean = ReduceMean<axes = [1]>(square)
+        spread = Add(mean, tiny) root = Sqrt(spread) unit = Div(x, root) h = Mul(unit, gain) y = MatMul(h, w) }"""
+    model = parse(graph, tiny=np.float32(1e-5), gain=noise(32), w=noise(32, 32))
+    braze.build(model, *CPU, "--precision", "int8", "--calibrate", folder_of(braze, samples((64, 32))))
+    assert "1 products are int8" in braze.log
+
+
+def test_the_slower_of_the_two_engines_is_not_kept(braze):
+    """Whichever that is: the times that the builder reports agree with its choice."""
+    options = ["--device", "cpu", "--precision", "fp8", "--calibrate", folder_of(braze, samples((64, 32)))]
+    model = parse("(float[64, 32] x) => (float[] y) { y = MatMul(x, w) }", w=noise(32, 32))
+    engine = braze.build(model, *options)
+    with_8_bits, without = map(float, re.search(r"takes (\S+) us with fp8 and (\S+) us without", braze.log).groups())
+    dropped = error_of(braze, engine, model, noise(64, 32)) < 1e-5
+    assert with_8_bits >= without if dropped else with_8_bits <= without
 
 
 def test_a_model_in_fp16_is_quantised(braze):

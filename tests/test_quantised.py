@@ -131,10 +131,10 @@ def quantised(folder, model, shape, **options):
 @pytest.mark.parametrize("precision", ["fp32", "int8"])
 @pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])
 @pytest.mark.parametrize("form", ["QDQ", "QOperator"])
-def test_a_quantised_network_runs_on_levels(braze, untuned, form, activations, precision):
+def test_a_quantised_network_runs_on_levels(braze, device, form, activations, precision):
     kinds = {"quant_format": quantization.QuantFormat[form], "activation_type": quantization.QuantType[activations]}
     model = quantised(braze.folder, residual(), SHAPE, reduce_range=True, **kinds)
-    options = [*untuned, "--precision", precision]
+    options = ["--device", device, "--effort", "0", "--precision", precision]
     got, expected = both(braze, options, model, {"x": noise(*SHAPE)})
     assert np.linalg.norm(got - expected) < 3e-3 * np.linalg.norm(expected)
     convolutions = [step for step in steps_of(braze, options, model) if any("Conv" in name for name in step["layers"])]

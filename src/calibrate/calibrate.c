@@ -2,7 +2,9 @@
 #include "calibrate/calibrator.h"
 #include "network/copy.h"
 
-enum { TIMED_RUNS = 9 };
+#include <math.h>
+
+enum { MOST_RUNS = 50, TURN_US = 200000 };
 
 bz_options bz_trial_options(const bz_engine *e) {
     bz_options options = e->options;
@@ -37,19 +39,22 @@ bz_status bz_trial_open(bz_arena *owner, const bz_engine *e, const bz_options *o
     return BZ_OK;
 }
 
-/* Zeros in the shapes that the engine is tuned for. Some models refuse those, which leaves *us as it is. */
+/* Lowers *us to the best time on zeros in the shapes that the engine is tuned for, unless the model refuses those. */
 static void time_runs(bz_arena *scratch, bz_context *context, double *us) {
     const bz_engine *e = context->engine;
-    double times[TIMED_RUNS];
+    double times[MOST_RUNS];
     for (int i = 0; i < e->inputs.count; i++) {
         bz_array zeros = {e->inputs.at[i].type, e->variants.at[0]->plan->inputs.at[i].tuned};
         if (bz_array_bytes(&zeros) < 0) return;
         zeros.data = bz_arena_alloc(scratch, (size_t)bz_array_bytes(&zeros), 1);
         if (bz_context_write_input(context, i, &zeros, BZ_MEMORY_HOST, context->stream)) return;
     }
-    if (bz_context_time(context, TIMED_RUNS, times)) return;
-    for (int i = 0; i < TIMED_RUNS; i++)
-        if (!*us || times[i] < *us) *us = times[i];
+    for (int count = 1, round = 0; round < 2; round++) {
+        if (bz_context_time(context, count, times)) return;
+        for (int i = 0; i < count; i++)
+            if (!*us || times[i] < *us) *us = times[i];
+        if (!(count = (int)fmin(MOST_RUNS, TURN_US / *us))) return;
+    }
 }
 
 /* Both are built as the engine will be, so the cache keeps what their tactics' timing finds. */

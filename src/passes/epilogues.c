@@ -58,6 +58,10 @@ static bz_value scaled(bz_rewriter *r, bz_value v, factor f, int uses, int depth
     const bz_fn fn = (bz_fn)v->is.fn;
     if (fn == BZ_FN_WHERE) return scaled_leaky(r, v, f, depth);
     if (fn == BZ_FN_MUL && bz_is_known(v->in[1])) return bz_mul(g, v->in[0], bz_mul(g, v->in[1], f.value));
+    for (int k = 1; fn == BZ_FN_MUL && k >= 0; k--) { /* a gate, as in the hard swish */
+        const bz_value gate = scaled(r, v->in[k], f, 1, depth + 1);
+        if (gate) return bz_mul(g, v->in[1 - k], gate);
+    }
     if (fn != BZ_FN_ADD && !(f.positive && (fn == BZ_FN_MAXIMUM || fn == BZ_FN_MINIMUM))) return NULL;
     const bz_value a = scaled(r, v->in[0], f, 1, depth + 1), b = a ? scaled(r, v->in[1], f, 1, depth + 1) : NULL;
     return b ? bz_binary(g, fn, a, b) : NULL;

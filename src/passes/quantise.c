@@ -60,15 +60,16 @@ static void read_label(const quantiser *z, const bz_label *label) {
     if (range) n->has_range = true, n->range = fmaxf(n->range, *range);
 }
 
-/* An operand that no tensor of the Network holds, such as a norm's result without its scale, is named after its reader.
- */
+/* An operand that no tensor of the Network holds is named after its reader. So is any norm without its gain, which
+ * shows later builds that they may fold gains as this one did. */
 static void read_ranges(const quantiser *z) {
     bz_graph *g = z->g;
     bz_table taken = {0};
     for (int i = 0; i < g->labels.count; i++)
         if (g->labels.at[i].name) read_label(z, &g->labels.at[i]);
     for (const bz_value *v = z->order.at; v < z->order.at + z->order.count; v++) {
-        if (!is_candidate(*v) || note_of(z, holder_of((*v)->in[0]))->named) continue;
+        const bz_value x = is_candidate(*v) ? holder_of((*v)->in[0]) : NULL;
+        if (!x || (note_of(z, x)->named && x->op != BZ_OP_NORM)) continue;
         bz_label label = {NULL, (*v)->origin.layers[0], (*v)->type, (*v)->in[0]};
         for (int k = 0; !label.name || bz_table_find(&taken, label.name, strlen(label.name)); k++)
             label.name = bz_format(g->arena, "%s" BZ_OPERAND_INFIX "%d", z->q->titles[label.layer], k);

@@ -200,10 +200,33 @@ static void a_permute_sinks_through_a_long_chain(trial *t) {
     assert_null(strstr(outline(t, bz_move_axis(g, x, 0, 1)), "permute"));
 }
 
+static void a_quantised_block_has_the_fewest_maps(trial *t) {
+    bz_graph *g = t->g;
+    g->origin = (bz_origin){1, &(int){0}};
+    const bz_value x = relu(g, conv_layer(t, bz_input(g, BZ_F32, BZ_SHAPE(1, 32, 6, 6)), 32, 3, 1));
+    const bz_value branch = conv_layer(t, relu(g, conv_layer(t, x, 32, 3, 1)), 64, 1, 1);
+    expose(t, conv_layer(t, relu(g, bz_add(g, branch, conv_layer(t, x, 64, 1, 1))), 32, 1, 1));
+    bz_quantisation q = {BZ_I8, .guesses = true, .titles = &(const char *){"all"},
+                         .pins = &(bz_layer_bits){BZ_BITS_FREE}};
+    assert_ok(t, bz_optimise_as(g, &q));
+    int products = 0, maps[BZ_FN_COUNT] = {0};
+    const bz_values order = bz_graph_order(g, g->outputs.at, 1, false);
+    for (const bz_value *v = order.at; v < order.at + order.count; v++) {
+        products += bz_product_levels(*v);
+        if ((*v)->op == BZ_OP_MAP && !(*v)->constant) maps[(*v)->is.fn]++;
+    }
+    /* A multiply-add for each product and the shortcut, and the input's scale. The input and the shortcut are signed.
+     */
+    const int expected[BZ_FN_COUNT] = {[BZ_FN_MUL] = 7, [BZ_FN_ADD] = 6, [BZ_FN_TO_U8] = 3, [BZ_FN_TO_I8] = 2};
+    assert_int_equal(products, 5);
+    assert_memory_equal(maps, expected, sizeof maps);
+}
+
 int main(void) {
     const struct CMUnitTest tests[] = {
         SEEDED(residual_block_is_folded, 2),
         ONCE(quantised_products_keep_their_scale),
+        ONCE(a_quantised_block_has_the_fewest_maps),
         SEEDED(excitation_and_upsampling_stay_channels_last, 2),
         SEEDED(channel_shuffle_moves_only_channels, 2),
         SEEDED(split_and_concat_cancel, 2),
