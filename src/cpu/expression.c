@@ -164,10 +164,12 @@ static void fuse_requantisation(term *t) {
     }
     if ((operand = lone_operand(t, 0, BZ_FN_RAMP)))
         memcpy(does->ramp, operand->does.ramp, sizeof does->ramp), bypass(t, 0);
+    const bool only_shifts = does->ramp[BZ_CPU_SCALE] == 1 && fabs(does->ramp[BZ_CPU_SHIFT]) <= UINT8_MAX;
+    if (only_shifts && lone_operand(t, 0, BZ_FN_ROUND)) does->rounds = true, bypass(t, 0);
     if (lone_operand(t, 0, BZ_FN_ADD)) does->terms[1] = does->terms[0], bypass(t, 0);
     for (int k = 0; k < t->in_count; k++) {
         bz_cpu_term *sum = &does->terms[k];
-        if (t->in_count == 2 && (operand = lone_operand(t, k, BZ_FN_RAMP)) && operand->stage <= BZ_CPU_LOW)
+        if ((operand = lone_operand(t, k, BZ_FN_RAMP)) && operand->stage <= BZ_CPU_LOW)
             sum->scale = operand->does.ramp[BZ_CPU_SCALE], sum->shift = operand->does.ramp[BZ_CPU_SHIFT], bypass(t, k);
         if ((operand = lone_operand(t, k, BZ_FN_CAST)) && bz_cpu_levels(operand->node) == operand->does.operand_type)
             sum->type = operand->does.operand_type, bypass(t, k);

@@ -95,7 +95,7 @@ typedef struct {
     int64_t fn, type, operand_type; /* the latter is that of the last operand */
     int64_t to, in[4];              /* registers */
     double ramp[BZ_CPU_RAMP_STAGES];
-    int64_t levels;
+    int64_t levels, rounds; /* a requantisation may round the sum before a ramp that only adds a zero point */
     bz_cpu_term terms[2];
     int64_t loop; /* bound */
 } bz_cpu_instruction;

@@ -262,7 +262,7 @@ static bz_value requantised(trial *t, bz_value y, int64_t depth) {
                                 : times(t, bz_cast(g, bz_cast(g, quantised(t, input(t, &shape)), BZ_U8), BZ_F32), 0.5));
     if (one_in(t, 3)) y = bz_clamp(g, y, -7.5, 100.25);
     if (one_in(t, 5)) return y;
-    y = any_levels(t, y);
+    y = any_levels(t, one_in(t, 3) ? plus(t, bz_unary(g, BZ_FN_ROUND, times(t, y, 0.5)), 3) : y);
     return one_in(t, 2) ? bz_cast(g, y, y->levels) : y;
 }
 

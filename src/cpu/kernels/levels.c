@@ -4,8 +4,8 @@
 enum { RUN = 4 }; /* vectors at a time, which make one of bytes */
 
 typedef struct {
-    int64_t types[3], sizes[3]; /* the result's and the terms' */
-    bool scaled;                /* the ramp does more than clamp */
+    int64_t types[3], sizes[3];    /* the result's and the terms' */
+    bool weighted, rounds, scaled; /* the terms are; the ramp does more than clamp */
     vec scales[2], shifts[2], ramp[BZ_CPU_RAMP_STAGES];
 } requantiser;
 
@@ -16,7 +16,7 @@ INLINE void load_term(const requantiser *q, int k, const char *from, vec *x, int
     if (type == BZ_F32) EACH_VECTOR x[j] = load(from + j * VECTOR_BYTES);
     else if (type == BZ_U8) EACH_VECTOR x[j] = load_levels(from + j * LANES, false);
     else EACH_VECTOR x[j] = load_levels(from + j * LANES, true);
-    if (q->types[2]) EACH_VECTOR x[j] = rounded(x[j] * q->scales[k]) + q->shifts[k];
+    if (q->weighted) EACH_VECTOR x[j] = rounded(x[j] * q->scales[k]) + q->shifts[k];
 }
 
 /* Moves `at`, the result and the terms, past the vectors that it does. */
@@ -27,6 +27,7 @@ INLINE void requantise(const requantiser *q, char **at, int vectors) {
         load_term(q, 1, at[2], other, vectors);
         EACH_VECTOR y[j] += other[j];
     }
+    if (q->rounds) EACH_VECTOR y[j] = y[j] + ROUNDER - ROUNDER; /* what is too large for this saturates anyway */
     if (q->scaled) EACH_VECTOR y[j] = ramp(y[j], q->ramp);
     else EACH_VECTOR y[j] = at_most(at_least(y[j], q->ramp[BZ_CPU_LOW]), q->ramp[BZ_CPU_HIGH]);
     if (q->types[0] == BZ_U8) store_levels(at[0], y, vectors, false);
@@ -37,6 +38,8 @@ INLINE void requantise(const requantiser *q, char **at, int vectors) {
 
 static requantiser requantiser_for(const bz_cpu_instruction *i) {
     requantiser q = {{i->type, i->terms[0].type, i->terms[1].type},
+                     .weighted = i->terms[1].type || i->terms[0].scale != 1 || i->terms[0].shift != 0,
+                     .rounds = i->rounds,
                      .scaled = i->ramp[BZ_CPU_SCALE] != 1 || i->ramp[BZ_CPU_SHIFT] != 0};
     for (int k = 0; k < 3; k++) q.sizes[k] = q.types[k] == BZ_F32 ? sizeof(float) : q.types[k] != BZ_NO_TYPE;
     for (int k = 0; k < 2; k++)
