@@ -151,6 +151,28 @@ def unfolded(batch, channels, size):
     return n, n.linear(n.layer_norm(x, channels), channels, 8)
 
 
+def group_norm(batch, channels, size, groups):
+    """As PyTorch exports it, in a residual block."""
+    n = Net(batch, 8, size, size + 1)
+    x = n.conv("x", 8, channels)
+    y = n.add("Reshape", x, n.constant([0, groups, -1]))
+    y = n.add("Reshape", n.add("InstanceNormalization", y, n.weight(groups), n.weight(groups)), n.add("Shape", x))
+    y = n.add("Relu", n.add("Add", n.add("Mul", y, n.weight(channels, 1, 1)), n.weight(channels, 1, 1)))
+    return n, n.conv(n.add("Add", x, n.conv(y, channels, channels)), channels, 8)
+
+
+def token_mixing(tokens, width):
+    n = Net(2, tokens, width)
+    x = n.linear("x", width, width)
+    y = n.linear(n.add("Transpose", n.layer_norm(x, width), perm=[0, 2, 1]), tokens, tokens)
+    return n, n.linear(n.layer_norm(n.add("Add", x, n.add("Transpose", y, perm=[0, 2, 1])), width), width, 8)
+
+
+def long_softmax(*shape):
+    n = Net(*shape)
+    return n, n.add("Softmax", "x")
+
+
 def long_sum(*shape):
     n = Net(*shape)
     return n, n.add("ReduceL2", "x", n.constant([1]))
@@ -161,6 +183,10 @@ LAYERS = {
     "attention masked": lambda: attention(90, 3, 32, True),
     "dense block": lambda: dense_block(41),
     "unfolded": lambda: unfolded(3, 144, 32),
+    "group norm": lambda: group_norm(3, 40, 9, 4),
+    "group norm, long": lambda: group_norm(1, 20, 48, 2),
+    "token mixing": lambda: token_mixing(52, 72),
+    "long softmax": lambda: long_softmax(2, 50257),
     "long row": lambda: long_sum(2, 40000),
     "long columns": lambda: long_sum(1, 3000, 12),
     "odd depthwise": lambda: inverted_residual(1, 9, 12, 3, 1),

@@ -107,18 +107,29 @@ static int access_bytes(bz_writer *w, const bz_place *place, bz_dim offset) {
     return bytes >= 4 ? bytes : 0;
 }
 
+/* Loads that waited their turn behind the stores before them would each take the whole latency of memory. */
+static const char *fetch_elements(bz_writer *w, bz_type type, const char *element, bool by_lane) {
+    const char *word = FORMAT(w, "f->word[%d%s]", w->k->fetched_words, by_lane ? " + l" : "");
+    bz_append(w->fetches, "EACH_LANE(%d) %s = %s(%s);\n", by_lane ? w->lanes : 1, word,
+              type == BZ_F32 ? "f32_to_bits" : "", element);
+    w->k->fetched_words += by_lane ? w->lanes : 1;
+    return FORMAT(w, "%s(%s)", type == BZ_F32 ? "f32_from_bits" : FORMAT(w, "(%s)", bz_cuda_stored_type(type)), word);
+}
+
 bz_term bz_write_load(bz_writer *w, bz_type of, const bz_place *place, const bz_index *index) {
     const char *address = bz_cuda_address_text(w->k, place, false), *tag = bz_cuda_type_tag(place->type);
     const char *type = bz_cuda_compute_type(of);
     const bz_dim offset = offset_in(w, place, index);
     const int bytes = access_bytes(w, place, offset), words = w->lanes * bz_type_size(place->type) / 4;
+    const bool constant = w->k->p->buffers.at[place->buffer].kind == BZ_BUFFER_CONSTANT;
+    const bool fetched = w->fetches && !w->depth && !w->in_lane_loop && (!constant || w->fetch_constants);
     if (!bytes) {
         const char *element = FORMAT(w, "%s[%s]", address, bz_index_text(w, offset));
+        if (fetched && !constant && has_vectors(place->type))
+            element = fetch_elements(w, place->type, element, varies(w, offset));
         return let(w, type, varies(w, offset),
                    is_encoded(place->type) ? FORMAT(w, "%s_to_float(%s)", tag, element) : element);
     }
-    const bool constant = w->k->p->buffers.at[place->buffer].kind == BZ_BUFFER_CONSTANT;
-    const bool fetched = w->fetches && !w->depth && (!constant || w->fetch_constants);
     const char *bits = fetched ? FORMAT(w, "(f->word + %d)", w->k->fetched_words) : new_name(w);
     if (fetched) w->k->fetched_words += words;
     else bz_append(&w->body, "u32 %s[%d];\n", bits, words);

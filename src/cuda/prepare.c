@@ -84,24 +84,44 @@ static bz_value widen_concat(bz_rewriter *r, bz_value concat) {
     return bz_slice_axis(g, bz_concat(g, parts, concat->in_count, axis), axis, start, concat->shape.dims[axis], 1);
 }
 
-/* A few long reductions would leave most of the GPU idle, so they go in two stages. The order of summing changes. Both
- * stages are shorter, so it ends. */
-static bz_value split_reduction(bz_rewriter *r, bz_value reduce) {
-    enum { LONG_COLUMN = 1500, LONG_ROW = 32768, COLUMNS_A_BLOCK = 32 };
-    bz_graph *g = r->g;
+static int last_axis_in(const bz_shape *shape, int64_t axes) {
+    int last = shape->rank - 1;
+    while (last > 0 && (!(axes >> last & 1) || shape->dims[last] == 1)) last--;
+    return last;
+}
+
+/* Whether a block for each line would leave most of the GPU idle for long. */
+static bool has_few_long_lines(const bz_rewriter *r, bz_value v) {
+    enum { LONG_COLUMN = 1500, LONG_ROW = 16384, COLUMNS_A_BLOCK = 32 };
+    bz_dims *dims = r->g->dims;
     const bz_planner *p = r->context;
+    const bz_shape *shape = &v->in[0]->shape;
+    const bool rows = last_axis_in(shape, v->is.axes) == last_axis_in(shape, -1);
+    const int64_t length = bz_dim_hint(dims, bz_cuda_extent(dims, shape, v->is.axes));
+    const int64_t blocks = bz_dim_hint(dims, bz_cuda_extent(dims, shape, ~v->is.axes)) / (rows ? 1 : COLUMNS_A_BLOCK);
+    return length >= (rows ? LONG_ROW : LONG_COLUMN) && blocks < ((const bz_cuda_device *)p->device)->multiprocessors;
+}
+
+/* Such a norm or softmax becomes reductions, which can be split. */
+static bz_value expand_long_lines(bz_rewriter *r, bz_value v) {
+    return has_few_long_lines(r, v) ? bz_expand(r->g, v) : NULL;
+}
+
+/* Such a reduction goes in two stages. The order of summing changes. Both stages are shorter, so it ends. */
+static bz_value split_reduction(bz_rewriter *r, bz_value reduce) {
+    bz_graph *g = r->g;
     const bz_fn fn = (bz_fn)reduce->is.fn;
     bz_value x = reduce->in[0];
-    int inner = x->shape.rank - 1, last = inner;
-    while (last > 0 && x->shape.dims[last] == 1) last--;
-    while (inner > 0 && (!(reduce->is.axes >> inner & 1) || x->shape.dims[inner] == 1)) inner--;
+    if (!has_few_long_lines(r, reduce) || bz_type_of(x->type)->compute != x->type) return NULL;
     const int64_t length = bz_dim_hint(g->dims, bz_cuda_extent(g->dims, &x->shape, reduce->is.axes));
-    const int64_t blocks = bz_dim_hint(g->dims, bz_element_count(g, reduce)) / (inner == last ? 1 : COLUMNS_A_BLOCK);
-    if (length < (inner == last ? LONG_ROW : LONG_COLUMN) ||
-        blocks >= ((const bz_cuda_device *)p->device)->multiprocessors || bz_type_of(x->type)->compute != x->type)
-        return NULL;
+    /* The first stage takes the innermost axis that is long enough to be worth it, and leaves enough for the second. */
+    for (int i = x->shape.rank - 1; i >= 0; i--) {
+        const int64_t axis = reduce->is.axes & INT64_C(1) << i, size = bz_dim_hint(g->dims, x->shape.dims[i]);
+        if (axis && size >= 16 && length / size >= 16)
+            return bz_reduce(g, fn, bz_reduce(g, fn, x, axis), reduce->is.axes & ~axis);
+    }
+    const int inner = last_axis_in(&x->shape, reduce->is.axes);
     const int64_t axis = INT64_C(1) << inner, size = bz_dim_hint(g->dims, x->shape.dims[inner]);
-    if (size >= 16 && length / size >= 16) return bz_reduce(g, fn, bz_reduce(g, fn, x, axis), reduce->is.axes & ~axis);
     if (!bz_dim_is_fixed(x->shape.dims[inner]) || x->shape.rank == BZ_MAX_RANK || size < 256) return NULL;
     int64_t parts = (int64_t)sqrt((double)size);
     while (size % parts) parts--;
@@ -164,6 +184,8 @@ bz_status bz_cuda_prepare(bz_planner *p) {
         {"fold-stem", BZ_OP_CONV, fold_stem},
         {"sum-single-channel", BZ_OP_CONV, sum_single_channel},
         {"widen-concat", BZ_OP_CONCAT, widen_concat},
+        {"expand-long-norm", BZ_OP_NORM, expand_long_lines},
+        {"expand-long-softmax", BZ_OP_SOFTMAX, expand_long_lines},
         {"split-reduction", BZ_OP_REDUCE, split_reduction},
         {"expand-attention", BZ_OP_ATTENTION, expand_attention},
     };

@@ -14,7 +14,8 @@ static int64_t vectors_in_row(bz_dims *dims, const row_problem *r, bool bound) {
     return bz_ceil_div(length, r->along ? r->lanes : 1);
 }
 
-static void offer_team(bz_cuda_search *s, const row_problem *r, int team) {
+/* Returns whether some access goes lane by lane. */
+static bool offer_team(bz_cuda_search *s, const row_problem *r, int team) {
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     const bz_fn fn = anchor->op == BZ_OP_REDUCE ? (bz_fn)anchor->is.fn
@@ -50,18 +51,24 @@ static void offer_team(bz_cuda_search *s, const row_problem *r, int team) {
     if (anchor->op == BZ_OP_REDUCE && r->along) space.lanes = 1;
     bz_cuda_define_store(&k, &space, held <= 2);
     bz_cuda_offer(s, &k, "rows.cu", "%s/%s team %d", bz_op_name(anchor->op), r->along ? "rows" : "columns", team);
+    return k.scattered_accesses;
 }
 
-void bz_cuda_offer_rows(bz_cuda_search *s) {
+/* The extent of the last run of adjacent axes among `axes`, which is likely to be contiguous. */
+static bz_dim innermost_run(bz_dims *dims, const bz_shape *shape, int64_t axes) {
+    bz_dim run = 1;
+    for (int i = shape->rank - 1; i >= 0 && (run == 1 || axes >> i & 1 || shape->dims[i] == 1); i--)
+        if (axes >> i & 1) run = bz_dim_mul(dims, run, shape->dims[i]);
+    return run;
+}
+
+static bool offer_teams(bz_cuda_search *s, bool along) {
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     const bz_shape *shape = &anchor->in[0]->shape;
-    int last = shape->rank - 1;
-    while (last > 0 && shape->dims[last] == 1) last--;
-    row_problem r = {bz_cuda_extent(dims, shape, ~anchor->is.axes), bz_cuda_extent(dims, shape, anchor->is.axes),
-                     last < 0 || anchor->is.axes >> last & 1, s->p->narrow && bz_type_size(anchor->type) <= 4 ? 8 : 4,
-                     1};
-    const bz_dim inner = last < 0 ? 1 : shape->dims[last];
+    row_problem r = {bz_cuda_extent(dims, shape, ~anchor->is.axes), bz_cuda_extent(dims, shape, anchor->is.axes), along,
+                     s->p->narrow && bz_type_size(anchor->type) <= 4 ? 8 : 4, 1};
+    const bz_dim inner = innermost_run(dims, shape, along ? anchor->is.axes : ~anchor->is.axes);
     while (r.lanes > 1 && !bz_dim_divisible(dims, inner, r.lanes)) r.lanes /= 2;
     if (!r.along) r.side = bz_power_of_two_from(bz_dim_hint(dims, inner) / r.lanes, r.lanes > 2 ? 4 : 16);
 
@@ -72,8 +79,23 @@ void bz_cuda_offer_rows(bz_cuda_search *s) {
     int team = bz_power_of_two_from(bz_ceil_div(vectors * r.lanes, 32), most_team);
     if (r.along) team = BZ_MAX(team, BZ_MIN(widest, 4) / (vectors <= 2 ? 2 : 1));
     while (team < widest && rows * team < BUSY_THREADS / 8) team *= 2;
-    offer_team(s, &r, team);
-    if (bz_cuda_ways_wanted(s, 3) < 3 || rows * vectors < 1 << 10) return;
+    const bool scattered = offer_team(s, &r, team);
+    if (bz_cuda_ways_wanted(s, 3) < 3 || rows * vectors < 1 << 10) return scattered;
     if (team < widest) offer_team(s, &r, team * 2);
     if (team > 1) offer_team(s, &r, team / 2);
+    return scattered;
+}
+
+/* Where a tensor is transposed on its way in or out, the other direction may serve better. */
+void bz_cuda_offer_rows(bz_cuda_search *s) {
+    enum { MANY_ROWS = 64 };
+    bz_dims *dims = s->p->g->dims;
+    bz_value anchor = s->group->anchor;
+    const bz_shape *shape = &anchor->in[0]->shape;
+    int last = shape->rank - 1;
+    while (last > 0 && shape->dims[last] == 1) last--;
+    const bool along = last < 0 || anchor->is.axes >> last & 1;
+    if (offer_teams(s, along) && s->p->options.effort &&
+        bz_dim_hint(dims, bz_cuda_extent(dims, shape, ~anchor->is.axes)) >= MANY_ROWS)
+        offer_teams(s, !along);
 }

@@ -261,8 +261,11 @@ bz_value bz_expand(bz_graph *g, bz_value node) {
         x = bz_unary(g, BZ_FN_EXP, bz_sub(g, x, bz_reduce(g, BZ_FN_MAXIMUM, x, axes)));
         x = bz_div(g, x, bz_reduce(g, BZ_FN_ADD, x, axes));
     } else if (node->op == BZ_OP_NORM) {
-        if (node->is.norm.centred) x = bz_sub(g, x, mean(g, x, axes));
-        const bz_value variance = mean(g, bz_mul(g, x, x), axes);
+        /* The two differences are distinct nodes, so that neither has to be stored. */
+        const bz_value centre = node->is.norm.centred ? mean(g, x, axes) : NULL,
+                       off = centre ? bz_sub(g, centre, x) : x;
+        const bz_value variance = mean(g, bz_mul(g, off, off), axes);
+        if (centre) x = bz_sub(g, x, centre);
         x = bz_div(g, x, bz_unary(g, BZ_FN_SQRT, bz_add(g, variance, bz_scalar_like(g, x, node->is.norm.epsilon))));
     } else x = expand_attention(g, node, x);
     return bz_cast(g, x, node->type);

@@ -44,11 +44,22 @@ static void batch_normalization(bz_graph *g, bz_lowering *n) {
     n->out[0] = bz_narrow(g, n, affine(g, x, scale, bz_sub(g, per_channel(g, n->in[2], x), bz_mul(g, mean, scale))));
 }
 
+/* PyTorch writes a group norm as an instance norm of [batch, groups, all else]. With the channels and positions apart
+ * again, the tensor can stay channels-last. */
+static bz_value unflattened(bz_graph *g, bz_value x) {
+    if (x->op != BZ_OP_RESHAPE || x->shape.rank != 3 || x->in[0]->shape.rank < 3 || x->in[0]->shape.rank > 5) return x;
+    const bz_dim *from = x->in[0]->shape.dims, groups = x->shape.dims[1];
+    if (from[0] != x->shape.dims[0] || !bz_dim_is_fixed(groups) || !bz_dim_divisible(g->dims, from[1], groups))
+        return x;
+    return bz_split_axis(g, x->in[0], 1, groups, bz_dim_div(g->dims, from[1], groups));
+}
+
 static void instance_normalization(bz_graph *g, bz_lowering *n) {
-    bz_value x = bz_widen(g, n->in[0]);
+    bz_value x = bz_widen(g, unflattened(g, n->in[0]));
     bz_expect_rank(g, x, 3, BZ_MAX_RANK, "the input");
     x = bz_norm(g, x, bz_axes_between(2, x->shape.rank), bz_attribute_float(g, n, "epsilon", 1e-5f), true);
-    n->out[0] = bz_narrow(g, n, affine(g, x, per_channel(g, n->in[1], x), per_channel(g, n->in[2], x)));
+    x = bz_narrow(g, n, affine(g, x, per_channel(g, n->in[1], x), per_channel(g, n->in[2], x)));
+    n->out[0] = bz_reshape(g, x, &n->in[0]->shape);
 }
 
 /* Before opset 21 the scale and bias have an entry for each group, not for each channel. */

@@ -7,14 +7,16 @@
 #define BLOCKS (BN / 8)
 #define UNITS (BN / LANES) // in a row
 
-// This thread's chunk of the `i`-th piece, from row `first` + lane / 4 of a matrix; zeros past its ends.
-#define LOAD_CHUNK(to, matrix, stride, first, rows, constant)                                       \
-    {                                                                                               \
-        const idx row = first + threadIdx.x % 32 / 4;                                               \
-        const int element = start + ((i * WARPS + threadIdx.x / 32) * 4 + threadIdx.x % 4) * CHUNK; \
-        EACH_LANE (sizeof to / 4) to[l] = 0;                                                        \
-        if (row < rows && (DEPTH % ROUND == 0 || element < DEPTH))                                  \
-            load_words(to, matrix + (row * stride + element), sizeof to / 4, 16, constant);         \
+// The first of this thread's chunk in the `i`-th piece of the round at `start`.
+#define ELEMENT (int)(start + ((i * WARPS + threadIdx.x / 32) * 4 + threadIdx.x % 4) * CHUNK)
+
+// That chunk, from row `first` + lane / 4 of a matrix; zeros past its ends.
+#define LOAD_CHUNK(to, matrix, stride, first, rows, constant)                               \
+    {                                                                                       \
+        const idx row = first + threadIdx.x % 32 / 4;                                       \
+        EACH_LANE (sizeof to / 4) to[l] = 0;                                                \
+        if (row < rows && (DEPTH % ROUND == 0 || ELEMENT < DEPTH))                          \
+            load_words(to, matrix + (row * stride + ELEMENT), sizeof to / 4, 16, constant); \
     }
 
 INLINE void load_weights(const Args &args, u32 b[HELD][BLOCKS][4], int start) {
@@ -24,7 +26,7 @@ INLINE void load_weights(const Args &args, u32 b[HELD][BLOCKS][4], int start) {
 
 typedef struct {
     ACCUMULATOR sums[2][BLOCKS][4]; // two sets, which halves the chain of instructions
-    float moments[HALVES][2], divisor[HALVES];
+    float moments[HALVES][2], divisor[HALVES], centre[HALVES];
 } Share;
 typedef u32 Rows[HELD][2][WIDE ? 8 : 4];
 
@@ -34,6 +36,24 @@ INLINE float across_row(float x) {
 }
 
 #if NORMALISES
+// Rounding would drown a WIDE row that lies far from zero, so the mean of its first round is taken off. The weights'
+// columns sum to zero, so any shift of a whole row leaves the product as it is.
+INLINE void centre(Rows x, int half, int start, Share *s) {
+    __shared__ float totals[HALVES][8][WARPS + 1];
+    float *row = totals[half][threadIdx.x % 32 / 4], total = 0;
+    if (start == 0) {
+        UNROLLED (i, HELD)
+            EACH_LANE (CHUNK) total += f32_in(x[i][half], l);
+        total = across_row(total);
+        if (threadIdx.x % 4 == 0) row[threadIdx.x / 32] = total;
+        __syncthreads();
+        UNROLLED (warp, WARPS) s->centre[half] += row[warp] * (1.0f / (DEPTH < ROUND ? DEPTH : ROUND));
+    }
+    UNROLLED (i, HELD)
+        EACH_LANE (CHUNK)
+            if (ELEMENT < DEPTH) x[i][half][l] = f32_to_bits(f32_in(x[i][half], l) - s->centre[half]);
+}
+
 // WIDE rows are divided by the length of what the warp has seen of them, which keeps them within OPERAND's range.
 INLINE void measure(Rows x, int half, Share *s) {
     UNROLLED (i, HELD)
@@ -56,6 +76,7 @@ INLINE void multiply(const Args &args, const u32 b[HELD][BLOCKS][4], int start, 
     UNROLLED (i, HELD)
         UNROLLED (half, HALVES) LOAD_CHUNK(x[i][half], A, A_STRIDE_2, blockIdx.y * 16 + 8 * half, ROWS, false)
 #if NORMALISES
+    UNROLLED (half, WIDE && CENTRED ? HALVES : 0) centre(x, half, start, s);
     UNROLLED (half, HALVES) measure(x, half, s);
 #endif
     UNROLLED (i, HELD)
