@@ -41,7 +41,6 @@ def limit_in(cache, tensor):
     return struct.unpack(">f", bytes.fromhex(scales[tensor]))[0] * 127
 
 
-@pytest.mark.parametrize("device", ["cpu"])
 def test_the_package_calibrates_pins_and_takes_ranges(device, tmp_path):
     options = {"device": device, "precision": "int8", "effort": 0}
     samples = iter([SAMPLES[0], [SAMPLES[1]], {"x": SAMPLES[2]}, (SAMPLES[3],)])
@@ -99,7 +98,6 @@ def definition(device, monkeypatch):
     return network, config, lambda: package.load(builder.build_serialized_network(network, config))
 
 
-@pytest.mark.parametrize("device", ["cpu"])
 def test_a_calibrator_gives_batches_and_then_its_cache(definition, device):
     network, config, build = definition
     config.int8_calibrator = calibrator = Calibrator(device)
@@ -142,7 +140,6 @@ def test_trtutils_calibrates_with_a_batcher(device, monkeypatch, tmp_path):
     assert_near(package.load("engine"))
 
 
-@pytest.mark.parametrize("device", ["cpu"])
 def test_trtexec_takes_a_cache_and_pins_or_is_only_for_timing(braze, device, monkeypatch, tmp_path):
     def trtexec(*flags):
         common = "--saveEngine=engine", "--builderOptimizationLevel=0", "--skipInference"
@@ -157,7 +154,7 @@ def test_trtexec_takes_a_cache_and_pins_or_is_only_for_timing(braze, device, mon
     )
     assert precisions(engine) == ["fp32", "int8"] and "only for timing" not in log
     assert_near(engine)
-    for flag, precision in [("--best", "int8")]:
+    for flag, precision in ("--best", "int8"), ("--fp8", "fp8"):
         log, engine = trtexec(flag, "--exportLayerInfo=layers")
         assert engine.precision == precision and "only for timing" in log
         assert json.loads((tmp_path / "layers").read_text())["Layers"]
