@@ -17,7 +17,7 @@ import onnxruntime
 import pytest
 from conftest import BUILD, ROOT, gpu_absence
 from memory import DeviceTensor
-from models import DIGITS, WEIGHTS, assert_dense, dense, noise, parse
+from models import DIGITS, WEIGHTS, assert_dense, dense, noise, parse, runtime_answers
 
 import braze
 import braze.tensorrt
@@ -235,6 +235,15 @@ def test_runs_are_ordered_with_pytorchs_streams_and_graphs(torch, device):
     x.copy_(-values)
     graph.replay()
     assert_dense(y.cpu().numpy(), -noise(4, 16))
+
+
+@pytest.mark.parametrize("node", ["Reshape(x, s)", "Tile(x, s)", "NonZero(s)"])
+def test_equal_shapes_of_inputs_need_not_give_equal_shapes_of_outputs(node):
+    model = parse(f"(float[2, 3] x, int64[2] s) => ({'int64' if 'Non' in node else 'float'}[] y) {{ y = {node} }}")
+    engine, expected = braze.build(model, device="cpu"), runtime_answers(model)
+    for sizes in [1, 6], [1, 6], [3, 2], [0, 3], [0, 3]:
+        inputs = noise(2, 3), np.int64(sizes)
+        np.testing.assert_array_equal(engine(*inputs), *expected(*inputs), strict=True)
 
 
 @pytest.mark.skipif(not (BUILD / "CMakeCache.txt").exists(), reason="braze was built elsewhere")

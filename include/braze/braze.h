@@ -191,6 +191,9 @@ BZ_API bz_status bz_context_read_output(bz_context *context, int index, void *to
                                         void *stream);
 /* Starts a run. With shapes and addresses that the context has seen lately, it allocates nothing. */
 BZ_API bz_status bz_context_enqueue(bz_context *context, void *stream);
+/* Binds an array on the device to each input and then each output, and starts a run; but only if the outputs are
+ * certain to have those types and shapes. For callers to whom each call is dear. */
+BZ_API bz_status bz_context_try_enqueue(bz_context *context, const bz_array *tensors, void *stream, bool *started);
 /* Bad data (an index out of range, an overflow of FP16) is a BZ_RUN_ERROR that names the layer. It is reported once, by
  * whichever comes first of bz_context_status(), which does not wait, bz_context_wait() and the next run. */
 BZ_API bz_status bz_context_status(bz_context *context);

@@ -153,6 +153,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "context_write_input": (Status, Pointer, Int, Pointer, Int, Pointer),
     "context_read_output": (Status, Pointer, Int, Pointer, Size, Int, Pointer),
     "context_knows_shapes context_set_stream context_enqueue context_wait": (Status, Pointer, Pointer),
+    "context_try_enqueue": (Status, Pointer, Pointer, Pointer, Pointer),
     "context_time context_profile": (Status, Pointer, Int, Pointer),
     "plugin_load": (Status, Text),
     "plugin_register": (Status, Pointer),

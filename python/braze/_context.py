@@ -1,6 +1,7 @@
 """Running an engine on other libraries' tensors."""
 
 import ctypes as c
+import functools
 import sys
 import threading
 from collections.abc import Mapping, Sequence
@@ -21,8 +22,8 @@ Tensors = Sequence[Any] | Mapping[str, Any]
 class _Port:
     """An input's or output's bz_array, which is kept because filling or reading one is slow."""
 
-    def __init__(self, index: int, name: str) -> None:
-        self.index, self.name, self.array = index, name, _c.Array()
+    def __init__(self, index: int, name: str, array: Any) -> None:
+        self.index, self.name, self.array = index, name, array
         self.pointer = c.addressof(self.array)
         self.description = (c.c_char * _c.Array.data.offset).from_buffer(self.array)  # its type and shape
         self.shape: tuple[int, ...] = ()
@@ -47,8 +48,11 @@ class Context(_c.Owner):
     def __init__(self, engine: "Engine") -> None:
         handle = _c.result(_c.Pointer, lib.context_create, engine._handle)
         super().__init__(handle, lib.context_destroy, engine._monitor)
-        self._inputs = [_Port(i, info.name) for i, info in enumerate(engine.inputs)]
-        self._outputs = [_Port(i, info.name) for i, info in enumerate(engine.outputs)]
+        self._arrays = (_c.Array * len(engine.inputs + engine.outputs))()
+        arrays = iter(self._arrays)
+        self._inputs = [_Port(i, info.name, next(arrays)) for i, info in enumerate(engine.inputs)]
+        self._outputs = [_Port(i, info.name, next(arrays)) for i, info in enumerate(engine.outputs)]
+        self._direct = False  # whether the latest run copied nothing
         self._input_names = [port.name for port in self._inputs]
         self._output_names = [port.name for port in self._outputs]
         self._device = engine._gpu
@@ -56,7 +60,7 @@ class Context(_c.Owner):
         self._busy_stream: int | None = None  # of a run that was not waited for
         self._bound: list[object] = []  # keeps the memory of the latest run's tensors alive
         self._lock = threading.RLock()
-        self._knows_shapes = (c.c_bool * 1)()
+        self._answer = (c.c_bool * 1)()
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
         """Runs on inputs in order or by name. Returns the only output, or a tuple of them."""
@@ -84,6 +88,9 @@ class Context(_c.Owner):
             stream = self._own_stream if stream is None else stream
             if self._busy_stream not in (None, stream) and not _is_capturing():
                 self.wait()
+            if self._direct and targets is None and (results := self._repeat(inputs, like, stream)):
+                self._settle(stream, waits)
+                return results
             if stream == self._own_stream:
                 return self._run(inputs, targets, like, stream, waits)
             lib.context_set_stream(self._handle, stream)  # on which inputs that decide shapes are read
@@ -92,9 +99,28 @@ class Context(_c.Owner):
             finally:
                 lib.context_set_stream(self._handle, self._own_stream)
 
+    def _repeat(self, inputs: Sequence[Any], like: Any, stream: int) -> list[Any] | None:
+        """Starts a run in one call of the library, if its shapes are those of the latest."""
+        bound, results = [], []
+        for port, x in zip(self._inputs, inputs):
+            port.array.type, shape, port.array.data, gpu, owner = view(x, port.name, stream)
+            if gpu != self._device or shape != port.shape:
+                return None
+            bound.append(owner)
+        for port in self._outputs:
+            result, port.array.data, gpu = _new_output(port, like)
+            if gpu != self._device:
+                return None
+            results.append(result)
+        self._bound = bound
+        lib.context_try_enqueue(self._handle, self._arrays, stream, self._answer)
+        return results if self._answer[0] else None
+
     def _run(self, inputs: Sequence[Any], targets: Any, like: Any, stream: int, waits: bool) -> list[Any]:
+        self._direct = False
         waits |= self._bind_inputs(inputs, stream)
         results, late = self._bind_outputs(targets, like, stream)
+        self._direct = not late
         lib.context_enqueue(self._handle, stream)
         self._busy_stream = stream
         for port in late:
@@ -102,10 +128,15 @@ class Context(_c.Owner):
             lib.context_read_output(
                 self._handle, port.index, address, port.size, HOST if gpu == ON_HOST else DEVICE, stream
             )
-        if waits or late or self._device == ON_HOST:
+        self._settle(stream, waits or bool(late))
+        return results
+
+    def _settle(self, stream: int, waits: bool) -> None:
+        if waits or self._device == ON_HOST:
             self._busy_stream = None
             lib.context_wait(self._handle, stream)
-        return results
+        else:
+            self._busy_stream = stream
 
     def wait(self) -> None:
         """Waits for the latest run, and raises Error if its data was bad."""
@@ -163,10 +194,10 @@ class Context(_c.Owner):
     def _bind_outputs(self, targets: Any, like: Any, stream: int) -> tuple[list[Any], list[_Port]]:
         """Returns the outputs, and the ports of those that have to be copied after the run."""
         results, late = [], []
-        lib.context_knows_shapes(self._handle, self._knows_shapes)
+        lib.context_knows_shapes(self._handle, self._answer)
         for port in self._outputs:
             result = gpu = None
-            if self._knows_shapes[0]:
+            if self._answer[0]:
                 result, address, gpu = self._target(port, targets, like, stream)
             if gpu != self._device:
                 late.append(port)
@@ -181,13 +212,9 @@ class Context(_c.Owner):
         if (described := port.description.raw) != port.described:
             port.described, port.size = described, lib.array_bytes(port.pointer)
             port.shape = _c.sizes(port.array.shape)
-        number, shape = port.array.type, port.shape
-        if targets is None and like is None:
-            array = np.empty(shape, numpy_type(number))
-            return array, address_of(array), ON_HOST
         if targets is None:
-            tensor = like.new_empty(shape, dtype=getattr(sys.modules["torch"], TYPE_NAMES[number]))
-            return tensor, tensor.data_ptr(), tensor.get_device()
+            return _new_output(port, like)
+        number, shape = port.array.type, port.shape
         given = targets[port.index]
         given_number, given_shape, address, gpu, owner = view(given, port.name, stream)
         if gpu != self._device:
@@ -196,6 +223,19 @@ class Context(_c.Owner):
             raise ValueError(f"'{port.name}' needs a writable {TYPE_NAMES[number]} tensor of shape {shape}")
         self._bound.append(owner)
         return given, address, gpu
+
+
+@functools.cache
+def _torch_type(number: int) -> Any:
+    return getattr(sys.modules["torch"], TYPE_NAMES[number])
+
+
+def _new_output(port: _Port, like: Any) -> tuple[Any, int, int]:
+    if like is None:
+        array = np.empty(port.shape, numpy_type(port.array.type))
+        return array, address_of(array), ON_HOST
+    tensor = like.new_empty(port.shape, dtype=_torch_type(port.array.type))
+    return tensor, tensor.data_ptr(), tensor.get_device()
 
 
 def _is_read_only(x: Any) -> bool:

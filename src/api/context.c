@@ -110,6 +110,22 @@ bz_status bz_context_enqueue(bz_context *context, void *stream) {
     return bz_execute(context, stream);
 }
 
+bz_status bz_context_try_enqueue(bz_context *context, const bz_array *tensors, void *stream, bool *started) {
+    BZ_REQUIRE(context && tensors && started);
+    const int input_count = context->engine->inputs.count;
+    *started = false;
+    for (int i = 0; i < input_count; i++) BZ_TRY(bz_context_bind_input(context, i, &tensors[i]));
+    BZ_TRY(bz_context_prepare(context, stream));
+    if (context->setups->variant->plan->script.symbols.count) return BZ_OK;
+    for (int i = input_count; i < context->tensor_count; i++) {
+        const bz_array *wanted = &context->setups->tensors[i];
+        if (tensors[i].type != wanted->type || !bz_same_shape(&tensors[i].shape, &wanted->shape)) return BZ_OK;
+        BZ_TRY(bz_context_bind_output(context, i - input_count, tensors[i].data, SIZE_MAX));
+    }
+    *started = true;
+    return bz_execute(context, stream);
+}
+
 bz_status bz_context_status(bz_context *context) {
     BZ_REQUIRE(context != NULL);
     return bz_execute_status(context);
