@@ -118,6 +118,15 @@ def test_processes_plan_once_for_another_device(braze, gpu, monkeypatch):
         assert_dense(braze.run(engine, {"x": X}, "--device", "cuda")[0], X, weights)
 
 
+def test_plans_for_another_gpu_are_rebuilt(braze, gpu):
+    engine = braze.build(dense(), *gpu)
+    file = engine.read_bytes()
+    file = resealed(flipped(file, file.index(b"sm_", sections(file)[MAKER].start) + len(b"sm_")))
+    engine.write_bytes(flipped(file, sections(file)[PLANS].start))
+    assert_dense(braze.run(engine, {"x": X})[0], X)
+    assert "planned for cuda" in braze.log and "rebuilding" in braze.log
+
+
 def test_damage_to_what_is_used_is_found(braze, engine):
     file = engine.read_bytes()
     used = [sections(file)[number] for number in (OPTIONS, MAKER, PLANS, CONSTANTS)]
@@ -126,6 +135,9 @@ def test_damage_to_what_is_used_is_found(braze, engine):
         engine.write_bytes(flipped(file, position))
         log = braze("run", engine, status=1).stderr
         assert "damaged" in log or "format" in log
+    for section in used:
+        engine.write_bytes((file[: section.start] + bytes(4096) + file[section.start + 4096 :])[: len(file)])
+        assert "damaged" in braze("run", engine, status=1).stderr
 
 
 def test_a_cut_file_is_found(braze, engine):
