@@ -20,7 +20,9 @@ static bool can_feed(bz_value v) { return can_follow(v) || (is_product(v) && bz_
 static bool is_link(const bz_planner *p, int i, bool (*first)(bz_value), bool (*second)(bz_value)) {
     if (i + 1 >= p->groups.count) return false;
     const bz_group *from = &p->groups.at[i], *to = from + 1;
-    if (!from->anchor || !to->anchor || from->readers != 1 || to->anchor->in[0] != from->result) return false;
+    if (!from->anchor || !to->anchor || from->readers != 1 || !to->anchor->in_count ||
+        to->anchor->in[0] != from->result)
+        return false;
     if (from->anchor->type != BZ_F32 || from->to.type != BZ_F32 || !first(from->anchor) || !second(to->anchor))
         return false;
     const bz_shape *shape = &from->result->shape;

@@ -113,10 +113,11 @@ static bool same_node(const bz_node *a, const bz_node *b) {
                  : !memcmp((const char *)&a->is, (const char *)&b->is, sizeof a->is);
 }
 
-/* Whether it makes so many elements out of so few that a run had better compute them. */
+/* Whether it makes so many elements out of so few that a run had better compute them. Those that no run could
+ * finish are left for folding to refuse. */
 static bool swells(const bz_node *n) {
     int64_t made = n->op == BZ_OP_CONSTANT ? 0 : bz_shape_count(&n->shape);
-    if (made <= (n->op == BZ_OP_IOTA ? 1 << 24 : 1 << 30)) return false;
+    if (made <= (n->op == BZ_OP_IOTA ? 1 << 24 : 1 << 30) || made > INT64_C(1) << 36) return false;
     for (int i = 0; i < n->in_count && made > 0; i++) made -= 2 * bz_shape_count(&n->in[i]->shape);
     return made > 0;
 }
