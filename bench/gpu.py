@@ -139,7 +139,7 @@ def time_peers(options: argparse.Namespace, cases: list[Case]) -> None:
     rows.unlink(missing_ok=True)
     named = {str(case): case for case in cases if case.precision not in EIGHT_BITS and not case.failure}
     subprocess.run(
-        [sys.executable, HERE / "peers.py", rows, *named], env=os.environ | {"PEERS": options.peers}, check=True
+        [sys.executable, HERE / "peers.py", rows, *named], env=os.environ | {"PEERS": options.peers}, check=False
     )
     for row in map(json.loads, rows.read_text().splitlines()):
         named[row["case"]].peer_us = float(np.fmin(named[row["case"]].peer_us, row["us"]))
