@@ -209,7 +209,12 @@ static bz_cpu_instruction *assign_registers(compiler *c, int64_t *registers) {
 static compiler compile(bz_cpu_emitter *e, bz_value known, const bz_place *place) {
     compiler c = {e, e->p->arena, known, place};
     BZ_PUSH(c.arena, c.tensors, bz_cpu_tensor_at(bz_cpu_writes(e, &e->group->to), &e->group->to));
-    collect(&c, bz_cast(e->p->g, e->group->result, e->group->to.type));
+    const bz_value root = bz_cast(e->p->g, e->group->result, e->group->to.type);
+    /* The graph may have the same cast, which a later step stores. */
+    if (root != e->group->result && bz_is_map(root, BZ_FN_CAST) && root->in[0] == e->group->result)
+        bz_table_put(c.arena, &c.seen, &root->id, sizeof root->id,
+                     bz_arena_copy(c.arena, &(term){.node = root}, sizeof(term)));
+    collect(&c, root);
     return c;
 }
 
