@@ -154,16 +154,22 @@ static void bypass(term *t, int k) {
     while (operand->in_count) operand->in_count--, t->in[k + operand->in_count] = operand->in[operand->in_count];
 }
 
+/* Whether the requantisation does no more than put these levels into bytes of either sign. */
+static bool only_stores(const bz_cpu_instruction *does, int64_t levels) {
+    const double *ramp = does->ramp, shift = levels == does->levels ? 0 : levels == BZ_U8 ? INT8_MIN : -INT8_MIN;
+    return does->type != BZ_F32 && ramp[BZ_CPU_SCALE] == 1 && ramp[BZ_CPU_SHIFT] == shift &&
+           ramp[BZ_CPU_LOW] == -INFINITY && ramp[BZ_CPU_HIGH] == INFINITY;
+}
+
 static void fuse_requantisation(term *t) {
     bz_cpu_instruction *does = &t->does;
-    const term *operand = lone_operand(t, 0, BZ_FN_REQUANTISE);
-    if (operand && operand->does.levels == does->levels) {
+    const term *operand = lone_operand(t, 0, BZ_FN_RAMP);
+    if (operand) memcpy(does->ramp, operand->does.ramp, sizeof does->ramp), bypass(t, 0);
+    if ((operand = lone_operand(t, 0, BZ_FN_REQUANTISE)) && only_stores(does, operand->does.levels)) {
         const int64_t type = does->type;
         *does = operand->does, does->type = type;
         return bypass(t, 0);
     }
-    if ((operand = lone_operand(t, 0, BZ_FN_RAMP)))
-        memcpy(does->ramp, operand->does.ramp, sizeof does->ramp), bypass(t, 0);
     const bool only_shifts = does->ramp[BZ_CPU_SCALE] == 1 && fabs(does->ramp[BZ_CPU_SHIFT]) <= UINT8_MAX;
     if (only_shifts && lone_operand(t, 0, BZ_FN_ROUND)) does->rounds = true, bypass(t, 0);
     if (lone_operand(t, 0, BZ_FN_ADD)) does->terms[1] = does->terms[0], bypass(t, 0);

@@ -73,7 +73,8 @@ typedef struct {
 /* Instructions beyond the scalar functions. A ramp is min(max(a * scale + shift, low), high), rounded as those four
  * maps would. A gated function of a is multiplied by b. A selection is a < b ? c : d. A multiply-add is a * b + c,
  * rounded twice. Damping is pow(a, -0.75), which nearly every LRN takes. A requantisation is the nearest of its
- * `levels` to a ramp of the sum of its terms; its result and its operands may each be floats or bytes. */
+ * `levels` to a ramp of the sum of its terms; its result and its operands may each be floats or bytes. Bytes of the
+ * other sign than its levels hold them moved by 128. */
 enum {
     BZ_FN_RAMP = BZ_FN_COUNT,
     BZ_FN_GATED_RAMP,

@@ -263,6 +263,8 @@ static bz_value requantised(trial *t, bz_value y, int64_t depth) {
     if (one_in(t, 3)) y = bz_clamp(g, y, -7.5, 100.25);
     if (one_in(t, 5)) return y;
     y = any_levels(t, one_in(t, 3) ? plus(t, bz_unary(g, BZ_FN_ROUND, times(t, y, 0.5)), 3) : y);
+    if (one_in(t, 4))
+        return y->levels == BZ_I8 ? bz_cast(g, plus(t, y, 128), BZ_U8) : bz_cast(g, plus(t, y, -128), BZ_I8);
     return one_in(t, 2) ? bz_cast(g, y, y->levels) : y;
 }
 

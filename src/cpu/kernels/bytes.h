@@ -37,8 +37,9 @@ INLINE vec load_levels(const void *from, bool is_signed) {
 
 INLINE vec without_nan(vec x) { return (vec)((ivec)x & (x == x)); }
 
-/* Stores the nearest bytes to one or four vectors that are within their range. NaN gives 0. */
-INLINE void store_levels(char *to, const vec *x, int vectors, bool is_signed) {
+/* Stores the nearest bytes to one or four vectors that are within their range. NaN gives 0. The bits in `flip` are
+ * inverted. */
+INLINE void store_levels(char *to, const vec *x, int vectors, bool is_signed, uint8_t flip) {
 #if defined(BZ_ISA_avx2)
     __m256i words[4];
     UNROLL for (int j = 0; j < 4; j++) words[j] =
@@ -46,14 +47,15 @@ INLINE void store_levels(char *to, const vec *x, int vectors, bool is_signed) {
     const __m256i low = _mm256_packs_epi32(words[0], words[1]), high = _mm256_packs_epi32(words[2], words[3]);
     const __m256i bytes =
         _mm256_permutevar8x32_epi32(is_signed ? _mm256_packs_epi16(low, high) : _mm256_packus_epi16(low, high),
-                                    _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7));
+                                    _mm256_setr_epi32(0, 4, 1, 5, 2, 6, 3, 7)) ^
+        _mm256_set1_epi8((char)flip);
     if (vectors == 1) _mm_storel_epi64((void *)to, _mm256_castsi256_si128(bytes));
     else store(to, (vec)bytes);
 #else
     (void)is_signed;
     typedef uint8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
     UNROLL for (int j = 0; j < vectors; j++)((bytes *)to)[j] =
-        __builtin_convertvector((ivec)(without_nan(x[j]) + ROUNDER), bytes);
+        __builtin_convertvector((ivec)(without_nan(x[j]) + ROUNDER), bytes) ^ flip;
 #endif
 }
 

@@ -4,7 +4,9 @@
 enum { RUN = 4 }; /* vectors at a time, which make one of bytes */
 
 typedef struct {
-    int64_t types[3], sizes[3];    /* the result's and the terms' */
+    int64_t types[3], sizes[3]; /* the result's and the terms' */
+    int64_t levels;
+    uint8_t flip;
     bool weighted, rounds, scaled; /* the terms are; the ramp does more than clamp */
     vec scales[2], shifts[2], ramp[BZ_CPU_RAMP_STAGES];
 } requantiser;
@@ -30,14 +32,16 @@ INLINE void requantise(const requantiser *q, char **at, int vectors) {
     if (q->rounds) EACH_VECTOR y[j] = y[j] + ROUNDER - ROUNDER; /* what is too large for this saturates anyway */
     if (q->scaled) EACH_VECTOR y[j] = ramp(y[j], q->ramp);
     else EACH_VECTOR y[j] = at_most(at_least(y[j], q->ramp[BZ_CPU_LOW]), q->ramp[BZ_CPU_HIGH]);
-    if (q->types[0] == BZ_U8) store_levels(at[0], y, vectors, false);
-    else if (q->types[0] == BZ_I8) store_levels(at[0], y, vectors, true);
-    else EACH_VECTOR store(at[0] + j * VECTOR_BYTES, without_nan(y[j]) + ROUNDER - ROUNDER);
+    if (q->types[0] == BZ_F32) EACH_VECTOR store(at[0] + j * VECTOR_BYTES, without_nan(y[j]) + ROUNDER - ROUNDER);
+    else if (q->levels == BZ_U8) store_levels(at[0], y, vectors, false, q->flip);
+    else store_levels(at[0], y, vectors, true, q->flip);
     UNROLL for (int k = 0; k < 3; k++) at[k] += vectors * LANES * q->sizes[k];
 }
 
 static requantiser requantiser_for(const bz_cpu_instruction *i) {
     requantiser q = {{i->type, i->terms[0].type, i->terms[1].type},
+                     .levels = i->levels,
+                     .flip = i->type == i->levels ? 0 : 0x80,
                      .weighted = i->terms[1].type || i->terms[0].scale != 1 || i->terms[0].shift != 0,
                      .rounds = i->rounds,
                      .scaled = i->ramp[BZ_CPU_SCALE] != 1 || i->ramp[BZ_CPU_SHIFT] != 0};

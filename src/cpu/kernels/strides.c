@@ -100,16 +100,24 @@ static void copy_alternate(block to, block from, int64_t rows, int64_t columns) 
 }
 
 /* The last square of each direction overlaps the one before it. */
+INLINE void copy_square(block to, block from, int64_t row, int64_t rows, int64_t column, int64_t columns) {
+    row = BZ_MIN(row, rows - LANES), column = BZ_MIN(column, columns - LANES);
+    const float *in = (const float *)from.at + row + column * from.across;
+    float *out = (float *)to.at + row * to.down + column;
+    vec square[LANES];
+    UNROLL for (int k = 0; k < LANES; k++, in = opaque((float *)in + from.across)) square[k] = load(in);
+    transpose(square);
+    UNROLL for (int k = 0; k < LANES; k++, out = opaque(out + to.down)) store(out, square[k]);
+}
+
+/* Lines that lie far apart share few cache sets, so the side that has them is finished a few lines at a time. */
 static void copy_transposed(block to, block from, int64_t rows, int64_t columns) {
-    for (int64_t i = 0; i < rows; i += LANES)
-        for (int64_t j = 0; j < columns; j += LANES) {
-            int64_t row = BZ_MIN(i, rows - LANES), column = BZ_MIN(j, columns - LANES);
-            vec square[LANES];
-            UNROLL for (int k = 0; k < LANES; k++) square[k] =
-                load((float *)from.at + row + (column + k) * from.across);
-            transpose(square);
-            UNROLL for (int k = 0; k < LANES; k++) store((float *)to.at + (row + k) * to.down + column, square[k]);
-        }
+    if (from.across > to.down)
+        for (int64_t j = 0; j < columns; j += LANES)
+            for (int64_t i = 0; i < rows; i += LANES) copy_square(to, from, i, rows, j, columns);
+    else
+        for (int64_t i = 0; i < rows; i += LANES)
+            for (int64_t j = 0; j < columns; j += LANES) copy_square(to, from, i, rows, j, columns);
 }
 
 static block transposed(block b) { return (block){b.at, b.across, b.down}; }
