@@ -1,5 +1,6 @@
 """braze.tensorrt. A layer's expected values are NumPy's, or those of ONNX Runtime on the equivalent operators."""
 
+import functools
 import json
 import os
 import subprocess
@@ -273,7 +274,9 @@ def test_a_parsed_model_with_a_profile_is_run_inspected_profiled_and_refitted(bu
     assert_dense(*run(context, device, noise(3, 16)), noise(3, 16))
     report = json.loads(engine.create_engine_inspector().get_engine_information(trt.LayerInformationFormat.JSON))
     assert [layer["Name"] for layer in report["Layers"]] == names and report["Bindings"] == ["x", "y"]
-    assert "MatMul0 + Relu1" in names
+    last = functools.partial(engine.create_engine_inspector().get_layer_information, engine.num_layers - 1)
+    assert "MatMul0 + Relu1" in names and json.loads(last(trt.LayerInformationFormat.JSON)) == report["Layers"][-1]
+    assert last(trt.LayerInformationFormat.ONELINE).startswith(f"Name: {names[-1]}, ")
 
     refitter = trt.Refitter(engine, builder.logger)
     assert refitter.set_named_weights("w", -WEIGHTS) and refitter.refit_cuda_engine()

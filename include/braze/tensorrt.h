@@ -107,10 +107,10 @@ BZ_API bz_status bz_tensorrt_profile(const bz_engine *engine, int profile, int i
 /* Fails unless the shape is within that range. */
 BZ_API bz_status bz_tensorrt_check_shape(const bz_engine *engine, int profile, int input, const bz_shape *shape);
 
-/* The engine's steps are TensorRT's layers. Each is named after the network's, joined by " + ". */
-BZ_API bz_status bz_tensorrt_layer_count(const bz_engine *engine, int *out);
-/* What TensorRT's inspector says of one layer, or with -1 of the engine: JSON, or a line for each layer. */
-BZ_API bz_status bz_tensorrt_inspect(const bz_engine *engine, int layer, bool as_json, char **text);
+/* What TensorRT's inspector says, as JSON or plainly: of the engine, or of its layers, in a line for each. These are
+ * the steps, each named after the network's layers, joined by " + ". */
+BZ_API bz_status bz_tensorrt_inspect(const bz_engine *engine, bool as_json, char **text);
+BZ_API bz_status bz_tensorrt_inspect_layers(const bz_engine *engine, bool as_json, char **text);
 
 typedef struct {
     const char *layer, *weights; /* names, which are valid until the next refit */

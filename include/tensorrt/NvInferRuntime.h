@@ -6,6 +6,8 @@
 
 #include "../braze/runtime.h"
 
+#include <atomic>
+
 namespace nvinfer1 {
 
 enum class ExecutionContextAllocationStrategy : int32_t { kSTATIC, kON_PROFILE_CHANGE, kUSER_MANAGED };
@@ -56,17 +58,32 @@ class IEngineInspector : public bz::Logging {
     IEngineInspector(std::shared_ptr<bz_engine> engine, bz::Log log) : Logging(log), engine_(std::move(engine)) {}
     BZ_REMEMBERED(ExecutionContext, const IExecutionContext *, nullptr);
     /* The text is valid until the next call. */
-    const char *getEngineInformation(LayerInformationFormat format) const { return getLayerInformation(-1, format); }
-    const char *getLayerInformation(int32_t index, LayerInformationFormat format) const {
+    const char *getEngineInformation(LayerInformationFormat format) const {
         char *text;
-        log_.ok(bz_tensorrt_inspect(engine_.get(), index, format == LayerInformationFormat::kJSON, &text));
+        log_.ok(bz_tensorrt_inspect(engine_.get(), format == LayerInformationFormat::kJSON, &text));
         text_.reset(text, bz_free);
         return text;
     }
+    const char *getLayerInformation(int32_t index, LayerInformationFormat format) const {
+        if (static_cast<size_t>(index) < layers(format).size()) return layers(format)[index].c_str();
+        return log_.fail("the engine has no layer " + std::to_string(index)), nullptr;
+    }
 
   private:
+    friend class ICudaEngine;
     std::shared_ptr<bz_engine> engine_;
     mutable std::shared_ptr<char> text_;
+    mutable std::vector<std::string> layers_[2];
+
+    const std::vector<std::string> &layers(LayerInformationFormat format) const {
+        const bool asJson = format == LayerInformationFormat::kJSON;
+        char *text = nullptr;
+        if (layers_[asJson].empty()) log_.ok(bz_tensorrt_inspect_layers(engine_.get(), asJson, &text));
+        for (const char *at = text, *end; at && (end = std::strchr(at, '\n')); at = end + 1)
+            layers_[asJson].emplace_back(at, end);
+        bz_free(text);
+        return layers_[asJson];
+    }
 };
 
 /* A binding's index is its position among the inputs and then the outputs. Each profile has such a run of indices. */
@@ -132,8 +149,8 @@ class ICudaEngine : public bz::Logging {
     int32_t getNbOptimizationProfiles() const { return bz_tensorrt_profile_count(engine_.get()); }
     int32_t getNbAuxStreams() const { return 0; }
     int32_t getNbLayers() const {
-        int count = 0;
-        return log_.ok(bz_tensorrt_layer_count(engine_.get(), &count)) ? count : 0;
+        if (!layerCount_) layerCount_ = static_cast<int32_t>(IEngineInspector(engine_, log_).layers({}).size());
+        return layerCount_;
     }
     EngineCapability getEngineCapability() const { return EngineCapability::kSTANDARD; }
     ProfilingVerbosity getProfilingVerbosity() const { return ProfilingVerbosity::kDETAILED; }
@@ -157,6 +174,7 @@ class ICudaEngine : public bz::Logging {
     friend class IRefitter;
     std::shared_ptr<bz_engine> engine_;
     std::vector<std::string> names_;
+    mutable std::atomic<int32_t> layerCount_{0};
 
     const bz_options &built() const { return *bz_engine_options(engine_.get()); }
     int inputs() const { return bz_engine_input_count(engine_.get()); }

@@ -81,10 +81,8 @@ static void add_layer(bz_json *j, json_t *layers, const json_t *step) {
 
 typedef struct {
     const bz_engine *engine;
-    int layer;
-    bool as_json;
-    int count;   /* of layers */
-    char **text; /* NULL to count them only */
+    bool as_json, whole;
+    char **text;
 } inspection;
 
 static bz_status translate(bz_json *j, const bz_engine *engine) {
@@ -101,11 +99,12 @@ static bz_status translate(bz_json *j, const bz_engine *engine) {
         for (size_t i = 0; i < json_array_size(ports); i++)
             bz_json_add(j, bindings, "s", text_at(json_array_get(ports, i), "name"));
     }
-    return j->failed ? bz_error(BZ_OUT_OF_MEMORY, "out of host memory while writing a report") : BZ_OK;
+    return BZ_OK;
 }
 
 static void append_line(bz_text *text, const json_t *layer) {
     static const char *const sides[] = {"Inputs", "Outputs"};
+    const size_t start = text->size;
     bz_append(text, "Name: %s, LayerType: %s", text_at(layer, "Name"), text_at(layer, "LayerType"));
     for (int i = 0; i < BZ_COUNT(sides); i++) {
         const json_t *tensors = json_object_get(layer, sides[i]);
@@ -119,54 +118,52 @@ static void append_line(bz_text *text, const json_t *layer) {
         }
         bz_append(text, "]");
     }
-    bz_append(text, ", TacticName: %s\n", text_at(layer, "TacticName"));
+    bz_append(text, ", TacticName: %s", text_at(layer, "TacticName"));
+    for (char *at = text->chars + start; (at = strchr(at, '\n'));) *at = ' '; /* in a name */
+    bz_append(text, "\n");
 }
 
-static void append_lines(bz_text *text, const json_t *report) {
-    const json_t *layers = json_object_get(report, "Layers"), *bindings = json_object_get(report, "Bindings");
-    bz_append(text, "Layers:\n");
-    for (size_t i = 0; i < json_array_size(layers); i++) append_line(text, json_array_get(layers, i));
-    bz_append(text, "\nBindings:\n");
-    for (size_t i = 0; i < json_array_size(bindings); i++)
-        bz_append(text, "%s\n", json_string_value(json_array_get(bindings, i)));
-}
-
-static char *dump(bz_arena *arena, const json_t *value) {
+static bool append_json(bz_text *text, const json_t *value) {
     const size_t size = json_dumpb(value, NULL, 0, 0);
-    char *text = bz_arena_alloc(arena, size + 1, 1);
-    return size && json_dumpb(value, text, size, 0) == size ? text : NULL;
+    char *chars = bz_arena_alloc(text->arena, size + 1, 1);
+    const bool written = size && json_dumpb(value, chars, size, 0) == size;
+    bz_append(text, "%s\n", chars);
+    return written;
+}
+
+static bool append_report(bz_text *text, const json_t *report, const inspection *q) {
+    const json_t *layers = json_object_get(report, "Layers"), *bindings = json_object_get(report, "Bindings");
+    if (q->whole && q->as_json) return append_json(text, report);
+    bz_append(text, "%s", q->whole ? "Layers:\n" : "");
+    for (size_t i = 0; i < json_array_size(layers); i++)
+        if (!q->as_json) append_line(text, json_array_get(layers, i));
+        else if (!append_json(text, json_array_get(layers, i))) return false;
+    if (q->whole) bz_append(text, "\nBindings:\n");
+    for (size_t i = 0; q->whole && i < json_array_size(bindings); i++)
+        bz_append(text, "%s\n", json_string_value(json_array_get(bindings, i)));
+    return true;
 }
 
 static void release_json(void *value) { json_decref(value); }
 
 static bz_status inspect(bz_arena *arena, void *argument) {
-    inspection *q = argument;
+    const inspection *q = argument;
     bz_json j = {arena, json_object()};
+    bz_text text = {arena};
     bz_arena_defer(arena, release_json, j.root);
     BZ_TRY(translate(&j, q->engine));
-    const json_t *layers = json_object_get(j.root, "Layers"), *layer = json_array_get(layers, (size_t)q->layer);
-    q->count = (int)json_array_size(layers);
-    if (q->layer != -1) BZ_TRY(bz_check_index("layer", q->layer, q->count));
-    if (!q->text) return BZ_OK;
-    bz_text lines = {arena};
-    if (q->as_json) lines.chars = dump(arena, layer ? layer : j.root);
-    else if (layer) append_line(&lines, layer);
-    else append_lines(&lines, j.root);
-    *q->text = lines.chars ? strdup(lines.chars) : NULL;
-    return *q->text ? BZ_OK : bz_error(BZ_OUT_OF_MEMORY, "out of host memory");
+    *q->text = !j.failed && append_report(&text, j.root, q) ? strdup(text.chars) : NULL;
+    return *q->text ? BZ_OK : bz_error(BZ_OUT_OF_MEMORY, "out of host memory while writing a report");
 }
 
-bz_status bz_tensorrt_inspect(const bz_engine *engine, int layer, bool as_json, char **text) {
+bz_status bz_tensorrt_inspect(const bz_engine *engine, bool as_json, char **text) {
     BZ_REQUIRE_OUT(text);
-    return bz_with_arena(inspect, &(inspection){engine, layer, as_json, .text = text});
+    return bz_with_arena(inspect, &(inspection){engine, as_json, true, text});
 }
 
-bz_status bz_tensorrt_layer_count(const bz_engine *engine, int *out) {
-    BZ_REQUIRE(out != NULL);
-    inspection q = {engine, -1};
-    BZ_TRY(bz_with_arena(inspect, &q));
-    *out = q.count;
-    return BZ_OK;
+bz_status bz_tensorrt_inspect_layers(const bz_engine *engine, bool as_json, char **text) {
+    BZ_REQUIRE_OUT(text);
+    return bz_with_arena(inspect, &(inspection){engine, as_json, false, text});
 }
 
 /* ---- Refitting ---- */

@@ -45,7 +45,7 @@ static cli_status load(const char *path, const bz_options *options, cli_session 
 static cli_status report_layers(cli_words flags, const cli_session *s) {
     if (!trtexec_value(flags, "dumpLayerInfo exportLayerInfo")) return CLI_OK;
     char *text;
-    CLI_CALL(bz_tensorrt_inspect(s->engine, -1, true, &text));
+    CLI_CALL(bz_tensorrt_inspect(s->engine, true, &text));
     const json_t *report = cli_own_json(json_loads(cli_own(text, bz_free), 0, NULL));
     const json_t *layers = json_object_get(report, "Layers");
     for (size_t i = 0; i < json_array_size(layers) && trtexec_value(flags, "dumpLayerInfo"); i++)

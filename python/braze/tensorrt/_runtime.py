@@ -51,6 +51,7 @@ class ICudaEngine(Scoped):
     def __init__(self, engine: Engine, logger: ILogger) -> None:
         self._engine, self.logger = engine, logger
         self._tensors = [info for info in engine.inputs + engine.outputs if not info.name.endswith(DEBUG)]
+        self._lines: dict[bool, list[str]] = {}
         self._max_batch: int = lib.engine_options(engine._handle).contents.max_batch
         self.has_implicit_batch_dimension = e.IS_8 and self._max_batch > 0
         suffixes = ["", *(f" [profile {k}]" for k in range(1, self.num_optimization_profiles))]
@@ -72,8 +73,14 @@ class ICudaEngine(Scoped):
     def _shown(self, shape: Sequence[int] | None) -> Dims:
         return Dims((shape or ())[self.has_implicit_batch_dimension :])
 
+    def _layers(self, as_json: bool) -> list[str]:
+        if as_json not in self._lines:
+            text = _c.owned_text(lib.tensorrt_inspect_layers, self._engine._handle, as_json)
+            self._lines[as_json] = text.split("\n")[:-1]
+        return self._lines[as_json]
+
     num_io_tensors = property(lambda self: len(self._tensors))
-    num_layers = property(lambda self: _c.result(_c.Int, lib.tensorrt_layer_count, self._engine._handle).value)
+    num_layers = property(lambda self: len(self._layers(True)))
     num_optimization_profiles = property(lambda self: lib.tensorrt_profile_count(self._engine._handle))
     device_memory_size = device_memory_size_v2 = property(
         lambda self: max(lib.engine_memory_size(self._engine._handle), 0)
@@ -181,8 +188,11 @@ class EngineInspector:
 
     @reporting(None)
     def get_layer_information(self, layer_index: int, format: Any) -> str:
-        as_json = format == e.LayerInformationFormat.JSON
-        return _c.owned_text(lib.tensorrt_inspect, self.engine._engine._handle, layer_index, as_json)
+        layers = self.engine._layers(format == e.LayerInformationFormat.JSON)
+        if not 0 <= layer_index < len(layers):
+            raise Error(f"the engine has no layer {layer_index}")
+        return layers[layer_index]
 
-    def get_engine_information(self, format: Any) -> Any:
-        return self.get_layer_information(-1, format)
+    @reporting(None)
+    def get_engine_information(self, format: Any) -> str:
+        return _c.owned_text(lib.tensorrt_inspect, self.engine._engine._handle, format == e.LayerInformationFormat.JSON)
