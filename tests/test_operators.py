@@ -436,6 +436,8 @@ INVALID = [
     (Layer("Reshape", 13, BLOCK, [1] * 12 + [-1]), "rank 13"),
     (Layer("Transpose", 13, BLOCK, perm=[0, 1, 1, 2]), "named twice"),
     (Layer("Squeeze", 13, BLOCK, [1]), "size 1"),
+    (Layer("ReduceMax", 13, BLOCK, keepdims=2), "0 or 1"),
+    (Layer("ArgMax", 13, real(0, 3)), "is empty"),
     (Layer("Split", 13, BLOCK, [1, 2], outputs=2, axis=1), "add up"),
     (Layer("Slice", 13, BLOCK, [0], [1], [0], [0]), "step is zero"),
     (Layer("Pad", 13, BLOCK, [1, 1]), "8 entries"),

@@ -15,8 +15,24 @@ static const bz_attribute *of_kind(bz_graph *g, const bz_lowering *n, const char
     return NULL;
 }
 
+/* ONNX gives these a meaning only for 0 and 1, and runtimes disagree about the rest. */
+static bool is_switch(const char *name) {
+    static const char *const names[] = {"align_corners",     "allowzero",        "antialias",
+                                        "ceil_mode",         "center_point_box", "count_include_pad",
+                                        "exclude_outside",   "exclusive",        "fmod",
+                                        "interleaved",       "is_causal",        "keepdims",
+                                        "largest",           "layout",           "noop_with_empty_axes",
+                                        "onesided",          "reverse",          "saturate",
+                                        "select_last_index", "storage_order",    "training_mode"};
+    for (int i = 0; i < BZ_COUNT(names); i++)
+        if (!strcmp(name, names[i])) return true;
+    return false;
+}
+
 int64_t bz_attribute_int(bz_graph *g, const bz_lowering *n, const char *name, int64_t otherwise) {
     const bz_attribute *a = of_kind(g, n, name, BZ_ATTRIBUTE_INTS, true, "an integer");
+    if (a && (uint64_t)a->ints[0] > 1 && !*n->layer->domain && is_switch(name))
+        bz_fail(g, BZ_INVALID_MODEL, "attribute '%s' must be 0 or 1", name);
     return a ? bz_number_dim(a->ints[0]) : otherwise;
 }
 

@@ -59,6 +59,7 @@ static bz_value position_of(bz_graph *g, bz_fn extreme, bz_value x, int axis, bo
 static void arg_extreme(bz_graph *g, bz_lowering *n) {
     bz_value x = n->in[0];
     int axis = bz_axis(g, bz_attribute_int(g, n, "axis", 0), x->shape.rank);
+    bz_expect(g, x->shape.dims[axis] != 0, "the axis is empty");
     bz_value y = position_of(g, n->type->fn, x, axis, bz_attribute_int(g, n, "select_last_index", 0));
     n->out[0] = apply_keepdims(g, n, y, 1 << axis);
 }
