@@ -147,7 +147,7 @@ def test_the_budget_raises_the_layer_that_hurts(braze):
         > 0.3
     )
     engine = braze.build(chain_with_outlier(), *options)
-    assert "'MatMul2' stays in fp16: in int8, it alone causes an error of" in braze.log
+    assert "'MatMul2' stays in fp16: in int8, it accounts for an error of" in braze.log
     report = braze.json("inspect", engine)
     assert [(pin["layers"], pin["precision"]) for pin in report["pins"]] == [("MatMul2", "fp16")]
     assert error_of(braze, engine, chain_with_outlier(), x) == pytest.approx(report["calibration"]["error"], rel=0.3)

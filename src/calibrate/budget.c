@@ -133,6 +133,11 @@ static bz_status run_trial(bz_arena *scratch, void *argument) {
 
 static bz_status try_out(trial t, double *error) {
     const bz_status status = bz_with_arena(run_trial, &t);
+    const int first = t.alone ? t.alone->first : 0, count = t.alone ? t.alone->count : t.s->units.count;
+    if (!status)
+        bz_log(&t.s->c->e->options.monitor, BZ_LOG_VERBOSE, "trial of %s in parts %d to %d%s: error %.2g",
+               bz_precision_name(t.s->low), first + 1, first + count, t.alone ? " alone" : " but those raised",
+               t.error);
     *error = t.error;
     return status;
 }
@@ -158,13 +163,17 @@ static bz_status refine(search *s, double *gain) {
     if (halves && r.count > 1) {
         s->halvings++;
         BZ_TRY(add_run(s, r.first, r.count / 2));
-        return add_run(s, r.first + r.count / 2, r.count - r.count / 2);
+        BZ_TRY(add_run(s, r.first + r.count / 2, r.count - r.count / 2));
+        /* Some errors take both halves, as where one writes what the other reads; they share the blame. */
+        run *both = &s->runs.at[s->runs.count - 2];
+        if (both[0].square + both[1].square < r.square / 4) both[0].square = both[1].square = r.square / 2;
+        return BZ_OK;
     }
     const char *name = bz_precision_name(s->low), *who = r.count > 1 ? "its run of layers" : "it";
     const char *reason =
         sqrt(r.square) >= OVERFLOWED
             ? bz_format(s->c->arena, "in %s, %s overflows", name, who)
-            : bz_format(s->c->arena, "in %s, %s alone causes an error of %.2g", name, who, sqrt(r.square));
+            : bz_format(s->c->arena, "in %s, %s accounts for an error of %.2g", name, who, sqrt(r.square));
     for (int i = r.first; i < r.first + r.count; i++) s->units.at[i].reason = reason;
     *gain += r.square;
     return BZ_OK;

@@ -111,7 +111,7 @@ static bz_value decoded(bz_graph *g, const bz_packed *w) {
                   bz_reshape(g, w->offsets, each_block));
 }
 
-/* The matrix stops being a constant, so it ends. A graph with a script takes no further guards. */
+/* No MATMUL is left, so it ends. A graph with a script takes no further guards. */
 static bz_value unpack(bz_rewriter *r, bz_value v) {
     bz_graph *g = r->g;
     const int few = *(const int *)r->context;
@@ -120,8 +120,11 @@ static bz_value unpack(bz_rewriter *r, bz_value v) {
     const bz_value x = v->in[0], w = decoded(g, &packed);
     const bz_dim rows = bz_dim_product(g->dims, x->shape.dims, x->shape.rank - 1), *sizes = w->shape.dims;
     if (g->flow ? bz_dim_high(g->dims, rows) > few : !bz_decide_less(g, rows, few + 1)) {
-        const bz_value matrix = bz_reshape(g, bz_cast(g, w, v->type), BZ_SHAPE(sizes[0], bz_last_size(x)));
-        return bz_rebuild(g, v, (bz_value[]){x, bz_move_axis(g, matrix, 0, 1)});
+        /* As a convolution's filters, the matrix is stored in the order of its words. */
+        const bz_value filters = bz_reshape(g, bz_cast(g, w, v->type), BZ_SHAPE(sizes[0], 1, bz_last_size(x)));
+        const bz_value line = bz_reshape(g, x, BZ_SHAPE(1, rows, bz_last_size(x)));
+        const bz_window point = {1, .stride = {1}, .dilation = {1}};
+        return bz_reshape(g, bz_conv(g, line, filters, &point, &(bz_dim){0}, 1), &v->shape);
     }
     const bz_value terms =
         bz_mul(g, w, bz_reshape(g, bz_cast(g, x, BZ_F32), BZ_SHAPE(rows, 1, sizes[1], sizes[2], sizes[3])));
