@@ -22,6 +22,8 @@
 #define QUAD_PREFIX "%{vex%} "
 #endif
 
+typedef uint8_t byte_vec __attribute__((vector_size(LANES)));
+typedef uint16_t half_vec __attribute__((vector_size(2 * LANES)));
 typedef int16_t shorts __attribute__((vector_size(sizeof(vec))));
 
 /* LANES bytes, as floats. */
@@ -29,10 +31,21 @@ INLINE vec load_levels(const void *from, bool is_signed) {
 #ifdef INTRINSIC
     ivec x = (ivec)EXTEND(8, 32, is_signed, LOAD_QUARTER(from));
 #else
-    ivec x = {0};
-    UNROLL for (int i = 0; i < LANES; i++) x[i] = is_signed ? ((const int8_t *)from)[i] : ((const uint8_t *)from)[i];
+    byte_vec levels;
+    memcpy(&levels, from, LANES);
+    ivec x = __builtin_convertvector(__builtin_convertvector(levels, half_vec), ivec);
+    if (is_signed) x = x << 24 >> 24;
 #endif
     return __builtin_convertvector(x, vec);
+}
+
+/* GCC vectorises conversions only between neighbouring widths. */
+INLINE byte_vec low_bytes(ivec x) {
+#if defined(BZ_ISA_avx512)
+    return (byte_vec)_mm512_cvtepi32_epi8((__m512i)x);
+#else
+    return __builtin_convertvector(__builtin_convertvector(x, half_vec), byte_vec);
+#endif
 }
 
 INLINE vec without_nan(vec x) { return (vec)((ivec)x & (x == x)); }
@@ -53,9 +66,10 @@ INLINE void store_levels(char *to, const vec *x, int vectors, bool is_signed, ui
     else store(to, (vec)bytes);
 #else
     (void)is_signed;
-    typedef uint8_t bytes __attribute__((vector_size(LANES), aligned(1), may_alias));
-    UNROLL for (int j = 0; j < vectors; j++)((bytes *)to)[j] =
-        __builtin_convertvector((ivec)(without_nan(x[j]) + ROUNDER), bytes) ^ flip;
+    UNROLL for (int j = 0; j < vectors; j++) {
+        const byte_vec lowest = low_bytes((ivec)(without_nan(x[j]) + ROUNDER)) ^ flip;
+        memcpy(to + j * LANES, &lowest, LANES);
+    }
 #endif
 }
 
@@ -64,8 +78,8 @@ INLINE vec load_pairs(const void *from, bool is_signed) {
 #ifdef INTRINSIC
     return (vec)EXTEND(8, 16, is_signed, LOAD_HALF(from));
 #else
-    typedef uint8_t bytes __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
-    shorts x = __builtin_convertvector(*(const bytes *)from, shorts);
+    typedef uint8_t levels __attribute__((vector_size(2 * LANES), aligned(1), may_alias));
+    shorts x = __builtin_convertvector(*(const levels *)from, shorts);
     return (vec)(is_signed ? x << 8 >> 8 : x);
 #endif
 }
