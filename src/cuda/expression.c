@@ -373,8 +373,9 @@ static bz_term write_new_value(bz_writer *w, bz_value v, const bz_index *index) 
     if (v->constant && count == 1) return literal(w, v);
     bz_cuda_count_to(w->k, count);
     bz_place place;
-    /* A broadcast is followed to its source, which may be a literal. */
-    if ((v->op != BZ_OP_BROADCAST || bz_is_stored(p, w->k->group, v)) && bz_find_place(p, w->k->group, v, &place)) {
+    /* A broadcast is followed to its source, which may be a literal; an iota is its index. */
+    const bool computed = v->op == BZ_OP_IOTA || (v->op == BZ_OP_BROADCAST && !bz_is_stored(p, w->k->group, v));
+    if (!computed && bz_find_place(p, w->k->group, v, &place)) {
         const bool pending = is_pending(w, &place);
         w->k->strays |= pending && !bz_op_is_view(v->op);
         if (!pending || !bz_op_is_view(v->op)) return bz_write_load(w, v->type, &place, index);

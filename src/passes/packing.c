@@ -98,14 +98,18 @@ bool bz_match_packed(bz_graph *g, bz_value product, bz_packed *out) {
     return !g->status;
 }
 
+/* How far each code of a word lies from its low end. */
+static bz_value code_shifts(bz_graph *g, int bits) {
+    const bz_value positions = bz_cast(g, bz_unary(g, BZ_FN_KEEP, bz_iota(g, 32 / bits)), BZ_U32);
+    return bz_mul(g, positions, bz_integer(g, BZ_U32, bits));
+}
+
 /* As [columns, blocks, words, codes]. */
 static bz_value decoded(bz_graph *g, const bz_packed *w) {
-    const int64_t count = 32 / w->bits, columns = w->scales->shape.dims[0], blocks = w->scales->shape.dims[1];
-    const bz_value words =
-        bz_unary(g, BZ_FN_KEEP, bz_reshape(g, w->words, BZ_SHAPE(columns, blocks, w->block / count, 1)));
-    const bz_value shifts = bz_mul(g, bz_cast(g, bz_iota(g, count), BZ_U32), bz_integer(g, BZ_U32, w->bits));
-    const bz_value codes = bz_binary(g, BZ_FN_AND, bz_binary(g, BZ_FN_SHIFT_RIGHT, words, shifts),
-                                     bz_integer(g, BZ_U32, (1 << w->bits) - 1));
+    const int64_t columns = w->scales->shape.dims[0], blocks = w->scales->shape.dims[1];
+    const bz_value words = bz_reshape(g, w->words, BZ_SHAPE(columns, blocks, w->block * w->bits / 32, 1));
+    const bz_value shifted = bz_binary(g, BZ_FN_SHIFT_RIGHT, words, code_shifts(g, w->bits));
+    const bz_value codes = bz_binary(g, BZ_FN_AND, shifted, bz_integer(g, BZ_U32, (1 << w->bits) - 1));
     const bz_shape *each_block = BZ_SHAPE(columns, blocks, 1, 1);
     return bz_add(g, bz_mul(g, bz_cast(g, codes, BZ_F32), bz_reshape(g, w->scales, each_block)),
                   bz_reshape(g, w->offsets, each_block));
@@ -131,9 +135,15 @@ static bz_value unpack(bz_rewriter *r, bz_value v) {
     return bz_reshape(g, bz_cast(g, bz_reduce(g, BZ_FN_ADD, terms, 7 << 2), v->type), &v->shape);
 }
 
-static bool is_kept(bz_value v) { return bz_is_map(v, BZ_FN_KEEP); }
-
 bz_status bz_unpack_in_runs(bz_graph *g, int few_rows) {
+    bool any = false;
+    const bz_values order = bz_graph_order(g, g->outputs.at, g->outputs.count, false);
+    for (int i = 0; i < order.count && !any; i++) any = bz_has_quantised_matrix(g, order.at[i], &(bz_quantised){0});
+    if (!any) return g->status;
+    /* What all the products share is in use beforehand, or it would be put down to the first one's layers. */
+    for (int bits = 4; bits <= 8; bits += 4) BZ_PUSH(g->arena, g->outputs, code_shifts(g, bits));
     BZ_TRY(bz_rewrite(g, &(bz_rule){"unpack", BZ_OP_MATMUL, unpack}, 1, &few_rows));
-    return bz_any_node(g, is_kept) ? bz_sink_views(g) : BZ_OK;
+    BZ_TRY(bz_sink_views(g));
+    g->outputs.count -= 2;
+    return BZ_OK;
 }
