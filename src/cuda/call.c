@@ -35,6 +35,8 @@ static bz_status encode_map(const bz_cuda_map *map, bz_cu_tensor_map *out) {
     uint32_t box[BZ_CUDA_MAP_RANK], steps[BZ_CUDA_MAP_RANK];
     int lower[BZ_COUNT(map->lower)], upper[BZ_COUNT(map->upper)];
     for (int i = 0; i < BZ_CUDA_MAP_RANK; i++) {
+        /* The driver allows 2^32, but a kernel's coordinates are signed. */
+        if (map->sizes[i] > INT32_MAX) return bz_error(BZ_UNSUPPORTED, "TMA cannot reach 2^31 elements along one axis");
         sizes[i] =
             (uint64_t)BZ_MAX(map->sizes[i], 1); /* the driver refuses an empty tensor, even if nothing reads it */
         strides[i] = (uint64_t)map->strides[i];

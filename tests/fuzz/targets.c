@@ -227,9 +227,11 @@ static bz_status test(bz_arena *arena, void *input) {
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
-    ticks = 0, largest_allocation = MOST_BLOCK_BYTES;
+    ticks = 0;
+    largest_allocation = MOST_BLOCK_BYTES;
     bz_with_arena(test, &(bz_bytes){data, size});
-    ticks = 0, largest_allocation = SIZE_MAX;
+    ticks = 0;
+    largest_allocation = SIZE_MAX;
     return 0;
 }
 
