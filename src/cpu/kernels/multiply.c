@@ -67,9 +67,10 @@ INLINE bool is_padding(const pass *p, const float *const *segments, int rows) {
 }
 
 /* A wide tile takes so little time that waiting for these lines at its end would show. */
-INLINE void fetch_sink(const sink *s, int64_t row, int rows, int vectors) {
-    EACH_SUM __builtin_prefetch(s->to + (row + i) * s->to_down + j * LANES, 0, 2);
-    if (s->addend) EACH_SUM __builtin_prefetch(s->addend + (row + i) * s->addend_down + j * LANES, 0, 2);
+INLINE void fetch_tile(const float *from, int64_t down, int64_t row, int vectors) {
+    float *line = opaque((float *)from) + row * down;
+    UNROLL for (int i = 0; i < TILE_ROWS; i++, line = opaque(line + down)) UNROLL for (int j = 0; j < vectors; j++)
+        __builtin_prefetch(line + j * LANES, 0, 2);
 }
 
 /* A tile with few sums keeps two sets of them, for alternate steps, as each would wait for its own last result. */
@@ -77,7 +78,10 @@ INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, form how)
     vec sums[TILE_ROWS * PANEL_VECTORS], other[TILE_ROWS * PANEL_VECTORS];
     bool scattered = how == SCATTERED, paired = rows * vectors <= TILE_ROWS && how != PAIRS;
     EACH_SUM sums[ij] = p->bias[j], other[ij] = splat(0);
-    if (PANEL > 16 && rows == TILE_ROWS && how < PAIRS) fetch_sink(&p->sink, row, rows, vectors);
+    if (PANEL > 16 && rows == TILE_ROWS && how < PAIRS) {
+        fetch_tile(p->sink.to, p->sink.to_down, row, vectors);
+        if (p->sink.addend) fetch_tile(p->sink.addend, p->sink.addend_down, row, vectors);
+    }
     const float *b = p->b, *const *table = p->table + row;
     const int32_t *places = scattered ? p->places + p->offset + p->depth : NULL;
     const char *ahead = p->ahead;
