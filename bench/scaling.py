@@ -1,7 +1,7 @@
 """What Ray costs and what batching gains. The sides take turns, so that other load on the machine hits both.
 
-    scripts/loopback-only python bench/scaling.py job MODEL [--rows N] [--threads N]
-    scripts/loopback-only python bench/scaling.py service MODEL... [--clients N]
+    scripts/loopback-only python bench/scaling.py job MODEL [--rows N]
+    scripts/loopback-only python bench/scaling.py service MODEL... [--clients N] [--requests N] [--threads N]
 
 A model has one input of reals; its first size is made the batch. This needs braze[ray], tritonclient[http] and psutil.
 """
@@ -9,6 +9,7 @@ A model has one input of reals; its first size is made the batch. This needs bra
 import argparse
 import concurrent.futures
 import contextlib
+import functools
 import os
 import pathlib
 import socket
@@ -52,7 +53,7 @@ def cost(work: Callable[[], object], root: psutil.Process | None = None) -> np.n
         return sum(used.values())
 
     def keep_sampling() -> None:  # for processes that end
-        while not done.wait(0.5):
+        while not done.wait(1):
             sample()
 
     before, start = sample(), time.perf_counter()
@@ -68,31 +69,31 @@ def in_threads(count: int, work: Callable[[Any], object], items: range) -> list[
 
 
 def job(arguments: argparse.Namespace) -> None:
+    """Each side has an engine context of one thread for each core. Half of the direct run comes before the job."""
     import ray.data
 
-    rows, threads = arguments.rows // BATCH * BATCH, arguments.threads or CORES
-    engine, x = build(arguments.models[0], threads=threads)
+    half = arguments.rows // BATCH // 2
+    engine, x = build(arguments.models[0], device="cpu", threads=1)
     braze.ray.init()
     ray.data.DataContext.get_current().enable_progress_bars = False
-    shipment, column = braze.ray.ship(engine), engine.inputs[0].name
+    shipment, columns = braze.ray.ship(engine), {engine.inputs[0].name: "data"}
+    (block,) = ray.data.from_numpy(x).to_arrow_refs()
 
     def on_ray(batches: int) -> None:
         dataset = ray.data.from_arrow_refs([block] * batches)
-        results = braze.ray.predict(dataset, shipment, batch_size=BATCH, threads=arguments.threads)
+        results = braze.ray.predict(dataset, shipment, columns=columns, batch_size=BATCH, device="cpu", threads=1)
         assert sum(len(batch[engine.outputs[0].name]) for batch in results.iter_batches()) == batches * BATCH
 
-    (block,) = ray.data.from_numpy(x).rename_columns({"data": column}).to_arrow_refs()
-    sides = {
-        "direct": lambda: cost(lambda: in_threads(CORES // threads, lambda _: engine(x), range(rows // BATCH))),
-        "job": lambda: cost(lambda: on_ray(rows // BATCH), psutil.Process()),
-    }
-    totals = {name: np.zeros(2) for name in sides}
-    for turn in range(arguments.rounds):
-        for name in sorted(sides, reverse=turn % 2 == 1):
-            totals[name] += (seconds := sides[name]())
-            print(f"{name}: {rows} rows in {seconds[0]:.1f} s, with {seconds[1]:.1f} s of CPU", flush=True)
-    by_clock, by_cpu = totals["direct"] / totals["job"]
-    print(f"The job, its workers' start included, reaches {by_clock:.0%} by the clock and {by_cpu:.0%} by CPU time.")
+    def directly() -> np.ndarray:
+        return cost(lambda: in_threads(CORES, lambda _: engine(x), range(half)))
+
+    on_ray(1)  # Ray Data starts some actors once for a cluster
+    for _ in range(arguments.rounds):
+        before, whole, after = directly(), cost(lambda: on_ray(2 * half), psutil.Process()), directly()
+        for side, (seconds, cpu) in {"direct": before + after, "job": whole}.items():
+            print(f"{side}: {2 * half * BATCH} rows in {seconds:.1f} s, with {cpu:.1f} s of CPU")
+        by_clock, by_cpu = (before + after) / whole
+        print(f"with its workers' start, the job reaches {by_clock:.0%} by the clock and {by_cpu:.0%} by CPU time")
 
 
 @contextlib.contextmanager
@@ -137,7 +138,9 @@ def measure(name: str, engine: braze.Engine, x: np.ndarray, servers: list[psutil
     totals = {side: np.zeros(2) for side in calls}
     for _ in range(arguments.rounds):
         for (side, call), server in zip(calls.items(), servers):
-            totals[side] += cost(lambda c=call: in_threads(arguments.clients, c, range(arguments.requests)), server)  # type: ignore[misc]
+            totals[side] += cost(
+                functools.partial(in_threads, arguments.clients, call, range(arguments.requests)), server
+            )
     for side, total in totals.items():
         seconds, cpu = total / (arguments.rounds * arguments.requests)
         print(
@@ -161,7 +164,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("what", choices=["job", "service"])
     parser.add_argument("models", nargs="+")
-    for name, default in {"rows": 2048, "threads": 0, "rounds": 2, "clients": 32, "requests": 512}.items():
+    for name, default in {"rows": 2048, "threads": 0, "rounds": 1, "clients": 32, "requests": 512}.items():
         parser.add_argument(f"--{name}", type=int, default=default)
     arguments = parser.parse_args()
     if [name for _, name in socket.if_nameindex()] != ["lo"]:

@@ -150,6 +150,8 @@ def test_placement():
     assert place(mixed, "cpu") == Placement(3, 4, 4, 0)
     assert place(cpus, None) == Placement(2, 8, 8, 0)
     assert place(cpus, None, threads=2) == Placement(8, 2, 2, 0)
+    assert place([{"CPU": 2}], None, per_node=8) == Placement(2, 1, 1, 0)
+    assert place([{"CPU": 12}], None, per_node=8) == Placement(6, 2, 2, 0)
     assert place(cpus, None, 5) == Placement(5, 2, 2, 0)
     assert place(cpus, None, 32) == Placement(32, 1, 0.5, 0)
     with pytest.raises(ValueError, match="has no GPU"):

@@ -213,11 +213,17 @@ class TestTwoNodes:
                 time.sleep(0.05)
             return batch
 
+        def raylet(node):
+            return node.all_processes["raylet"][0].process.pid
+
+        cluster.add_node(num_cpus=0)
         x, dataset = self.rows(2000)
         batches = []
         job = braze.ray.predict(dataset.map_batches(gate), braze.build(dense(), device="cpu"), device="cpu")
         for batch in job.iter_batches(batch_size=None, prefetch_batches=0):
             if not batches:
+                workers = wait_until(lambda: len(found := descendants("ray::MapWorker")) == 2 and found)
+                assert {worker.ppid() for worker in workers} == {raylet(cluster.head_node), raylet(cluster.other)}
                 cluster.remove_node(cluster.other, allow_graceful=False)
                 (tmp_path / "killed").touch()
             batches.append(batch)

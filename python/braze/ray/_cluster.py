@@ -128,8 +128,10 @@ def _share(whole: float, parts: int) -> float:
     return whole // parts or math.floor(whole / parts * 1e4) / 1e4
 
 
-def place(nodes: Sequence[Mapping[str, float]], device: str | None, count: int = 0, threads: int = 0) -> Placement:
-    """By default a worker for each GPU or, if there is none, for each node."""
+def place(
+    nodes: Sequence[Mapping[str, float]], device: str | None, count: int = 0, threads: int = 0, per_node: int = 1
+) -> Placement:
+    """By default a worker for each GPU or, if there is none, up to `per_node` that share each node's cores."""
     if device not in (None, "cpu", "cuda"):
         raise ValueError(f"the device {device!r} is not 'cpu' or 'cuda'; Ray chooses among the GPUs")
     gpus = int(sum(node.get("GPU", 0) for node in nodes))
@@ -139,7 +141,7 @@ def place(nodes: Sequence[Mapping[str, float]], device: str | None, count: int =
     cores = [int(node["CPU"]) for node in nodes if node.get("CPU", 0) >= 1]
     if device == "cuda" or not cores:
         raise ValueError(f"the Ray cluster has no {'GPU' if device == 'cuda' else 'CPU'}")
-    count = count or len(cores) * max(min(cores) // threads if threads else 1, 1)
+    count = count or len(cores) * max(min(cores) // (threads or math.ceil(min(cores) / per_node)), 1)
     neighbours = math.ceil(count / len(cores))
     threads = threads or max(min(cores) // neighbours, 1)
     return Placement(count, threads, min(threads, _share(min(cores), neighbours)), 0)

@@ -11,6 +11,7 @@ from ._cluster import Shipment, log, node_resources, place, ship
 
 Columns = dict[str, np.ndarray]
 BATCH_SIZE = 32
+WORKERS_PER_NODE = 8  # few threads each stall less beside other tasks, but each worker holds the weights
 
 
 def _converted(values: np.ndarray, dtype: str, column: str) -> np.ndarray:
@@ -104,8 +105,9 @@ def predict(
     import ray.data
 
     shipment = engine if isinstance(engine, Shipment) else ship(engine)
-    placement = place(node_resources(), device, workers, threads)
+    placement = place(node_resources(), device, workers, threads, WORKERS_PER_NODE)
     log.info("workers: %s", placement)
+    coreless = [node["NodeID"] for node in ray.nodes() if not node["Resources"].get("CPU")]  # as head nodes often are
     return dataset.map_batches(
         Predictor,
         fn_constructor_args=(shipment, columns, placement.threads),
@@ -115,4 +117,5 @@ def predict(
         udf_modifying_row_count=False,
         num_gpus=placement.gpus,
         num_cpus=0,  # workers that held every core would keep the tasks that feed them from starting
+        label_selector={"ray.io/node-id": f"!in({','.join(coreless)})"} if coreless and not placement.gpus else None,
     )
