@@ -66,9 +66,12 @@ def service(folder, *arguments, prefix=()):
             assert process.poll() is None, log.read_text()
             client = Client(int(re.search(r"serving on http://127.0.0.1:(\d+)", log.read_text())[1]))
             client.process = psutil.Process(process.pid).children()[0] if prefix else psutil.Process(process.pid)
-            yield client
-            client.process.terminate()
-            assert process.wait(120) == 0, log.read_text()
+            try:
+                yield client
+            finally:
+                client.process.terminate()
+                status = process.wait(120)
+            assert status == 0, log.read_text()
         finally:
             process.kill()
 

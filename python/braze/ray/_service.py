@@ -63,8 +63,12 @@ class _Replicas:
         from ray.serve.exceptions import RayServeException
 
         for _ in range(ATTEMPTS):
+            response = self._run.remote(name, requests)
             try:
-                return list(await self._run.remote(name, requests))
+                return list(await response)
+            except asyncio.CancelledError:
+                response.cancel()
+                raise
             except (OutOfMemoryError, RayActorError, RayServeException) as error:
                 log.warning("a batch for '%s' lost its replica: %s", name, type(error).__name__)
         raise Refusal(503, f"the request lost its replica {ATTEMPTS} times")
