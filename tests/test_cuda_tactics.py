@@ -151,6 +151,14 @@ def unfolded(batch, channels, size):
     return n, n.linear(n.layer_norm(x, channels), channels, 8)
 
 
+def norm_beside_product(rows, width):
+    """The product's own epilogue reads the norm too, and so does a later one."""
+    n = Net(rows, width)
+    y = n.layer_norm(n.linear("x", width, width), width)
+    x = n.layer_norm(n.add("Add", y, n.linear(y, width, width)), width)
+    return n, n.add("Mul", x, n.add("Softmax", n.linear(x, width, width)))
+
+
 def group_norm(batch, channels, size, groups):
     """As PyTorch exports it, in a residual block."""
     n = Net(batch, 8, size, size + 1)
@@ -207,6 +215,8 @@ LAYERS = {
     "inception": lambda: inception(48, 14),
     "norm first": lambda: perceptron(70, 192, True),
     "norm last": lambda: perceptron(33, 88, False),
+    "norm last, bridged": lambda: perceptron(75, 160, False),
+    "norm beside product": lambda: norm_beside_product(90, 96),
     "gated": lambda: gated(37, 64, 172),
     "gated, few rows": lambda: gated(1, 1400, 172),
     "norm first, few rows": lambda: perceptron(6, 200, True),

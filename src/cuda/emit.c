@@ -35,17 +35,23 @@ const bz_group *bz_cuda_sole_producer(bz_planner *p, const bz_cuda_links *links,
     return writer && writer->readers == 1 && links->operand_uses[writer->to.buffer] <= 1 ? writer : NULL;
 }
 
+static void note_reader(emitter *e, const bz_group *group, bz_value v, bool is_map) {
+    bz_cuda_readers *readers = &e->links.readers[v->id];
+    readers->last = number_of(e, group), readers->others += !is_map;
+    if (is_map && !readers->first_by_map) readers->first_by_map = readers->last;
+}
+
 static void link_groups(emitter *e) {
     bz_planner *p = e->p;
-    e->links = (bz_cuda_links){BZ_TABLE(p, const bz_group *, p->buffers.count), BZ_TABLE(p, int, p->g->node_count),
-                               BZ_TABLE(p, int, p->buffers.count), p->buffers.count, e->searches};
+    e->links =
+        (bz_cuda_links){BZ_TABLE(p, const bz_group *, p->buffers.count), BZ_TABLE(p, bz_cuda_readers, p->g->node_count),
+                        BZ_TABLE(p, int, p->buffers.count), p->buffers.count, e->searches};
     for (const bz_group *group = p->groups.at; group < p->groups.at + p->groups.count; group++) {
         e->links.writers[group->to.buffer] = group;
         const bz_values members = bz_members_of(p, group);
-        if (group->copies) e->links.last_readers[group->result->id] = number_of(e, group);
-        for (int i = 0; i < members.count; i++)
-            for (int k = 0; k < members.at[i]->in_count; k++)
-                e->links.last_readers[members.at[i]->in[k]->id] = number_of(e, group);
+        if (group->copies) note_reader(e, group, group->result, false);
+        for (const bz_value *v = members.at; v && v < members.at + members.count; v++)
+            for (int k = 0; k < (*v)->in_count; k++) note_reader(e, group, (*v)->in[k], (*v)->op == BZ_OP_MAP);
         for (int k = 0; group->anchor && k < group->anchor->in_count; k++)
             e->links.operand_uses[group->operands[k].buffer]++;
     }
@@ -114,7 +120,8 @@ static void bridge_norms(emitter *e) {
     for (bz_cuda_search *after = e->searches; after < e->searches + e->p->groups.count; after++) {
         const bz_group *norm = bz_cuda_producer(e->p, &e->links, after->group);
         const bz_group *before = norm ? bz_cuda_producer(e->p, &e->links, norm) : NULL;
-        if (!norm || !bz_cuda_bridge_norm(before ? &e->searches[number_of(e, before)] : NULL, norm, after)) continue;
+        if (!norm || !bz_cuda_bridge_norm(&e->links, before ? &e->searches[number_of(e, before)] : NULL, norm, after))
+            continue;
         e->searches[number_of(e, norm)].group = NULL;
         e->links.writers[norm->to.buffer] = e->links.writers[after->group->to.buffer] = NULL;
         if (after->moments_in.type) e->links.writers[before->to.buffer] = NULL;
@@ -216,6 +223,7 @@ bz_status bz_cuda_emit(bz_planner *p) {
     const int count = p->groups.count, first_step = p->steps.count;
     emitter e = {p, BZ_NEW(p->arena, bz_cuda_search, count), BZ_NEW(p->arena, bz_cuda_choice, 2 * count + 1),
                  BZ_NEW(p->arena, fusion, count)};
+    p->backend_state = BZ_NEW(p->arena, bz_table, 1);
     link_groups(&e);
     begin_searches(&e);
     bridge_norms(&e);

@@ -367,11 +367,20 @@ static bool is_pending(const bz_writer *w, const bz_place *place) {
     return false;
 }
 
+static bz_term write_unstored_norm(bz_writer *w, const bz_cuda_unstored_norm *norm, const bz_index *index) {
+    const bz_term x = bz_write_load(w, BZ_F32, &norm->x, index), scale = bz_write_load(w, BZ_F32, &norm->scale, index);
+    const bz_term shift = bz_write_load(w, BZ_F32, &norm->shift, index);
+    return let(w, "f32", x.varies || scale.varies, FORMAT(w, "%s * %s + %s", x.text, scale.text, shift.text));
+}
+
 static bz_term write_new_value(bz_writer *w, bz_value v, const bz_index *index) {
     bz_planner *p = w->k->p;
     const bz_dim count = bz_element_count(p->g, v);
     if (v->constant && count == 1) return literal(w, v);
     bz_cuda_count_to(w->k, count);
+    const bz_cuda_unstored_norm *norm =
+        v->op == BZ_OP_NORM ? bz_table_find(p->backend_state, &v->id, sizeof v->id) : NULL;
+    if (norm) return write_unstored_norm(w, norm, index);
     bz_place place;
     /* A broadcast is followed to its source, which may be a literal; an iota is its index. */
     const bool computed = v->op == BZ_OP_IOTA || (v->op == BZ_OP_BROADCAST && !bz_is_stored(p, w->k->group, v));

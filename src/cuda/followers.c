@@ -22,7 +22,7 @@ static int parts_of(const bz_group *leader, const bz_group *follower) {
 
 /* Whether nothing after the group number `last` needs its result. */
 static bool is_spent(const bz_planner *p, const bz_cuda_links *links, const bz_group *group, int last) {
-    return p->buffers.at[group->to.buffer].kind == BZ_BUFFER_ARENA && links->last_readers[group->result->id] <= last;
+    return p->buffers.at[group->to.buffer].kind == BZ_BUFFER_ARENA && links->readers[group->result->id].last <= last;
 }
 
 static bool state_followers(bz_cuda_search *s, const bz_cuda_links *links, int count) {
@@ -33,14 +33,14 @@ static bool state_followers(bz_cuda_search *s, const bz_cuda_links *links, int c
         if (!parts || parts_of(leader, leader + i + 1) != parts) return false;
         s->followers.unread |= (unsigned)is_spent(s->p, links, leader + i, first + count) << i;
     }
-    return links->last_readers[leader->result->id] > first;
+    return links->readers[leader->result->id].last > first;
 }
 
 void bz_cuda_fuse_followers(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {
     const bz_group *last = s->group, *leader = last, *groups = s->p->groups.at;
     while (leader > groups && last - leader < MOST_FOLLOWERS && is_pointwise(links, leader)) leader--;
     bz_cuda_search joint = links->searches[leader - groups];
-    if (leader == last || !leader->anchor || !joint.group || joint.moments_out.type) return;
+    if (leader == last || !leader->anchor || !joint.group || joint.moments_out.type || joint.factors.type) return;
     if (!state_followers(&joint, links, (int)(last - leader))) return;
     const bz_op op = leader->anchor->op;
     joint.choice = s->choice;

@@ -4,9 +4,15 @@
 
 #include "cuda/tactic.h"
 
+/* Who reads a value from memory, by the numbers of their groups. */
+typedef struct {
+    int last, first_by_map; /* the latter is 0 if no map does */
+    int others;             /* how many readers are not maps */
+} bz_cuda_readers;
+
 typedef struct {
     const bz_group **writers; /* by buffer: the group that writes it, unless a fusion has claimed that */
-    int *last_readers;        /* by value: the last group that reads it from memory */
+    bz_cuda_readers *readers; /* by value */
     int *operand_uses;        /* by buffer: how many operands of anchors lie in it */
     int buffer_count;
     const bz_cuda_search *searches; /* by group */
@@ -28,6 +34,7 @@ void bz_cuda_fuse_followers(bz_cuda_search *s, const bz_cuda_links *links, bz_cu
 /* A norm between two products needs no kernel: the first takes the moments, and the second applies them. A thin
  * product does both, so `before` may be NULL. That is not raced. If it can be done, sets up the searches and returns
  * true. */
-bool bz_cuda_bridge_norm(bz_cuda_search *before, const bz_group *norm, bz_cuda_search *after);
+bool bz_cuda_bridge_norm(const bz_cuda_links *links, bz_cuda_search *before, const bz_group *norm,
+                         bz_cuda_search *after);
 
 #endif

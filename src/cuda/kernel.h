@@ -8,6 +8,12 @@
 #include "cuda/launch.h"
 #include "plan/planner.h"
 
+/* A norm whose result is never stored: its readers take x * scale + shift. bz_planner.backend_state is a bz_table of
+ * these, by the norm's id. */
+typedef struct {
+    bz_place x, scale, shift;
+} bz_cuda_unstored_norm;
+
 /* The groups straight after a kernel's own that its store computes too. Each reads the result at its own index, or if
  * the result's last axis is `parts` times as long as theirs, at the same place in each part. */
 typedef struct {

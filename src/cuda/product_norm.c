@@ -3,7 +3,7 @@
 #include "cuda/wgmma.h"
 #include "graph/build.h"
 
-enum { MOMENT_COLUMNS = 32, WIDEST_BRIDGED = 4096, WIDEST_MEASURED = 512, MOST_REWRITTEN = 1 << 20 };
+enum { MOMENT_COLUMNS = 32, WIDEST_BRIDGED = 4096, WIDEST_MEASURED = 512, MOST_UNSTORED = 1 << 20 };
 
 static bool state_product(bz_cuda_search *s, bz_cuda_product *problem) {
     bz_value anchor = s->group->anchor;
@@ -11,14 +11,11 @@ static bool state_product(bz_cuda_search *s, bz_cuda_product *problem) {
            bz_cuda_state_product(s, s->group, problem) && problem->groups == 1 && bz_type_size(s->group->to.type) > 1;
 }
 
-/* A norm that others read too is written by the product, which must then come straight after it. That
- * saves a launch, but for many rows it holds the products up for longer than a launch takes. */
 bool bz_cuda_take_norm(bz_cuda_search *s, const bz_group *norm, bz_cuda_product *problem) {
     bz_graph *g = s->p->g;
     bz_value anchor = norm->anchor;
     bz_place x;
-    if (anchor != norm->result || anchor->op != BZ_OP_NORM || (norm->readers > 1 && norm + 1 != s->group)) return false;
-    if (norm->readers > 1 && bz_dim_hint(g->dims, bz_element_count(g, anchor)) > MOST_REWRITTEN) return false;
+    if (anchor != norm->result || anchor->op != BZ_OP_NORM) return false;
     const int last = anchor->shape.rank - 1;
     if (anchor->is.axes != INT64_C(1) << last || !problem->is_matrix || problem->group_depth % 8) return false;
     problem->norm = norm, problem->measures = !s->moments_in.type;
@@ -38,21 +35,17 @@ bool bz_cuda_take_norm(bz_cuda_search *s, const bz_group *norm, bz_cuda_product 
 
 void bz_cuda_define_norm(const bz_cuda_search *s, bz_cuda_kernel *k, const bz_cuda_product *problem) {
     const bz_group *norm = problem->norm;
-    bz_place to;
     bz_cuda_define(k, "CENTRED", norm->anchor->is.norm.centred);
     bz_cuda_define_text(k, "EPSILON", bz_format(k->p->arena, "(f32)%a", norm->anchor->is.norm.epsilon));
     if (!problem->measures) bz_cuda_define_place(k, "MOMENTS_IN", &s->moments_in, false);
-    if (norm->readers == 1) return;
-    bz_place_reshape(k->p->g->dims, &norm->to, BZ_SHAPE(problem->rows, problem->group_depth), &to);
-    bz_cuda_define_place(k, "X", &problem->pixels, false);
-    bz_cuda_define_place(k, "NORMALISED", &to, true);
+    if (s->factors.type) bz_cuda_define_place(k, "FACTORS", &s->factors, true);
 }
 
 /* Measuring takes the tensor cores' time, which only a shallow product has to spare. */
 void bz_cuda_fuse_norm(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {
     const bz_group *norm = bz_cuda_producer(s->p, links, s->group);
     bz_cuda_product problem;
-    if (!norm || !norm->anchor || !bz_wgmma_is_available(s) || !state_product(s, &problem) ||
+    if (!norm || !norm->anchor || norm->readers > 1 || !bz_wgmma_is_available(s) || !state_product(s, &problem) ||
         problem.group_depth > WIDEST_MEASURED || !bz_cuda_take_norm(s, norm, &problem))
         return;
     BZ_PUSH(s->p->arena, *members, norm);
@@ -70,10 +63,35 @@ static bool leave_moments(bz_cuda_search *before, bz_cuda_search *after) {
     return true;
 }
 
-bool bz_cuda_bridge_norm(bz_cuda_search *before, const bz_group *norm, bz_cuda_search *after) {
+/* Whether all that reads the norm, but for the product, is maps of later groups. For many rows, that holds the
+ * products up for longer than the norm's own kernel takes. */
+static bool can_stay_unstored(const bz_cuda_links *links, const bz_group *norm, const bz_cuda_search *after) {
+    const bz_planner *p = after->p;
+    const bz_cuda_readers *readers = &links->readers[norm->result->id];
+    if (bz_dim_hint(p->g->dims, bz_element_count(p->g, norm->result)) > MOST_UNSTORED) return false;
+    return p->buffers.at[norm->to.buffer].kind == BZ_BUFFER_ARENA && readers->others == 1 &&
+           readers->first_by_map > after->group - p->groups.at && bz_type_of(norm->result->type)->compute == BZ_F32;
+}
+
+static void leave_factors(const bz_group *norm, bz_cuda_search *after) {
+    bz_planner *p = after->p;
+    bz_shape pairs = norm->result->shape;
+    bz_cuda_unstored_norm *unstored = BZ_NEW(p->arena, bz_cuda_unstored_norm, 1);
+    pairs.dims[pairs.rank - 1] = 2;
+    unstored->scale = after->factors = bz_scratch_place(p, BZ_F32, &pairs);
+    unstored->scale.shape = norm->result->shape, unstored->scale.strides[pairs.rank - 1] = 0;
+    unstored->shift = unstored->scale, unstored->shift.offset = 1;
+    bz_find_place(p, norm, norm->anchor->in[0], &unstored->x);
+    bz_table_put(p->arena, p->backend_state, &norm->result->id, sizeof norm->result->id, unstored);
+}
+
+bool bz_cuda_bridge_norm(const bz_cuda_links *links, bz_cuda_search *before, const bz_group *norm,
+                         bz_cuda_search *after) {
     bz_cuda_product second;
-    if (!norm->anchor || !state_product(after, &second) || !bz_cuda_take_norm(after, norm, &second)) return false;
+    if (!norm->anchor || (norm->readers > 1 && !can_stay_unstored(links, norm, after))) return false;
+    if (!state_product(after, &second) || !bz_cuda_take_norm(after, norm, &second)) return false;
     if (!bz_cuda_is_thin(after, &second) && !(before && leave_moments(before, after))) return false;
+    if (norm->readers > 1) leave_factors(norm, after);
     after->norm = norm;
     return true;
 }

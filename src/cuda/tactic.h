@@ -14,8 +14,8 @@ typedef struct {
     bz_table *memo; /* for what tactics share across groups, such as packed weights */
     bool backwards; /* see BLOCK_INDEX in common.cuh */
     /* Set by bz_cuda_bridge_norm(): where a product leaves its rows' moments; and the norm that a product applies, with
-     * where it finds them. */
-    bz_place moments_out, moments_in;
+     * where it finds them, and where it leaves each row's scale and shift if the norm has other readers. */
+    bz_place moments_out, moments_in, factors;
     const bz_group *norm;
     bz_cuda_followers followers; /* set by bz_cuda_fuse_followers() */
     bool strays;                 /* one of the kernels offered does */

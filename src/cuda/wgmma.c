@@ -105,11 +105,15 @@ static bool can_pair(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
            t->rows >= 128;
 }
 
-/* Large products are also tried in pairs of blocks, which read less from L2. */
+/* Large products are also tried in pairs of blocks, which read less from L2. A network has few kinds of heavy matrix
+ * product, and spends its time in them, so those get more ways. */
 void bz_wgmma_offer(bz_cuda_search *s, const bz_cuda_product *problem) {
-    enum { USUAL_WAYS = 8 };
+    enum { USUAL_WAYS = 8, HEAVY_WAYS = 18, HEAVY_FLOPS = 2000000000 };
+    const bool heavy =
+        s->group->anchor->op == BZ_OP_MATMUL && bz_dim_hint(s->p->g->dims, s->group->flops) >= HEAVY_FLOPS;
     int count;
-    const bz_wgmma_tiling *tilings = bz_wgmma_tilings(s, problem, bz_cuda_ways_wanted(s, USUAL_WAYS), &count);
+    const bz_wgmma_tiling *tilings =
+        bz_wgmma_tilings(s, problem, bz_cuda_ways_wanted(s, heavy ? HEAVY_WAYS : USUAL_WAYS), &count);
     for (int i = 0; i < count; i++) offer_tiling(s, problem, &tilings[i]);
     for (int i = 0; i < count && count > 1; i++) {
         bz_wgmma_tiling twin = tilings[i];

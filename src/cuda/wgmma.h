@@ -37,7 +37,7 @@ static inline int bz_wgmma_patch(const bz_cuda_product *problem, const bz_wgmma_
 static inline int bz_wgmma_extra_registers(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     const int constants = BZ_MIN(BZ_MAX(t->lanes * problem->constant_bytes / 4 - 16, 0), 16);
     if (!problem->norm) return constants;
-    return constants + t->blocks * (problem->norm->readers > 1 ? 20 : 12) + (problem->measures ? 0 : 12);
+    return constants + t->blocks * 12 + (problem->measures ? 0 : 12);
 }
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_cuda_product *problem, const bz_wgmma_tiling *t);
 

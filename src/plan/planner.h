@@ -34,6 +34,7 @@ struct bz_planner {
     BZ_LIST(bz_buffer) buffers;
     BZ_LIST(bz_bytes) kernels, sources; /* alike, until a back end replaces a kernel's source by what it compiles to */
     bz_steps steps;
+    void *backend_state; /* the back end's own, while it emits */
     struct bz_planner_private *private_state;
 };
 

@@ -1,8 +1,8 @@
 // For wgmma.cu: the norm of the rows of a matrix of 16-bit elements, applied to the sums of its product.
 //
 // The rows' sums and sums of squares come in MOMENTS_IN, a pair for each 32 elements, from the kernel that wrote them.
-// Without that they are measured here. Where other kernels read the normalised rows too, those are NORMALISED, and the
-// blocks across share out writing them.
+// Without that they are measured here. Where later kernels need the normalised rows too, the first block
+// across leaves each row's scale and shift in FACTORS.
 #define EACH_HALF()      \
     UNROLLED (i, BLOCKS) \
         UNROLLED (half, 2)
@@ -68,47 +68,17 @@ INLINE float2 moments_of(const Moments *m, int block, int half) {
 }
 #endif
 
-typedef struct {
-    Moments moments;
-    u32 raw[BLOCKS][2][4];
-} Norm;
-
-INLINE int first_raw_column(const Tile t) { return (t.column / BN * SPLIT + PART) * 32 + threadIdx.x % 4 * 8; }
-
-INLINE void fetch_raw(const Args &args, const Tile t, u32 warp, int column, Norm *n) {
-#ifdef NORMALISED
-    idx row;
-    EACH_HALF()
-    if (OWNS_ROW(row) && column < GROUP_DEPTH) load_words(n->raw[i][half], X + row * X_STRIDE_2 + column, 4, 16, false);
-#endif
-}
-
-INLINE void begin_norm(const Args &args, const Tile t, u32 warp, Norm *n) {
-    begin_moments(args, t, warp, &n->moments);
-    fetch_raw(args, t, warp, first_raw_column(t), n);
-}
-
-INLINE void normalise(const Args &args, const Tile t, u32 warp, Norm *n, float sums[BLOCKS][BN / 2]) {
-    float mean[BLOCKS][2], scale[BLOCKS][2];
+INLINE void normalise(const Args &args, const Tile t, u32 warp, const Moments *m, float sums[BLOCKS][BN / 2]) {
     EACH_HALF() {
-        const float2 moments = moments_of(&n->moments, i, half);
-        mean[i][half] = CENTRED ? moments.x * (1.0f / GROUP_DEPTH) : 0;
-        scale[i][half] = rsqrtf(fabs(moments.y * (1.0f / GROUP_DEPTH) - mean[i][half] * mean[i][half]) + EPSILON);
+        const float2 moments = moments_of(m, i, half);
+        const float mean = CENTRED ? moments.x * (1.0f / GROUP_DEPTH) : 0;
+        const float scale = rsqrtf(fabs(moments.y * (1.0f / GROUP_DEPTH) - mean * mean) + EPSILON);
         UNROLLED (j, BN / 8)
-            EACH_LANE (2) sums[i][4 * j + 2 * half + l] *= scale[i][half];
-    }
-#ifdef NORMALISED
-    ROLLED_FOR (int column = first_raw_column(t); column < GROUP_DEPTH;) {
-        EACH_HALF() {
-            u32 *raw = n->raw[i][half];
-            idx row;
-            if (!OWNS_ROW(row)) continue;
-            EACH_LANE (4)
-                raw[l] = PACK((OPERAND_IN(raw, 2 * l) - mean[i][half]) * scale[i][half],
-                              (OPERAND_IN(raw, 2 * l + 1) - mean[i][half]) * scale[i][half]);
-            store_words(NORMALISED + row * NORMALISED_STRIDE_0 + column, raw, 4, 16);
-        }
-        fetch_raw(args, t, warp, column += N_TILES * SPLIT * 32, n);
-    }
+            EACH_LANE (2) sums[i][4 * j + 2 * half + l] *= scale;
+#ifdef FACTORS
+        idx row;
+        if (t.column == 0 && PART == 0 && threadIdx.x % 4 == 0 && OWNS_ROW(row))
+            ((float2 *)FACTORS)[row] = make_float2(scale, -mean * scale);
 #endif
+    }
 }

@@ -72,7 +72,7 @@ INLINE bool row_in_tile(const Args &args, const Tile t, u32 block, u32 group, u3
 #if NORMALISES
 #include "moments.cuh"
 #else
-typedef char Norm;
+typedef char Moments;
 #endif
 
 #define EACH_TILE(first, stride)                                                                                    \
@@ -174,8 +174,8 @@ INLINE void release_pixels(const Shared s, u32 stage) {
     if (!PAIRED && lane == 0) barrier_arrive(s.a_empty + 8 * stage);
 }
 
-INLINE void multiply(const Shared s, float results[BLOCKS][BN / 2], Norm *norm, u32 warp, u32 turn, int first_step,
-                     int end_step, bool hands_over) {
+INLINE void multiply(const Shared s, float results[BLOCKS][BN / 2], Moments *moments, u32 warp, u32 turn,
+                     int first_step, int end_step, bool hands_over) {
     ACCUMULATOR sums[BLOCKS][BN / 2];
     const bool signals = threadIdx.x % 32 == 0;
     Ring a = ring_at(turn * (STEPS / STEPS_PER_A), A_STAGES), b = ring_at(RESIDENT ? 0 : turn * STEPS, B_STAGES);
@@ -197,7 +197,7 @@ INLINE void multiply(const Shared s, float results[BLOCKS][BN / 2], Norm *norm, 
                             descriptor(weights + tap * (TAP_BYTES / 16) + 2 * k, ROW_BYTES, 8), tap || k || !first);
         wgmma_commit();
 #if NORMALISES
-        add_moments(s.a + a.stage * A_PITCH, warp, &norm->moments);
+        add_moments(s.a + a.stage * A_PITCH, warp, moments);
 #endif
         if (A_WRAPS || !RESIDENT) wgmma_wait(1); // the step before has ended, so its stages are free
         if (A_WRAPS && new_a && !first) release_pixels(s, a_used);
@@ -222,16 +222,16 @@ INLINE void consume(const Args &args, const Shared s, const char *memory, u32 wa
         const Tile t = tile_at(args, number);
         Fetched fetched[UNITS];
         float sums[BLOCKS][BN / 2];
-        Norm norm;
+        Moments moments;
 #if NORMALISES
-        begin_norm(args, t, warp, &norm);
+        begin_moments(args, t, warp, &moments);
 #endif
 
         fetch_units(args, t, warp, 0, AHEAD, fetched);
         if (TEAMS > 1 && turn > 0) sync_named(1 + team, CONSUMERS);
-        multiply(s, sums, &norm, warp, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
+        multiply(s, sums, &moments, warp, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
 #if NORMALISES
-        normalise(args, t, warp, &norm, sums);
+        normalise(args, t, warp, &moments, sums);
 #endif
         finish_units(args, t, warp, sums, fetched, memory + SUMS_AT, s.gathered, &peak);
     }
