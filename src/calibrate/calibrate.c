@@ -92,8 +92,9 @@ static void report(const bz_engine *e, const bz_options *given) {
             bz_log(&o->monitor, BZ_LOG_INFO, "'%s' stays in %s: %s", pin->layers, bz_precision_name(pin->precision),
                    pin->reason);
     if (!e->findings.sample_count) return;
-    bz_log(&o->monitor, BZ_LOG_INFO, "the error over %d samples is %.2g, within the budget of %g",
-           e->findings.sample_count, e->findings.error, o->calibration->max_error);
+    bz_log(&o->monitor, BZ_LOG_INFO, "the error over %d sample%s is %.2g, within the budget of %g",
+           e->findings.sample_count, e->findings.sample_count == 1 ? "" : "s", e->findings.error,
+           o->calibration->max_error);
     if (bz_trial_options(e).device == BZ_DEVICE_CPU && (o->device != BZ_DEVICE_CPU || !bz_has_8_bits(o->precision)))
         bz_log(&o->monitor, BZ_LOG_WARNING,
                "the samples ran on the CPU, which computes in fp32 where a GPU would use %s",
