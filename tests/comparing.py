@@ -1,17 +1,9 @@
-"""Small models, written as text or as one node, and their comparison with ONNX Runtime."""
+"""Small models, of one node, and their comparison with ONNX Runtime."""
 
 import numpy as np
 import onnx
 from library import Engine, assert_close
 from models import runtime_answers
-
-
-def parse(text, opset=18):
-    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}, "local" : 1]>\n{text}')
-
-
-def floats(*shape, seed=0):
-    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(np.float32)
 
 
 def one_node(kind, shapes, weights, outputs=("y",), opset=18, **attributes):

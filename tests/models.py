@@ -11,9 +11,16 @@ SEVEN = ROOT / "examples/digits/sample.png"
 WEIGHTS = np.sin(np.arange(16 * 32, dtype=np.float32)).reshape(16, 32)
 
 
+def parse_text(text: str, opset: int = 18) -> onnx.ModelProto:
+    """A model from a named graph, and any local functions, in ONNX's text form."""
+    return onnx.parser.parse_model(f'<ir_version: 9, opset_import: ["" : {opset}, "local" : 1]>\n{text}')
+
+
 def parse(graph: str, **weights: np.ndarray) -> onnx.ModelProto:
-    """A model from ONNX's text form. Its layers are named after their types and positions: Relu1."""
-    model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["" : 17]> model ' + graph)
+    """The same for one graph, with weights. Its layers are named after their types and positions: Relu1."""
+    model = parse_text(f"model {graph}", 17)
+    model.ir_version = 8
+    model.opset_import.pop()
     model.graph.initializer.extend(numpy_helper.from_array(array, name) for name, array in weights.items())
     for position, node in enumerate(model.graph.node):
         node.name = f"{node.op_type}{position}"
@@ -24,8 +31,8 @@ def dense(weights: np.ndarray = WEIGHTS) -> onnx.ModelProto:
     return parse("(float[n, 16] x) => (float[n, 32] y) { product = MatMul(x, w) y = Relu(product) }", w=weights)
 
 
-def noise(*shape: int) -> np.ndarray:
-    return np.random.default_rng(shape).standard_normal(shape, dtype=np.float32)
+def noise(*shape: int, seed: int = 0) -> np.ndarray:
+    return np.random.default_rng([*shape, seed] if seed else shape).standard_normal(shape, dtype=np.float32)
 
 
 def assert_dense(y: np.ndarray, x: np.ndarray, weights: np.ndarray = WEIGHTS) -> None:

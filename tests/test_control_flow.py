@@ -5,8 +5,9 @@ from concurrent.futures import ThreadPoolExecutor, wait
 import numpy as np
 import onnx
 import pytest
-from comparing import agree, floats, parse
+from comparing import agree
 from library import RUN_ERROR, BrazeError, Engine
+from models import noise, parse_text
 
 TRUE, FALSE = np.bool_(True), np.bool_(False)
 LONG = np.int64(50)  # more iterations than are unrolled
@@ -19,19 +20,19 @@ MODELS = {
                         else_branch = b () => (float o) { e = Exp(t) o = Neg(e) }>
             y = Softmax<axis=0>(y0)
             z = Exp(t) }""",
-        [(floats(n, 4), c) for n in (3, 1, 0) for c in (TRUE, FALSE)],
+        [(noise(n, 4), c) for n in (3, 1, 0) for c in (TRUE, FALSE)],
     ),
     "each branch checks its own shapes": (
         """g (float[N] x, bool c) => (float y) <int64[2] six = {2, 3}, int64[2] column = {-1, 1}> {
             y = If(c) <then_branch = a () => (float o) { o = Reshape(x, six) },
                        else_branch = b () => (float o) { o = Reshape(x, column) }> }""",
-        [(floats(5), FALSE), (floats(6), TRUE), (floats(7), FALSE)],
+        [(noise(5), FALSE), (noise(6), TRUE), (noise(7), FALSE)],
     ),
     "an input chooses the rank": (
         """g (float[2,1] x, bool c) => (float y) {
             y = If(c) <then_branch = a () => (float o) { o = Squeeze(x) },
                        else_branch = b () => (float o) { o = Neg(x) }> }""",
-        [(floats(2, 1), c) for c in (TRUE, FALSE, TRUE)],
+        [(noise(2, 1), c) for c in (TRUE, FALSE, TRUE)],
     ),
     "the data chooses the rank": (
         """g (float[3,1] x) => (float y) <float zero = {0}> {
@@ -39,36 +40,36 @@ MODELS = {
             y0 = If(c) <then_branch = a () => (float o) { o = Squeeze(x) },
                         else_branch = b () => (float o) { o = Neg(x) }>
             y = Exp(y0) }""",
-        [(sign * abs(floats(3, 1)),) for sign in (1, -1, -1, 1)],
+        [(sign * abs(noise(3, 1)),) for sign in (1, -1, -1, 1)],
     ),
     "a count from the data broadcasts and reshapes": (
         """g (float[N] x, float[M] w) => (float y, float z) <float zero = {0}, int64[1] one = {1}> {
             c = Less(zero, x) kept = Compress(x, c) y = Add(kept, w)
             n = Shape(kept) shape = Concat<axis=0>(n, one) z = Reshape(kept, shape) }""",
-        [(np.float32(x), floats(m)) for x, m in [([1, -1, 2], 2), ([-1, 3, -2], 2), ([-1, -1, -1], 1), ([1, 2, 3], 1)]],
+        [(np.float32(x), noise(m)) for x, m in [([1, -1, 2], 2), ([-1, 3, -2], 2), ([-1, -1, -1], 1), ([1, 2, 3], 1)]],
     ),
     "slice bounds of either sign come from inputs": (
         """g (float[9] x, int64[1] a, int64[1] b) => (float y) { s = Slice(x, a, b) y = Exp(s) }""",
-        [(floats(9), np.int64([a]), np.int64([b])) for a, b in [(1, 4), (-3, 2**63 - 1), (2, -1), (5, 2), (-20, -2)]],
+        [(noise(9), np.int64([a]), np.int64([b])) for a, b in [(1, 4), (-3, 2**63 - 1), (2, -1), (5, 2), (-20, -2)]],
     ),
     "a shape is computed from the data": (
         """g (float[N,2] x) => (float y) <int64[1] two = {2}, int64[1] first = {0}> {
             a = Abs(x) m = ReduceMax<keepdims=0>(a) n = Cast<to=7>(m) v = Unsqueeze(n, first)
             shape = Concat<axis=0>(v, two) y = Expand(m, shape) }""",
-        [(floats(3, 2) * scale,) for scale in (10, 0.01, 3)],
+        [(noise(3, 2) * scale,) for scale in (10, 0.01, 3)],
     ),
     "carried values trade places": (
         """g (int64 n, float[3] p, float[3] q) => (float a, float b, float rows) {
             a, b, rows = Loop(n, "", p, q) <body = b (int64 i, bool c, float u, float v) =>
                 (bool c2, float u2, float v2, float row) {
                 c2 = Identity(c) u2 = Identity(v) t = Tanh(v) v2 = Mean(u, t) row = Identity(u) }> }""",
-        [(np.int64(n), floats(3), floats(3, seed=1)) for n in (1, 2, 200, 7)],
+        [(np.int64(n), noise(3), noise(3, seed=1)) for n in (1, 2, 200, 7)],
     ),
     "a carried value grows": (
         """g (int64 n, float[K,2] x) => (float y) <int64[1] first = {0}, int64 one = {1}, int64 zero = {0}> {
             y = Loop(n, "", x) <body = b (int64 i, bool c, float past) => (bool c2, float all) {
                 c2 = Identity(c) m = ReduceMean(past, first) s = Cos(m) all = Concat<axis=0>(past, s) }> }""",
-        [(np.int64(n), floats(k, 2)) for n, k in [(5, 1), (0, 3), (70, 2), (-1, 1)]],
+        [(np.int64(n), noise(k, 2)) for n, k in [(5, 1), (0, 3), (70, 2), (-1, 1)]],
     ),
     "a while loop holds a branch and a loop": (
         """g (float[4] x, float limit) => (float y, float trace) <bool yes = {1}, float zero = {0}, float h = {0.5}> {
@@ -80,19 +81,19 @@ MODELS = {
                 s2 = If(odd) <then_branch = p () => (float o) { o = Add(t, gain) },
                               else_branch = q () => (float o) { o = Identity(t) }>
                 c2 = Less(top, limit) }> }""",
-        [(floats(4), np.float32(limit)) for limit in (30, 0, 100)],
+        [(noise(4), np.float32(limit)) for limit in (30, 0, 100)],
     ),
     "a short loop stops on the data": (
         """g (float[4] x) => (float y) <int64 n = {6}, bool yes = {1}, float most = {9}> {
             y = Loop(n, yes, x) <body = b (int64 i, bool c, float s) => (bool c2, float s2) {
                 s2 = Add(s, s) top = ReduceMax<keepdims=0>(s2) c2 = Less(top, most) }> }""",
-        [(floats(4) * scale,) for scale in (1, 0.001, 50)],
+        [(noise(4) * scale,) for scale in (1, 0.001, 50)],
     ),
     "a loop changes the rank": (
         """g (int64 n, float[2] x) => (float y) <int64[1] first = {0}> {
             y = Loop(n, "", x) <body = b (int64 i, bool c, float s) => (bool c2, float s2) {
                 c2 = Identity(c) s2 = Unsqueeze(s, first) }> }""",
-        [(np.int64(n), floats(2)) for n in (2, 0, 3)],
+        [(np.int64(n), noise(2)) for n in (2, 0, 3)],
     ),
     "a loop appends pieces of different lengths": (
         """g (float[N,5] x) => (float y, int64 count) <int64 zero = {0}, float none = {0}> {
@@ -101,7 +102,7 @@ MODELS = {
                 c2 = Identity(c) row = Gather(x, i) up = Less(none, row) kept = Compress(row, up)
                 new = SequenceInsert(old, kept) }>
             y = ConcatFromSequence<axis=0>(list) count = SequenceLength(list) }""",
-        [(floats(n, 5),) for n in (3, 60, 1)],
+        [(noise(n, 5),) for n in (3, 60, 1)],
     ),
     "a loop appends rows to a list": (
         """g (int64 n, float[2,3] x) => (float stacked, float joined, float last) <int64 back = {-1}> {
@@ -110,7 +111,7 @@ MODELS = {
                 c2 = Identity(c) f = Cast<to=1>(i) row = Mul(x, f) new = SequenceInsert(old, row) }>
             stacked = ConcatFromSequence<axis=1, new_axis=1>(list) joined = ConcatFromSequence<axis=-1>(list)
             last = SequenceAt(list, back) }""",
-        [(n, floats(2, 3)) for n in (LONG, np.int64(0), np.int64(1))],
+        [(n, noise(2, 3)) for n in (LONG, np.int64(0), np.int64(1))],
     ),
     "a loop reads the list that it builds": (
         """g (int64 n, float[2] x) => (float y) <int64 back = {-1}> {
@@ -118,19 +119,19 @@ MODELS = {
             list = Loop(n, "", first) <body = b (int64 i, bool c, seq(float[]) old) => (bool c2, seq(float[]) new) {
                 c2 = Identity(c) last = SequenceAt(old, back) next = Cos(last) new = SequenceInsert(old, next) }>
             y = ConcatFromSequence<axis=0>(list) }""",
-        [(np.int64(n), floats(2)) for n in (3, 40)],
+        [(np.int64(n), noise(2)) for n in (3, 40)],
     ),
     "a split of unknown length is indexed and edited": (
         """g (float[2,N] x, int64 at) => (float picked, float rest) {
             list = SplitToSequence<axis=1, keepdims=0>(x) picked = SequenceAt(list, at)
             other = SplitToSequence<axis=1>(x) fewer = SequenceErase(other)
             rest = ConcatFromSequence<axis=0>(fewer) }""",
-        [(floats(2, n), np.int64(at)) for n, at in [(3, 1), (5, -2)]],
+        [(noise(2, n), np.int64(at)) for n, at in [(3, 1), (5, -2)]],
     ),
     "unbinding drops the axis": (
         """g (float[N,2] x) => (float y) <int64 one = {1}> {
             list = SplitToSequence<keepdims=0>(x, one) y = SequenceAt(list, one) }""",
-        [(floats(n, 2),) for n in (2, 5)],
+        [(noise(n, 2),) for n in (2, 5)],
     ),
     "a scan runs both ways along other axes": (
         """g (float[2] s, float[2,T] x, float[T,2] y) => (float last, float p, float q) {
@@ -138,7 +139,7 @@ MODELS = {
                 scan_output_axes=[-1,0], scan_output_directions=[1,0],
                 body = b (float a, float u, float v) => (float a2, float r, float w) {
                     w = Mul(u, v) t = Add(a, w) a2 = Tanh(t) r = Neg(a2) }> }""",
-        [(floats(2), floats(2, t), floats(t, 2)) for t in (1, 5, 90)],
+        [(noise(2), noise(2, t), noise(t, 2)) for t in (1, 5, 90)],
     ),
     "functions pass attributes into their subgraphs": (
         """g (float[3] x, bool c) => (float y) { a = local.Gate<slope=0.5>(x, c) y = local.Gate<slope=3.0>(a, c) }
@@ -146,13 +147,13 @@ MODELS = {
         Gate <slope> (x, c) => (y) {
             y = If(c) <then_branch = a () => (float o) { o = LeakyRelu<alpha: float = @slope>(x) },
                        else_branch = b () => (float o) { o = Neg(x) }> }""",
-        [(-abs(floats(3)), c) for c in (TRUE, FALSE)],
+        [(-abs(noise(3)), c) for c in (TRUE, FALSE)],
     ),
 }
 
 
 def model_of(text):
-    model = parse(text)
+    model = parse_text(text)
     for port in model.graph.output:
         port.type.tensor_type.ClearField("shape")
     forget_shapes(model.graph.node)
@@ -194,9 +195,9 @@ def test_a_branch_that_cannot_be_lowered_fails_only_if_taken(device):
                    else_branch = b () => (float o) { o = Neg(x) }> }""")
     with Engine(model, device) as engine:
         with pytest.raises(BrazeError, match=r"'wrong' \(Reshape\).*cannot reshape") as error:
-            engine.run([floats(5), TRUE])
+            engine.run([noise(5), TRUE])
         assert error.value.status == RUN_ERROR
-        np.testing.assert_array_equal(engine.run([floats(5), FALSE])[0], -floats(5))
+        np.testing.assert_array_equal(engine.run([noise(5), FALSE])[0], -noise(5))
 
 
 def test_rows_of_different_shapes_are_an_error(device):
@@ -212,7 +213,7 @@ def test_an_index_out_of_range_ends_a_loop(device):
         rows = Loop("", yes) <body = b (int64 i, bool c) => (bool c2, float row) {
             row = Gather(x, i) c2 = Less(row, big) }> }""")
     with Engine(model, device) as engine, pytest.raises(BrazeError, match="'row'"):
-        engine.run([floats(4)])
+        engine.run([noise(4)])
 
 
 @pytest.mark.parametrize("trips", ["n", "three"])
@@ -234,13 +235,13 @@ def test_sizes_that_the_model_equates_are_merged(braze, tmp_path):
 def test_merged_sizes_are_still_checked():
     model = model_of("""g (float[P,2] past, float[S,2] new, float[T,3] mask) => (float y) {
         all = Concat<axis=0>(past, new) y = Concat<axis=1>(all, mask) }""")
-    agree(model, "cpu", *[(floats(p, 2), floats(s, 2), floats(p + s, 3)) for p, s in [(0, 3), (4, 1)]])
+    agree(model, "cpu", *[(noise(p, 2), noise(s, 2), noise(p + s, 3)) for p, s in [(0, 3), (4, 1)]])
     with Engine(model, "cpu") as engine, pytest.raises(BrazeError, match=r"'y' \(Concat\)"):
-        engine.run([floats(1, 2), floats(1, 2), floats(3, 3)])
+        engine.run([noise(1, 2), noise(1, 2), noise(3, 3)])
 
 
 def test_an_endless_loop_can_be_cancelled(device):
-    model = parse("""g (float x) => (float y) <bool yes = {1}> {
+    model = parse_text("""g (float x) => (float y) <bool yes = {1}> {
         y = Loop("", yes, x) <body = b (int64 i, bool c, float v) => (bool more, float half) {
             two = Constant<value_float = 2.0>() half = Div(v, two) more = Greater(half, two) }> }""")
     with Engine(model, device) as engine, ThreadPoolExecutor(1) as pool:

@@ -8,11 +8,12 @@ import re
 import numpy as np
 import onnx
 import pytest
-from comparing import agree, floats, one_node, parse
+from comparing import agree, one_node
 from library import BrazeError, Engine
+from models import noise, parse_text
 from onnx import TensorProto, helper, numpy_helper
 
-SOUND = one_node("Conv", [(1, 2, 5)], [floats(3, 2, 2)])
+SOUND = one_node("Conv", [(1, 2, 5)], [noise(3, 2, 2)])
 
 
 def refusal(braze, content):
@@ -107,14 +108,14 @@ def test_damaged_models_are_refused_or_built(tmp_path):
     ],
 )
 def test_malformed_graphs(braze, text, cause):
-    assert re.search(cause, refusal(braze, parse(text)))
+    assert re.search(cause, refusal(braze, parse_text(text)))
 
 
 def test_functions_that_double_forty_times(braze):
     head = '<domain: "local", opset_import: ["" : 18, "local" : 1]>'
     levels = "".join(f"{head} F{i} (x) => (y) {{ t = local.F{i + 1}(x) y = local.F{i + 1}(t) }}\n" for i in range(40))
     text = f"g (float x) => (float y) {{ y = local.F0(x) }}\n{levels}{head} F40 (x) => (y) {{ y = Identity(x) }}"
-    assert "too many layers" in refusal(braze, parse(text))
+    assert "too many layers" in refusal(braze, parse_text(text))
 
 
 @pytest.mark.parametrize(
@@ -130,7 +131,7 @@ def test_functions_that_double_forty_times(braze):
 )
 def test_bad_external_data(braze, tmp_path, fields, cause):
     (tmp_path / "weights.bin").write_bytes(bytes(48))
-    model = one_node("Conv", [(1, 2, 5)], [floats(3, 2, 2)])
+    model = one_node("Conv", [(1, 2, 5)], [noise(3, 2, 2)])
     weight = model.graph.initializer[0]
     weight.ClearField("raw_data")
     weight.data_location = TensorProto.EXTERNAL
@@ -140,9 +141,9 @@ def test_bad_external_data(braze, tmp_path, fields, cause):
 
 def test_a_long_chain_in_reverse_order():
     count = 20_000
-    model = parse(f"g (float[2] t0) => (float[2] t{count}) {{}}")
+    model = parse_text(f"g (float[2] t0) => (float[2] t{count}) {{}}")
     model.graph.node.extend(helper.make_node("Identity", [f"t{i}"], [f"t{i + 1}"]) for i in reversed(range(count)))
-    agree(model, "cpu", [floats(2)], answers=lambda x: [x])
+    agree(model, "cpu", [noise(2)], answers=lambda x: [x])
 
 
 @pytest.mark.parametrize("raw", [False, True])
@@ -153,7 +154,7 @@ def test_a_long_chain_in_reverse_order():
 def test_weights_of_every_encoding(braze, kind, raw):
     number = getattr(TensorProto, kind)
     values = np.tile([3, 0, 1, 2, 1], 1001).astype(helper.tensor_dtype_to_np_dtype(number))
-    model = parse("g (int64[2] shape) => (float y) { f = Cast<to=1>(w) y = Reshape(f, shape) }", opset=25)
+    model = parse_text("g (int64[2] shape) => (float y) { f = Cast<to=1>(w) y = Reshape(f, shape) }", opset=25)
     weight = numpy_helper.from_array(values, "w") if raw else helper.make_tensor("w", number, values.shape, values)
     model.graph.initializer.append(weight)
     [y] = run_from_source(braze, model, {"shape": np.int64([5, -1])})
@@ -161,7 +162,7 @@ def test_weights_of_every_encoding(braze, kind, raw):
 
 
 def test_functions_and_subgraphs_survive_an_engine_file(braze):
-    model = parse("""g (float[] x) => (float[] y) { a = local.Twice(x) y = local.Twice<slope=3.0>(a) }
+    model = parse_text("""g (float[] x) => (float[] y) { a = local.Twice(x) y = local.Twice<slope=3.0>(a) }
         <domain: "local", opset_import: ["" : 18]>
         Twice <slope: float = 0.5> (x) => (y) {
             n = Constant<value_int=2>()
@@ -172,23 +173,23 @@ def test_functions_and_subgraphs_survive_an_engine_file(braze):
 
 
 def test_sparse_weights():
-    model = parse("g (float[2,3] x) => (float[2,3] y) { y = Add(x, w) }")
+    model = parse_text("g (float[2,3] x) => (float[2,3] y) { y = Add(x, w) }")
     values, indices = (
         numpy_helper.from_array(np.float32([5, 7]), "w"),
         numpy_helper.from_array(np.int64([[0, 2], [1, 0]])),
     )
     model.graph.sparse_initializer.append(helper.make_sparse_tensor(values, indices, [2, 3]))
-    agree(model, "cpu", [floats(2, 3)], answers=lambda x: [x + np.float32([[0, 0, 5], [7, 0, 0]])])
+    agree(model, "cpu", [noise(2, 3)], answers=lambda x: [x + np.float32([[0, 0, 5], [7, 0, 0]])])
 
 
 @pytest.mark.parametrize(
     ("version", "dtype", "order"), [((1, 0), "<f4", "F"), ((2, 0), ">f4", "C"), ((3, 0), ">f4", "F")]
 )
 def test_npy_layouts(braze, tmp_path, version, dtype, order):
-    onnx.save(parse("g (float[2,3,4] x) => (float[2,3,4] y) { y = Identity(x) }"), tmp_path / "model.onnx")
+    onnx.save(parse_text("g (float[2,3,4] x) => (float[2,3,4] y) { y = Identity(x) }"), tmp_path / "model.onnx")
     with (tmp_path / "x.npy").open("wb") as file:
-        np.lib.format.write_array(file, np.array(floats(2, 3, 4), dtype, order=order), version)
+        np.lib.format.write_array(file, np.array(noise(2, 3, 4), dtype, order=order), version)
     braze("run", tmp_path / "model.onnx", "--input", tmp_path / "x.npy", "--save", tmp_path, "--device", "cpu")
-    np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), floats(2, 3, 4))
+    np.testing.assert_array_equal(np.load(tmp_path / "output_0.npy"), noise(2, 3, 4))
     (tmp_path / "x.npy").write_bytes((tmp_path / "x.npy").read_bytes()[:-1])
     assert "truncated" in braze("run", tmp_path / "model.onnx", "--input", tmp_path / "x.npy", status=1).stderr

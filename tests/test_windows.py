@@ -4,7 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from comparing import agree, floats, one_node
+from comparing import agree, one_node
+from models import noise
 
 SEEDS = range(24)
 
@@ -23,7 +24,7 @@ def window(rng, rank):
 
 def slide(rng, device, kind, channels, weights, attributes, outputs=("y",)):
     rank = len(attributes["kernel_shape"])
-    runs = [(floats(batch, channels, *(rng.randint(7, 12) for _ in range(rank))),) for batch in (2, 1, 3)]
+    runs = [(noise(batch, channels, *(rng.randint(7, 12) for _ in range(rank))),) for batch in (2, 1, 3)]
     symbolic = rng.random() < 0.5
     shape = ["n", channels, *"dhw"[:rank]] if symbolic else runs[0][0].shape
     agree(one_node(kind, [shape], weights, outputs, opset=19, **attributes), device, *runs[: 3 if symbolic else 1])
@@ -38,7 +39,7 @@ def test_convolutions(kind, seed, device):
     channels = (groups * outs, ins) if kind == "Conv" else (groups * ins, outs)
     if kind == "ConvTranspose" and "pads" in attributes:
         attributes["output_padding"] = [rng.randrange(s) for s in attributes["strides"]]
-    weights = [floats(*channels, *attributes["kernel_shape"]) / 4, floats(groups * outs)]
+    weights = [noise(*channels, *attributes["kernel_shape"]) / 4, noise(groups * outs)]
     slide(rng, device, kind, groups * ins, weights[: rng.randint(1, 2)], attributes)
 
 
@@ -68,10 +69,10 @@ def recurrent_model(rng, kind, shape, lengths):
             "input_forget": rng.randint(0, 1),
         }
         attributes |= {"activation_alpha": [0.3, 0.9] * ways, "activation_beta": [0.4, 0.7] * ways}
-    optional = [floats(ways, 2 * gates * hidden), lengths, floats(ways, 2, hidden)]
+    optional = [noise(ways, 2 * gates * hidden), lengths, noise(ways, 2, hidden)]
     if kind == "LSTM":
-        optional += [floats(ways, 2, hidden, seed=1), floats(ways, 3 * hidden) / 2]
-    weights = [floats(ways, gates * hidden, 3), floats(ways, gates * hidden, hidden) / 4]
+        optional += [noise(ways, 2, hidden, seed=1), noise(ways, 3 * hidden) / 2]
+    weights = [noise(ways, gates * hidden, 3), noise(ways, gates * hidden, hidden) / 4]
     weights += [w if rng.random() < 0.6 else None for w in optional]
     outputs = [rng.choice(["y", "y", ""]), "h", "c"][: 3 if kind == "LSTM" else 2]
     return one_node(kind, [shape], weights, outputs, **attributes)
@@ -82,4 +83,4 @@ def recurrent_model(rng, kind, shape, lengths):
 @pytest.mark.parametrize("steps", [4, "t"])
 def test_recurrent_layers(kind, steps, seed, device):
     model = recurrent_model(random.Random(f"{kind}{steps}{seed}"), kind, [steps, 2, 3], np.int32([4, 2]))
-    agree(model, device, *[(floats(t, 2, 3),) for t in ([4, 45] if steps == "t" else [4])])
+    agree(model, device, *[(noise(t, 2, 3),) for t in ([4, 45] if steps == "t" else [4])])
