@@ -159,6 +159,15 @@ def norm_beside_product(rows, width):
     return n, n.add("Mul", x, n.add("Softmax", n.linear(x, width, width)))
 
 
+def contested_norm(rows, width):
+    """Both the sigmoid, which runs right after the norm, and the product could take the norm into their kernels."""
+    n = Net(rows, width)
+    x = n.linear("x", width, width)
+    side = n.add("Sigmoid", x)
+    y = n.add("Add", n.linear(n.layer_norm(x, width), width, width), side)
+    return n, n.add("Add", n.linear(y, width, width), side)
+
+
 def group_norm(batch, channels, size, groups):
     """As PyTorch exports it, in a residual block."""
     n = Net(batch, 8, size, size + 1)
@@ -217,6 +226,7 @@ LAYERS = {
     "norm last": lambda: perceptron(33, 88, False),
     "norm last, bridged": lambda: perceptron(75, 160, False),
     "norm beside product": lambda: norm_beside_product(90, 96),
+    "contested norm": lambda: contested_norm(100, 72),
     "gated": lambda: gated(37, 64, 172),
     "gated, few rows": lambda: gated(1, 1400, 172),
     "norm first, few rows": lambda: perceptron(6, 200, True),

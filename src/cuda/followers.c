@@ -41,6 +41,7 @@ void bz_cuda_fuse_followers(bz_cuda_search *s, const bz_cuda_links *links, bz_cu
     while (leader > groups && last - leader < MOST_FOLLOWERS && is_pointwise(links, leader)) leader--;
     bz_cuda_search joint = links->searches[leader - groups];
     if (leader == last || !leader->anchor || !joint.group || joint.moments_out.type || joint.factors.type) return;
+    if (!links->writers[leader->to.buffer] && !joint.norm) return; /* a later fusion has claimed it */
     if (!state_followers(&joint, links, (int)(last - leader))) return;
     const bz_op op = leader->anchor->op;
     joint.choice = s->choice;
