@@ -61,6 +61,16 @@ def test_pinned_layers_are_fp32(braze, gpu, precision):
     assert errors_with_pins(braze, gpu, precision, "Conv0=fp32", "MatMul*=fp32") < 2e-6
 
 
+def test_a_pinned_function_is_exact_beside_a_narrow_result(braze, gpu):
+    """The norm's kernel also writes the product's f16 operand, for which a rough GELU would do."""
+    text = """(float[16, 32] x) => (float[] z, float[] y) {
+        normal = LayerNormalization(x, scale) y = Gelu(normal) z = MatMul(y, w) }"""
+    model, pins = parse(text, scale=noise(32), w=W), ["--pin=LayerNorm*=fp32", "--pin=Gelu*=fp32"]
+    model.opset_import[0].version = 20
+    (_, got), (_, expected) = braze.run(model, {"x": X}, *gpu, "--precision", "fp16", *pins), runtime_answers(model)(X)
+    assert np.linalg.norm(got - expected) <= 2e-6 * np.linalg.norm(expected)
+
+
 def calibrated(braze, gpu, model, x):
     np.save(braze.folder / "sample.npy", x)
     engine = braze.build(model, *gpu, "--precision", "fp16", "--calibrate", braze.folder)

@@ -142,6 +142,13 @@ static void write_results(function *f, const void *what) {
     w->leader = NULL, w->k->group = leader;
 }
 
+/* Whether the last store hides small errors, and no layer on the way there is pinned. */
+static bool may_be_rough(const bz_planner *p, const bz_group *first, const bz_group *last) {
+    for (const bz_group *group = first; group < last; group++)
+        if (bz_is_wide(p, group->result)) return false;
+    return p->narrow && last->to.type != last->result->type;
+}
+
 /* Writes the body of the kernel's group's epilogue, and defines the function that fetches for it. */
 static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cuda_space *space, bool fetch_constants,
                              void (*write)(function *, const void *)) {
@@ -152,7 +159,7 @@ static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cud
     bz_text *fetches = BZ_NEW(k->p->arena, bz_text, 2);
     fetches[0].arena = fetches[1].arena = k->p->arena;
     f.w.fetches = fetches, f.w.fetch_constants = fetch_constants;
-    f.w.rough = k->p->narrow && last->to.type != last->result->type;
+    f.w.rough = may_be_rough(k->p, group, last);
     k->fetched_words = 0;
     write_body(&f, write, group, "");
     bz_append(&k->text, "typedef struct { u32 word[%d]; } %sFetched;\n", BZ_MAX(k->fetched_words, 1), prefix);
