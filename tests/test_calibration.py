@@ -233,3 +233,28 @@ def test_bad_requests_are_explained(braze, options, status, message):
     files |= {"model": braze.save(residual()), "misshapen": folder_of(braze, samples((5, 8, 8)))}
     braze("build", files["model"], "-o", braze.folder / "e", *CPU, *options.format(**files).split(), status=status)
     assert message in braze.log
+
+
+@pytest.mark.parametrize("shape", ["n, 32", ""], ids=["open size", "open rank"])
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--precision int8", "int8 needs samples"),
+        ("--precision fp8", "fp8 needs samples"),
+        ("--pin Gemm=fp32", "matches no layer"),
+    ],
+)
+def test_bad_requests_do_not_wait_for_the_first_run(braze, shape, options, message):
+    model = parse(f"(float[{shape}] x) => (float[] y) {{ y = MatMul(x, w) }}", w=noise(32, 32))
+    braze("build", braze.save(model), "-o", braze.folder / "e", *CPU, *options.split(), status=1)
+    assert message in braze.log and "planning waits" not in braze.log
+
+
+def test_a_quantised_model_of_open_rank_needs_no_samples(braze):
+    graph = """(float[] x) => (float[] y) {
+        q = QuantizeLinear(x, scale) d = DequantizeLinear(q, scale)
+        w = DequantizeLinear(levels, scale) y = MatMul(d, w) }"""
+    model = parse(graph, scale=np.float32(0.125), levels=(noise(32, 32) * 20).astype(np.int8))
+    engine = braze.build(model, *CPU, "--precision", "int8")
+    assert "planning waits" in braze.log
+    assert error_of(braze, engine, model, noise(4, 32)) < 1e-6

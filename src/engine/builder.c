@@ -60,9 +60,11 @@ typedef struct {
     int profile;
     const bz_array *inputs; /* or NULL */
     bz_dim_list observed;
-    bool exact, needs_data;
+    bool exact, needs_run;
     bz_variant *variant;
 } variant_job;
+
+static bool is_open(const bz_shape *shape) { return shape->rank < 0 || bz_shape_count(shape) < 0; }
 
 static bz_input_request request_for(const variant_job *job, int input) {
     const bz_shape_range *range = bz_engine_range(job->engine, job->profile, input);
@@ -125,7 +127,10 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     bz_graph *g = NULL;
     const bz_names outputs = {(const char **)o->outputs, o->output_count};
     const bz_status lowered = bz_lower_observed(scratch, e->network, requests, outputs, job->observed, &g);
-    for (int i = 0; i < e->inputs.count; i++) job->needs_data |= lowered && requests[i].needs_data && !requests[i].data;
+    for (int i = 0; lowered && i < e->inputs.count; i++)
+        job->needs_run |=
+            (requests[i].needs_data && !requests[i].data) ||
+            (lowered == BZ_INVALID_ARGUMENT && is_open(&e->inputs.at[i].shape) && requests[i].hint.rank < 0);
     BZ_TRY(lowered);
 
     BZ_TRY(bz_progress(&o->monitor, "optimising", 0, 1));
@@ -154,18 +159,18 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
 }
 
 bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bz_dim_list observed, bool exact,
-                           bool *needs_data, bz_variant **out) {
+                           bool *needs_run, bz_variant **out) {
     variant_job job = {e, profile, inputs, observed, exact};
     const bz_status status = bz_with_arena(build_variant, &job);
     if (status) bz_variant_release(job.variant);
     *out = status ? NULL : job.variant;
-    *needs_data = job.needs_data;
+    *needs_run = job.needs_run;
     return status;
 }
 
-static bz_status add_variant(bz_engine *e, int profile, const bz_array *inputs, bool *needs_data) {
+static bz_status add_variant(bz_engine *e, int profile, const bz_array *inputs, bool *needs_run) {
     BZ_PUSH(&e->arena, e->variants, NULL); /* first, so that no variant is lost if memory runs out */
-    const bz_status status = bz_variant_build(e, profile, inputs, (bz_dim_list){0}, false, needs_data,
+    const bz_status status = bz_variant_build(e, profile, inputs, (bz_dim_list){0}, false, needs_run,
                                               &e->variants.at[e->variants.count - 1]);
     if (status) e->variants.count--;
     return status;
@@ -178,7 +183,7 @@ static bz_status cover_end(bz_engine *e, int profile, bool upper) {
     for (int i = 0; i < e->inputs.count; i++) {
         const bz_shape_range *range = bz_engine_range(e, profile, i);
         inputs[i].shape = !range ? e->inputs.at[i].shape : upper ? range->max : range->min;
-        if (inputs[i].shape.rank < 0 || bz_shape_count(&inputs[i].shape) < 0) return BZ_OK;
+        if (is_open(&inputs[i].shape)) return BZ_OK;
     }
     for (int i = 0; i < e->variants.count; i++) {
         const bz_variant *v = e->variants.at[i];
@@ -186,18 +191,16 @@ static bz_status cover_end(bz_engine *e, int profile, bool upper) {
         if (v->profile != profile) continue;
         if (bz_variant_fits(v, inputs, BZ_NEW(&e->arena, int64_t, v->plan->program.count), &fits) || fits) return BZ_OK;
     }
-    bool needs_data;
-    const bz_status status = add_variant(e, profile, inputs, &needs_data);
-    return needs_data || status == BZ_INVALID_MODEL || status == BZ_UNSUPPORTED ? BZ_OK : status;
+    bool needs_run;
+    const bz_status status = add_variant(e, profile, inputs, &needs_run);
+    return needs_run || status == BZ_INVALID_MODEL || status == BZ_UNSUPPORTED ? BZ_OK : status;
 }
 
 static bz_status plan_profile(bz_engine *e, int profile) {
-    bool needs_data, needs_shape = false;
-    for (int i = 0; i < e->inputs.count; i++)
-        needs_shape |= !bz_engine_range(e, profile, i) &&
-                       (e->inputs.at[i].shape.rank < 0 || bz_shape_count(&e->inputs.at[i].shape) < 0);
-    const bz_status status = add_variant(e, profile, NULL, &needs_data);
-    if (needs_data || (needs_shape && status == BZ_INVALID_ARGUMENT)) {
+    bool needs_run;
+    const bz_status status = add_variant(e, profile, NULL, &needs_run);
+    if (needs_run) {
+        BZ_TRY(bz_with_arena(bz_engine_check_unplanned, e));
         bz_log(&e->options.monitor, BZ_LOG_INFO, "planning waits for the first run: %s", bz_error_text());
         return BZ_OK;
     }

@@ -125,6 +125,8 @@ bz_status bz_engine_quantisation(bz_arena *arena, const bz_engine *e, bz_quantis
 const bool *bz_wide_layers(bz_arena *arena, const bz_engine *e, const bz_quantisation *q);
 /* Tells how the passes fared; fails if 8 bits were asked for and there was nothing to take ranges from. */
 bz_status bz_engine_check_quantisation(const bz_engine *e, const bz_quantisation *q);
+/* What can be checked of pins and ranges without a graph. For bz_with_arena(). */
+bz_status bz_engine_check_unplanned(bz_arena *scratch, void *engine);
 static inline bool bz_has_8_bits(bz_precision p) { return p == BZ_PRECISION_INT8 || p == BZ_PRECISION_FP8; }
 /* The precision of what does not get 8 bits. */
 static inline bz_precision bz_float_precision(bz_precision p) { return bz_has_8_bits(p) ? BZ_PRECISION_FP16 : p; }
@@ -136,10 +138,10 @@ bz_status bz_engine_plan(bz_engine *e);
 const char *bz_layer_title(bz_arena *arena, const bz_layer *layer);
 /* Fills in e->ranges from the options, which it checks. */
 bz_status bz_engine_index_profiles(bz_engine *e);
-/* Plans for these inputs, whose `data` is on the host or NULL. With `exact`, for no other shapes. *needs_data says
- * whether missing data was the cause of a failure. Needs no bz_protect(). */
+/* Plans for these inputs, whose `data` is on the host or NULL. With `exact`, for no other shapes. *needs_run says
+ * whether it failed for want of data or shapes that a run would bring. Needs no bz_protect(). */
 bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bz_dim_list observed, bool exact,
-                           bool *needs_data, bz_variant **out);
+                           bool *needs_run, bz_variant **out);
 
 /* variant.c */
 /* The inputs of a run. Their elements are fetched only if a variant depends on them. */

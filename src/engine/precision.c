@@ -1,5 +1,6 @@
 /* From the options about precision to what the passes and the planner need. */
 #include "engine/engine.h"
+#include "lower/lower.h"
 
 #include <fnmatch.h>
 
@@ -48,15 +49,26 @@ const bool *bz_wide_layers(bz_arena *arena, const bz_engine *e, const bz_quantis
     return wide;
 }
 
+static bz_status need_ranges(const bz_engine *e, const bz_quantisation *q) {
+    if (q->ranges.count || q->guesses || e->findings.sample_count) return BZ_OK;
+    return bz_error(BZ_INVALID_ARGUMENT,
+                    "%s needs samples to calibrate with, ranges, or a model with QuantizeLinear; only an engine that "
+                    "is just for timing can do without",
+                    bz_precision_name(e->options.precision));
+}
+
+bz_status bz_engine_check_unplanned(bz_arena *scratch, void *engine) {
+    const bz_engine *e = engine;
+    bz_quantisation q;
+    BZ_TRY(bz_engine_quantisation(scratch, e, &q));
+    return !q.type || bz_has_quantised_layers(e->network) ? BZ_OK : need_ranges(e, &q);
+}
+
 bz_status bz_engine_check_quantisation(const bz_engine *e, const bz_quantisation *q) {
     const bz_monitor *monitor = &e->options.monitor;
     const char *name = bz_precision_name(e->options.precision);
     if (!q->type || q->has_own) return BZ_OK;
-    if (!q->ranges.count && !q->guesses && !e->findings.sample_count)
-        return bz_error(BZ_INVALID_ARGUMENT,
-                        "%s needs samples to calibrate with, ranges, or a model with QuantizeLinear; only an engine "
-                        "that is just for timing can do without",
-                        name);
+    BZ_TRY(need_ranges(e, q));
     if (q->lacking.count && !q->products.count && !e->findings.sample_count)
         return bz_error(BZ_INVALID_ARGUMENT, "no range is given for what any product reads, such as layer '%s'",
                         q->titles[q->lacking.at[0].layers[0]]);

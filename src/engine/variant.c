@@ -156,8 +156,8 @@ static bz_status build_late(bz_arena *scratch, search *s, bool exact) {
     const char *shapes = shapes_text(scratch, s);
     bz_log(&e->options.monitor, BZ_LOG_INFO, "building a variant for %s", shapes);
     bz_variant *v;
-    bool needs_data;
-    BZ_TRY_IN(bz_variant_build(e, s->profile, inputs, s->inputs->detour->observed, exact, &needs_data, &v), "with %s",
+    bool needs_run;
+    BZ_TRY_IN(bz_variant_build(e, s->profile, inputs, s->inputs->detour->observed, exact, &needs_run, &v), "with %s",
               shapes);
     if (e->late_count == BZ_MAX_LATE_VARIANTS) bz_variant_release(e->late[--e->late_count]);
     e->late[e->late_count] = v;

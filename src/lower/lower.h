@@ -30,5 +30,7 @@ bz_graph *bz_lower_survey(bz_arena *arena, const bz_network *network, bz_input_r
 /* Sets supported[layer->index] for each of the network's layers: whether its operator is known. Call under
  * bz_protect(). */
 void bz_find_supported(bz_arena *arena, const bz_network *network, bool *supported);
+/* Whether any layer quantises, dequantises or multiplies quantised values. */
+bool bz_has_quantised_layers(const bz_network *network);
 
 #endif

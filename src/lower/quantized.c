@@ -1,6 +1,7 @@
 /* Layers that convert to and from quantised numbers, and that multiply them. */
 #include "lower/casts.h"
 #include "lower/compose.h"
+#include "lower/lower.h"
 #include "lower/window.h"
 
 #include <string.h>
@@ -316,3 +317,10 @@ const bz_layer_type bz_quantized_layers[] = {
     {"QuantizeLinear", 1, {2, 3}, quantize, .domain = BZ_MICROSOFT, .bits = true},
     {0},
 };
+
+bool bz_has_quantised_layers(const bz_network *network) {
+    for (int i = 0; i < network->layers.count; i++)
+        for (const bz_layer_type *row = bz_quantized_layers; row->name; row++)
+            if (!strcmp(network->layers.at[i]->type, row->name)) return true;
+    return false;
+}
