@@ -117,14 +117,19 @@ static void begin_searches(emitter *e) {
 
 /* A bridged norm's search loses its group. The products around it take no part in fusions. */
 static void bridge_norms(emitter *e) {
-    for (bz_cuda_search *after = e->searches; after < e->searches + e->p->groups.count; after++) {
-        const bz_group *norm = bz_cuda_producer(e->p, &e->links, after->group);
-        const bz_group *before = norm ? bz_cuda_producer(e->p, &e->links, norm) : NULL;
-        if (!norm || !bz_cuda_bridge_norm(&e->links, before ? &e->searches[number_of(e, before)] : NULL, norm, after))
+    bz_planner *p = e->p;
+    bz_cuda_searches *readers = BZ_NEW(p->arena, bz_cuda_searches, p->groups.count);
+    for (int i = 0; i < p->groups.count; i++) {
+        const bz_group *producer = bz_cuda_producer(p, &e->links, &p->groups.at[i]);
+        if (producer) BZ_PUSH(p->arena, readers[number_of(e, producer)], &e->searches[i]);
+    }
+    for (int i = 0; i < p->groups.count; i++) {
+        const bz_group *norm = &p->groups.at[i], *before = bz_cuda_producer(p, &e->links, norm);
+        if (!bz_cuda_bridge_norm(&e->links, before ? &e->searches[number_of(e, before)] : NULL, norm, readers[i]))
             continue;
-        e->searches[number_of(e, norm)].group = NULL;
-        e->links.writers[norm->to.buffer] = e->links.writers[after->group->to.buffer] = NULL;
-        if (after->moments_in.type) e->links.writers[before->to.buffer] = NULL;
+        e->searches[i].group = e->links.writers[norm->to.buffer] = NULL;
+        if (readers[i].at[0]->moments_in.type) e->links.writers[before->to.buffer] = NULL;
+        for (int k = 0; k < readers[i].count; k++) e->links.writers[readers[i].at[k]->group->to.buffer] = NULL;
     }
 }
 

@@ -31,10 +31,10 @@ void bz_cuda_fuse_stack(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_m
 void bz_cuda_fuse_norm(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members);
 void bz_cuda_fuse_followers(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members);
 
-/* A norm between two products needs no kernel: the first takes the moments, and the second applies them. A thin
- * product does both, so `before` may be NULL. That is not raced. If it can be done, sets up the searches and returns
- * true. */
+/* A norm between products needs no kernel: the one before takes the moments, and those after apply them. A thin product
+ * does both, so `before` may be NULL. That is not raced. If it can be done, sets up the searches and returns true. */
+typedef BZ_LIST(bz_cuda_search *) bz_cuda_searches;
 bool bz_cuda_bridge_norm(const bz_cuda_links *links, bz_cuda_search *before, const bz_group *norm,
-                         bz_cuda_search *after);
+                         bz_cuda_searches after);
 
 #endif

@@ -52,25 +52,25 @@ void bz_cuda_fuse_norm(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_me
     bz_wgmma_offer(s, &problem);
 }
 
-static bool leave_moments(bz_cuda_search *before, bz_cuda_search *after) {
+static bool leave_moments(bz_cuda_search *before) {
     bz_cuda_product first;
     if (!before->group || before->moments_out.type || !bz_wgmma_is_available(before) || !state_product(before, &first))
         return false;
     if (before->norm && !before->moments_in.type) return false; /* it is thin */
     if (first.columns % MOMENT_COLUMNS || first.columns > WIDEST_BRIDGED) return false;
-    before->moments_out = after->moments_in =
-        bz_scratch_place(after->p, BZ_F32, BZ_SHAPE(first.rows, first.columns / MOMENT_COLUMNS, 2));
+    before->moments_out = bz_scratch_place(before->p, BZ_F32, BZ_SHAPE(first.rows, first.columns / MOMENT_COLUMNS, 2));
     return true;
 }
 
-/* Whether all that reads the norm, but for the product, is maps of later groups. For many rows, that holds the
+/* Whether all that reads the norm, but for the products, is maps of later groups. For many rows, that holds the
  * products up for longer than the norm's own kernel takes. */
-static bool can_stay_unstored(const bz_cuda_links *links, const bz_group *norm, const bz_cuda_search *after) {
-    const bz_planner *p = after->p;
+static bool can_stay_unstored(const bz_cuda_links *links, const bz_group *norm, bz_cuda_searches after) {
+    const bz_planner *p = after.at[0]->p;
     const bz_cuda_readers *readers = &links->readers[norm->result->id];
     if (bz_dim_hint(p->g->dims, bz_element_count(p->g, norm->result)) > MOST_UNSTORED) return false;
-    return p->buffers.at[norm->to.buffer].kind == BZ_BUFFER_ARENA && readers->others == 1 &&
-           readers->first_by_map > after->group - p->groups.at && bz_type_of(norm->result->type)->compute == BZ_F32;
+    return p->buffers.at[norm->to.buffer].kind == BZ_BUFFER_ARENA && readers->others == after.count &&
+           readers->first_by_map > after.at[0]->group - p->groups.at &&
+           bz_type_of(norm->result->type)->compute == BZ_F32;
 }
 
 static void leave_factors(const bz_group *norm, bz_cuda_search *after) {
@@ -86,12 +86,20 @@ static void leave_factors(const bz_group *norm, bz_cuda_search *after) {
 }
 
 bool bz_cuda_bridge_norm(const bz_cuda_links *links, bz_cuda_search *before, const bz_group *norm,
-                         bz_cuda_search *after) {
-    bz_cuda_product second;
-    if (!norm->anchor || (norm->readers > 1 && !can_stay_unstored(links, norm, after))) return false;
-    if (!state_product(after, &second) || !bz_cuda_take_norm(after, norm, &second)) return false;
-    if (!bz_cuda_is_thin(after, &second) && !(before && leave_moments(before, after))) return false;
-    if (norm->readers > 1) leave_factors(norm, after);
-    after->norm = norm;
+                         bz_cuda_searches after) {
+    const bool shared = norm->readers > after.count;
+    bool thin = !shared, wide = false;
+    if (!after.count || !norm->anchor || (shared && !can_stay_unstored(links, norm, after))) return false;
+    for (int i = 0; i < after.count; i++) {
+        bz_cuda_product product;
+        if (!state_product(after.at[i], &product) || !bz_cuda_take_norm(after.at[i], norm, &product)) return false;
+        thin &= bz_cuda_is_thin(after.at[i], &product), wide |= product.pixels.type == BZ_F32;
+    }
+    if (!thin && (wide || !before || !leave_moments(before))) return false;
+    if (shared) leave_factors(norm, after.at[0]);
+    for (int i = 0; i < after.count; i++) {
+        after.at[i]->norm = norm;
+        if (!thin) after.at[i]->moments_in = before->moments_out;
+    }
     return true;
 }

@@ -14,7 +14,7 @@ typedef struct {
 bool bz_cuda_is_thin(const bz_cuda_search *s, const bz_cuda_product *problem) {
     const bz_dims *dims = s->p->g->dims;
     const int size = bz_type_size(problem->weight_type);
-    if (s->moments_in.type || s->moments_out.type || (problem->norm && problem->norm->readers > 1)) return false;
+    if (s->moments_in.type || s->moments_out.type) return false;
     return problem->is_matrix && problem->groups == 1 && size <= 2 && problem->group_depth * size % 16 == 0 &&
            bz_dim_hint(dims, problem->rows) <= TILE_ROWS && bz_dim_high(dims, problem->rows) <= MOST_ROWS;
 }
