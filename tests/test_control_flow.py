@@ -22,6 +22,14 @@ MODELS = {
             z = Exp(t) }""",
         [(noise(n, 4), c) for n in (3, 1, 0) for c in (TRUE, FALSE)],
     ),
+    "a value that grows from one row broadcasts with a slice of one": (
+        """g (float[N,4] x) => (float y) <int64[1] zero = {0}, int64[1] one = {1}, bool go = {1}> {
+            rows = Shape<end=1>(x) trips = Squeeze(rows) first = Slice(x, zero, one)
+            y = Loop(trips, go, first) <body = b (int64 i, bool c, float[M,4] s) => (bool more, float[K,4] next) {
+                more = Identity(c) start = Unsqueeze(i, zero) end = Add(start, one) row = Slice(x, start, end)
+                scaled = Mul(s, row) mean = ReduceMean(scaled, zero) next = Concat<axis=0>(s, mean) }> }""",
+        [(noise(n, 4),) for n in (5, 1, 2)],
+    ),
     "each branch checks its own shapes": (
         """g (float[N] x, bool c) => (float y) <int64[2] six = {2, 3}, int64[2] column = {-1, 1}> {
             y = If(c) <then_branch = a () => (float o) { o = Reshape(x, six) },

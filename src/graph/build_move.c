@@ -23,6 +23,8 @@ bz_shape bz_common_shape(bz_graph *g, const bz_shape *a, const bz_shape *b) {
     for (int i = 0; i < common.rank && !g->status; i++) {
         const bz_dim x = common.dims[i], y = other.dims[i];
         if (x == y || y == 1) continue;
+        /* Asking first about the size that is likely to be 1 leaves the other free to be anything. */
+        if (bz_dim_hint(g->dims, y) == 1 && bz_dim_hint(g->dims, x) != 1 && grows(g, y, x)) continue;
         if (grows(g, x, y)) common.dims[i] = y;
         else if (!grows(g, y, x))
             common.dims[i] = bz_require_equal(g, x, y, "shapes %s and %s do not broadcast", text(g, a), text(g, b));
