@@ -75,6 +75,7 @@ def arithmetic(x: Any, y: Any) -> Any:
         (x > 0) | (y > 0),
     ]
     products = [paddle.matmul(x, x, True), paddle.matmul(x, y), paddle.einsum("abc,c->ba", x, y), paddle.add_n([x, x])]
+    products += [x.lerp(x * y, 0.25), x.masked_fill(x > y, -2.0)]
     return [x + y, x - y, x * y, x / y, x.abs() ** y, i % j, i.abs() // j, paddle.maximum(x, y), *truths, *products]
 
 
@@ -128,6 +129,7 @@ def resampling(x: Any, grid: Any) -> Any:
         F.pad(x, [0, 1, 2, 0, 0, 0, 1, 1]),
     ]
     others += [F.grid_sample(x, grid, align_corners=False), F.pixel_shuffle(x, 2), F.channel_shuffle(x, 2)]
+    others += [F.pixel_unshuffle(x[:, :, 1:], 2), F.affine_grid(x[:, 0, :2, :3], [2, 1, 4, 5], align_corners=False)]
     return [*sized, *scaled, *padded, *others, F.unfold(x, [2, 3], 2, 1)]
 
 

@@ -74,6 +74,7 @@ OPERATORS = [
     ),
     ("nearest_interp", {}, {"scale": 2.0, "align_corners": False}, X.repeat(2, 2).repeat(2, 3)),
     ("bilinear_interp_v2", {"OutSize": "two"}, {"out_h": 9, "out_w": 9, "align_corners": True}, X[:, :, ::6, ::5]),
+    ("lerp", {"Y": "half", "Weight": "x"}, {}, X + (0.5 - X) * X),
     ("reshape2", {}, {"shape": [0, -1]}, FLAT),
     ("flatten_contiguous_range", {}, {"start_axis": 1, "stop_axis": -2}, X.reshape(2, 28, 6)),
     ("unsqueeze2", {}, {"axes": [1, 0]}, X[None, :, None]),
@@ -98,7 +99,7 @@ OPERATORS = [
 def test_operators(braze):
     ops = [(kind, {"X": "x"} | reads, {"Out": f"y{i}"}, given) for i, (kind, reads, given, _) in enumerate(OPERATORS)]
     expected = {f"y{i}": row[3].astype(np.float32) for i, row in enumerate(OPERATORS)}
-    parameters = {"v": V, "m": noise(42, 3), "two": np.int32([2, 2])}
+    parameters = {"v": V, "m": noise(42, 3), "two": np.int32([2, 2]), "half": np.float32([0.5])}
     assert_results(braze, save(braze.folder, [ops], {"x": X}, parameters, expected, expected), {"x": X}, expected)
 
 
@@ -148,6 +149,23 @@ def test_pir(braze, device):
     expected = both.repeat(2, 3).reshape(2, -1).astype(np.float32)
     p.op("1.fetch", [p.op("1.reshape", [y, p.ints(0, -1)], expected)], expected, name="result", col=0)
     assert_results(braze, p.save(braze.folder), {"image": X}, {"result": expected}, "--device", device)
+
+
+def test_masks_grids_and_unshuffling(braze):
+    p, x, theta = Pir(), noise(2, 3, 4, 6), noise(2, 2, 3)
+    image, fill = p.op("1.data", [], x, name="x"), p.op("1.full", [], np.float32([0]), shape=[1], value=9.0)
+    mask = p.op("1.less_than", [image, p.op("1.relu", [image], x)], x < 0)
+    places = np.stack(np.broadcast_arrays(np.linspace(-1, 1, 5), np.linspace(-1, 1, 4)[:, None], 1), -1)
+    blocks = np.stack([x[:, :, i::2, k::2] for i in (0, 1) for k in (0, 1)], 2)
+    expected = {}
+    for kind, operands, attributes, result in [
+        ("masked_fill", [image, mask, fill], {}, np.where(x < 0, 9, x)),
+        ("pixel_unshuffle", [image], {"downscale_factor": 2}, blocks.reshape(2, 12, 2, 3)),
+        ("affine_grid", [p.parameter("theta", theta), p.ints(2, 1, 4, 5)], {}, places @ theta[:, None].swapaxes(2, 3)),
+    ]:
+        expected[kind] = result = result.astype(np.float32)
+        p.op("1.fetch", [p.op(f"1.{kind}", operands, result, **attributes)], result, name=kind, col=len(expected) - 1)
+    assert_results(braze, p.save(braze.folder), {"x": x}, expected)
 
 
 def test_damaged_json_gets_its_line_and_column(braze):

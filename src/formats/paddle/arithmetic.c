@@ -172,6 +172,8 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"scale", "x scale|ScaleTensor=1.0 bias=0.0 / bias_after_scale=1", .translate = scale},
     {"clip", "x min max", "Clip(x, real(min), real(max))"},
     {"where", "condition x y", "Where(condition, x, y)"},
+    {"masked_fill", "x mask value", "Where(mask, CastLike(value, x), x)"},
+    {"lerp", "x y weight", "x + (y - x) * weight"},
     {"dropout", "x seed_tensor p|dropout_prob / mode|dropout_implementation", .translate = dropout},
 
     {"relu", "x", "Relu(x)"},

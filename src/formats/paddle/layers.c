@@ -227,6 +227,12 @@ const bz_paddle_type bz_paddle_layers[] = {
            "linear"),
     RESIZE("bicubic_interp bicubic_interp_v2", "cubic"),
     {"grid_sample grid_sampler", "x grid / align_corners=1", .translate = grid_sample, .outputs = "Output"},
+    {"affine_grid", "theta shape|OutputShape|output_shape / align_corners=1",
+     "AffineGrid(theta, [shape], align_corners=align_corners)", .outputs = "Output"},
+    {"pixel_unshuffle", "x / r|downscale_factor",
+     "Reshape(x, [0, 0, size(x, 2) / r, r, size(x, 3) / r, r]); y = Transpose(y, perm=[0, 1, 3, 5, 2, 4]);"
+     "Reshape(y, [0, size(x, 1) * r * r, Shape(y, start=4)])",
+     .spatial = true},
     {"pixel_shuffle", "x", "DepthToSpace(x, blocksize=upscale_factor, mode='CRD')", .spatial = true},
     {"channel_shuffle shuffle_channel", "x / groups|group", BZ_SHUFFLE_RECIPE, .spatial = true},
 
