@@ -311,7 +311,7 @@ static bz_value level_moves(trial *t) {
         case 0: x = bz_pool(g, BZ_FN_MAXIMUM, x, &window, window.before); break;
         case 1: x = bz_concat(g, (bz_value[]){x, pooled}, 2, between(t, 1, 3)); break;
         case 2: x = bz_pad_axis(g, x, between(t, 1, 3), 1, 2); break;
-        case 3: x = bz_take(g, x, bz_dim_vector(g, BZ_AXES(1, 0, 1), 3), between(t, 1, 3)); break;
+        case 3: x = bz_take(g, x, bz_dim_vector(g, BZ_AXES(-1, 0, -1), 3), between(t, 1, 3)); break;
         default: x = any_levels(t, plus(t, bz_add(g, times(t, x, 0.5), times(t, plus(t, pooled, -3), 0.25)), 1));
         }
     }
