@@ -206,6 +206,12 @@ def test_a_plugins_exception_names_the_layer():
         braze.build(repeating("scale = 0.0"), device="cpu")(noise(2, 3))
 
 
+def test_a_lazily_negated_tensor_is_refused():
+    torch = pytest.importorskip("torch")
+    with pytest.raises(ValueError, match="negated view"):
+        braze.build(dense(), device="cpu")(torch._neg_view(torch.ones(2, 16)))
+
+
 def test_a_compiled_module_agrees_with_pytorch(torch, device):
     nn = torch.nn
     torch.manual_seed(0)

@@ -127,6 +127,8 @@ def view(x: Any, name: str, stream: int = 0) -> View:
     elif is_torch(x):
         if not (x.is_cuda or x.is_cpu):
             raise ValueError(f"'{name}' is on the device {x.device}, which is neither the CPU nor a CUDA GPU")
+        if x.is_neg():
+            raise ValueError(f"'{name}' is a negated view, whose memory has the other sign; use resolve_neg()")
         if x.is_contiguous():
             return type_number(x.dtype), x.shape, x.data_ptr(), x.get_device(), x
     elif isinstance(x, np.generic):
