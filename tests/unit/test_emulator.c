@@ -16,7 +16,7 @@ enum { THREADS = 128, SHARED_BYTES = 16384, SIDE = 64, COUNT = SIDE * SIDE };
 static const char frame[] =
     "#include \"types.cuh\"\n#include \"ptx.cuh\"\n"
     "struct Args { TensorMap map; float *data; };"
-    "DEFINE_WGMMA(product, 64, tf32, 0)"
+    "DEFINE_WGMMA(product, 64, tf32, tf32, 0)"
     "extern \"C\" __global__ void __launch_bounds__(128) __cluster_dims__(2, 1, 1)"
     "kernel(const __grid_constant__ Args args) {"
     "    DYNAMIC_SHARED(shared);"
