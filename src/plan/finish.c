@@ -1,7 +1,6 @@
 /* Copies what the chosen steps use out of the planner, into a Plan that stands alone. */
 #include "plan/phases.h"
 
-#include <omp.h>
 #include <string.h>
 
 typedef struct {
@@ -73,19 +72,13 @@ static bz_status fill_constant(const copier *c, int i, char *data) {
     return bz_fill_constant(c->p, number, data + c->plan->buffers.at[c->buffers[number] - 1].index);
 }
 
-/* Each holds a weight in several forms while it folds, and together they should take about what the constants do. */
-static int folding_threads(const copier *c) {
-    int64_t largest = 1;
-    for (int i = 0; i < c->constants.count; i++) largest = BZ_MAX(largest, c->p->buffers.at[c->constants.at[i]].bytes);
-    return (int)BZ_MIN(BZ_MAX((int64_t)c->plan->constants.size / largest / 6, 2), omp_get_max_threads());
-}
-
 static bz_status fill_constants(copier *c) {
     char *block = BZ_NEW(c->arena, char, c->plan->constants.size + BZ_BUFFER_ALIGNMENT);
     char *data = block + (-(uintptr_t)block & (BZ_BUFFER_ALIGNMENT - 1));
     c->plan->constants.data = data;
     bool *failed = BZ_NEW(c->p->arena, bool, c->constants.count);
-#pragma omp parallel for schedule(dynamic) num_threads(folding_threads(c)) if (c->plan->constants.size > 1 << 20)
+    /* Few threads, as each holds a weight in several forms while it folds. */
+#pragma omp parallel for schedule(dynamic) num_threads(2) if (c->plan->constants.size > 1 << 20)
     for (int i = 0; i < c->constants.count; i++) failed[i] = fill_constant(c, i, data) != BZ_OK;
     for (int i = 0; i < c->constants.count; i++)
         if (failed[i]) BZ_TRY(fill_constant(c, i, data)); /* again on this thread, for the error's text */
