@@ -69,6 +69,14 @@ def test_error_is_that_of_eight_bits(braze, device, make, shape, products, preci
     assert least < error_of(braze, engine, make(), samples(shape, 1, 2)[0]) < most
 
 
+def test_a_tensor_that_is_stored_only_rearranged_gets_a_range(braze, untuned):
+    graph = "(float[2, 32, 6, 6] x) => (float y) { t = Tanh(x) c = Conv(t, w) y = Add(c, t) }"
+    (folder := braze.folder / "samples").mkdir()
+    np.save(folder / "x.npy", noise(2, 32, 6, 6))
+    braze.build(parse(graph, w=noise(32, 32, 1, 1)), *untuned, "--precision", "int8", "--calibrate", folder)
+    assert "1 products are int8" in braze.log
+
+
 def test_one_product_is_the_textbook_formula(braze, untuned):
     x, w = noise(64, 32), noise(32, 48)
     model = parse("(float[64, 32] x) => (float[] y) { y = MatMul(x, w) }", w=w)

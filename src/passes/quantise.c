@@ -14,7 +14,8 @@ enum { LEAST_CHANNELS = 16, LEAST_DEPTH = 32, FEW_ROWS = 32, FEW_WEIGHTS = 1 << 
 
 typedef struct note {
     int uses;
-    bool named, has_range;
+    const char *name; /* one of the tensors that it holds */
+    bool has_range;
     bool covered;         /* it has a range, or is moved from values that have */
     bool never_negative;  /* whatever the inputs */
     bool chosen;          /* a product that becomes 8-bit */
@@ -56,12 +57,21 @@ static bool is_candidate(bz_value v) {
 static void read_label(const quantiser *z, const bz_label *label) {
     const float *range = bz_table_find(&z->q->ranges, label->name, strlen(label->name));
     note *n = note_of(z, holder_of(label->value));
-    n->named = true;
+    n->name = label->name;
     if (range) n->has_range = true, n->range = fmaxf(n->range, *range);
 }
 
 /* An operand that no tensor of the Network holds is named after its reader. So is any norm without its gain, which
  * shows later builds that they may fold gains as this one did. */
+static const char *operand_name(const quantiser *z, int layer, bz_table *taken) {
+    const char *name = NULL;
+    for (int k = 0; !name || bz_table_find(taken, name, strlen(name)); k++)
+        name = bz_format(z->g->arena, "%s" BZ_OPERAND_INFIX "%d", z->q->titles[layer], k);
+    bz_table_put(z->arena, taken, name, strlen(name), taken);
+    return name;
+}
+
+/* For calibration each operand gets a label of its own, as a plan may hold a tensor only in that arrangement. */
 static void read_ranges(const quantiser *z) {
     bz_graph *g = z->g;
     bz_table taken = {0};
@@ -69,11 +79,9 @@ static void read_ranges(const quantiser *z) {
         if (g->labels.at[i].name) read_label(z, &g->labels.at[i]);
     for (const bz_value *v = z->order.at; v < z->order.at + z->order.count; v++) {
         const bz_value x = is_candidate(*v) ? holder_of((*v)->in[0]) : NULL;
-        if (!x || (note_of(z, x)->named && x->op != BZ_OP_NORM)) continue;
-        bz_label label = {NULL, (*v)->origin.layers[0], (*v)->type, (*v)->in[0]};
-        for (int k = 0; !label.name || bz_table_find(&taken, label.name, strlen(label.name)); k++)
-            label.name = bz_format(g->arena, "%s" BZ_OPERAND_INFIX "%d", z->q->titles[label.layer], k);
-        bz_table_put(z->arena, &taken, label.name, strlen(label.name), *v);
+        if (!x) continue;
+        bz_label label = {note_of(z, x)->name, (*v)->origin.layers[0], (*v)->type, (*v)->in[0]};
+        if (!label.name || x->op == BZ_OP_NORM) label.name = operand_name(z, label.layer, &taken);
         read_label(z, &label);
         if (z->q->names) BZ_PUSH(g->arena, g->labels, label);
     }
