@@ -117,5 +117,6 @@ def predict(
         udf_modifying_row_count=False,
         num_gpus=placement.gpus,
         num_cpus=0,  # workers that held every core would keep the tasks that feed them from starting
+        memory=1,  # Ray takes nodes in turn only for workers that ask for something; others it places at random
         label_selector={"ray.io/node-id": f"!in({','.join(coreless)})"} if coreless and not placement.gpus else None,
     )
