@@ -1,5 +1,6 @@
 /* The generated functions through which a kernel reads its operands and writes its result. */
 #include "cuda/expression.h"
+#include "passes/rules.h"
 
 enum { MOST_BY_CHANNEL_VISITS = 256 };
 
@@ -90,8 +91,7 @@ void bz_cuda_define_load(bz_cuda_kernel *k, const char *name, int operand, const
 /* What a group's store is given: its result, or what that rounds if the store does the same. */
 static bz_value before_rounding(const bz_group *group) {
     bz_value v = group->result;
-    const bool rounds = bz_is_map(v, BZ_FN_TO_I8) || bz_is_map(v, BZ_FN_TO_U8) || bz_is_map(v, BZ_FN_TO_E4M3);
-    return rounds && !group->copies && group->to.type == v->levels ? v->in[0] : v;
+    return bz_quantises(v) && !group->copies && group->to.type == v->levels ? v->in[0] : v;
 }
 
 /* Takes the anchor's elements at `index` from the argument, starting at number `first`. */

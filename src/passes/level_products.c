@@ -96,10 +96,9 @@ static bool pad_with_zero_point(bz_graph *g, bz_node *conv, bz_quantised *x) {
     while (source->op == BZ_OP_BROADCAST || source->op == BZ_OP_RESHAPE || bz_is_map(source, BZ_FN_NEG))
         source = source->in[0];
     double number;
-    const bool fits =
-        bz_fold_uniform(g, zero, &number)
-            ? number == rint(number) && number >= bz_lowest_level(type) && number <= bz_lowest_level(type) + UINT8_MAX
-            : source->levels == type && bz_is_map(bz_view_source(x->shift), BZ_FN_NEG);
+    const bool fits = bz_fold_uniform(g, zero, &number)
+                          ? number == rint(number) && bz_within_levels(type, number)
+                          : source->levels == type && bz_is_map(bz_view_source(x->shift), BZ_FN_NEG);
     x->levels = bz_pad(g, x->levels, before, after, bz_to_levels(g, zero, type));
     return fits;
 }

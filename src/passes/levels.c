@@ -109,7 +109,7 @@ static bz_value move_levels(bz_rewriter *r, bz_value v) {
         in[k] = other.levels;
     }
     if (v->op == BZ_OP_PAD && first.shift) {
-        if (-first.shift < bz_lowest_level(type) || -first.shift > bz_lowest_level(type) + UINT8_MAX) return NULL;
+        if (!bz_within_levels(type, -first.shift)) return NULL;
         in[1] = bz_to_levels(g, bz_real(g, BZ_F32, -first.shift), type);
     }
     first.levels = bz_rebuild_as(g, v, in);

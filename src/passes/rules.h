@@ -50,6 +50,9 @@ static inline bool bz_quantises(bz_value v) {
 }
 static inline bool bz_is_byte(bz_type type) { return type == BZ_I8 || type == BZ_U8; }
 static inline double bz_lowest_level(bz_type type) { return type == BZ_I8 ? INT8_MIN : 0; }
+static inline bool bz_within_levels(bz_type type, double number) {
+    return number >= bz_lowest_level(type) && number <= bz_lowest_level(type) + UINT8_MAX;
+}
 static inline bool bz_is_max_pool(bz_value v) { return v->op == BZ_OP_POOL && v->is.fn == BZ_FN_MAXIMUM; }
 bool bz_any_node(bz_graph *g, bool (*holds)(bz_value));
 
