@@ -6,6 +6,7 @@ its findings stay in build-fuzz/TARGET/.
 
 import argparse
 import hashlib
+import math
 import os
 import re
 import resource
@@ -61,25 +62,29 @@ def write_seeds():
                 (BUILD / target / "corpus" / hashlib.sha1(data).hexdigest()).write_bytes(data)
 
 
+def cpu_seconds():
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+
 def fuzz(target, minutes):
-    """Returns whether nothing was found."""
-    folder, before = BUILD / target, resource.getrusage(resource.RUSAGE_CHILDREN)
-    flags = f"-max_total_time={minutes * 60} -max_len={MOST_BYTES} -timeout=0 -print_final_stats=1"
+    """Returns whether nothing was found. libFuzzer goes by the clock, so it is resumed until it has had its CPU time."""
+    folder, start, status = BUILD / target, cpu_seconds(), 0
     environment = os.environ | {"BRAZE_CACHE_DIR": "cache", "OMP_THREAD_LIMIT": "1"}
     with (folder / "log").open("w") as log:
-        command = [BUILD / "fuzz", f"--target={target}", *flags.split(), "corpus"]
-        status = subprocess.run(command, cwd=folder, env=environment, stderr=log, check=False).returncode
-    seconds = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - sum(before[:2])
-    runs = re.findall(r"executed_units: (\d+)", (folder / "log").read_text(errors="replace"))
+        while not status and (left := math.ceil(start + minutes * 60 - cpu_seconds())) > 0:
+            flags = f"-max_total_time={left} -max_len={MOST_BYTES} -timeout=0 -print_final_stats=1"
+            command = [BUILD / "fuzz", f"--target={target}", *flags.split(), "corpus"]
+            status = subprocess.run(command, cwd=folder, env=environment, stderr=log, check=False).returncode
+    runs = sum(map(int, re.findall(r"executed_units: (\d+)", (folder / "log").read_text(errors="replace"))))
     outcome = f"FAILED: see {folder / 'log'}" if status else "nothing found"
-    print(f"{target}: {''.join(runs)} runs in {seconds:.0f} CPU seconds; {outcome}", flush=True)
+    print(f"{target}: {runs} runs in {cpu_seconds() - start:.0f} CPU seconds; {outcome}", flush=True)
     return not status
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("targets", nargs="*", default=TARGETS, metavar="TARGET", help=", ".join(TARGETS))
-    parser.add_argument("--minutes", type=int, default=20)
+    parser.add_argument("--minutes", type=int, default=20, help="of CPU time, for each target")
     options = parser.parse_args()
     flags = ["-DCMAKE_C_COMPILER=clang", "-DBRAZE_SANITIZE=address,undefined,fuzzer-no-link"]
     subprocess.run(["cmake", "-S", ROOT, "-B", BUILD, *flags], check=True)
