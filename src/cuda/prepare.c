@@ -148,6 +148,7 @@ static bz_status measure_peak(bz_arena *scratch, void *argument) {
         data = folded;
     }
     float peak = 0;
+#pragma omp simd reduction(max : peak)
     for (int64_t i = 0; i < count; i++) peak = BZ_MAX(fabsf(data[i]), peak);
     m->peak = peak;
     return BZ_OK;

@@ -43,7 +43,7 @@ static bool is_less(bz_type wide, cell a, cell b) {
     return wide == BZ_U64 ? a.natural < b.natural : a.integer < b.integer;
 }
 
-static cell join(int64_t fn, bz_type wide, cell a, cell b) {
+static inline cell join(int64_t fn, bz_type wide, cell a, cell b) {
     if (fn == BZ_FN_ADD) return wide == BZ_F64 ? (cell){a.real + b.real} : (cell){.natural = a.natural + b.natural};
     if (fn == BZ_FN_MUL) return wide == BZ_F64 ? (cell){a.real * b.real} : (cell){.natural = a.natural * b.natural};
     if (wide == BZ_F64 && (isnan(a.real) || isnan(b.real))) return (cell){NAN};
@@ -58,26 +58,37 @@ static void fill_with_identity(const job *j, int64_t fn, const cells *x) {
     for (int64_t i = size_of(x); i--;) x->at[i] = identity;
 }
 
+static bz_strided strided_cells(const job *j, const cells *x) {
+    return bz_strided_dense(&(bz_array){j->wide, *x->shape, x->at});
+}
+
 /* Starts a walk through `x` and, beside each element, the one of `totals` that it is reduced to. */
-static void walk_with_totals(bz_rows *rows, const cells *x, const cells *totals) {
-    const bz_strided small = bz_strided_dense(&(bz_array){BZ_I64, *totals->shape, totals->at});
-    const bz_strided arrays[] = {bz_strided_dense(&(bz_array){BZ_I64, *x->shape, x->at}),
-                                 bz_strided_view(BZ_OP_BROADCAST, NULL, &small, x->shape)};
-    bz_rows_start(rows, arrays, 2);
+static void walk_with_totals(const job *j, bz_rows *rows, bz_strided x, const cells *totals) {
+    const bz_strided small = strided_cells(j, totals);
+    bz_rows_start(rows, (bz_strided[]){x, bz_strided_view(BZ_OP_BROADCAST, NULL, &small, &x.shape)}, 2);
 }
 
 static cell *walked(const bz_rows *rows, int array, int64_t i) {
     return (cell *)(rows->at[array] + i * rows->step[array]);
 }
 
-static void reduce(const job *j, int64_t fn, const cells *x, const cells *totals) {
+/* Widens a block at a time, as `x` may be a whole weight. */
+static void reduce(const job *j, int64_t fn, bz_strided x, const cells *totals) {
+    enum { BLOCK = 256 };
     fill_with_identity(j, fn, totals);
-    if (!size_of(x)) return;
+    if (!bz_shape_count(&x.shape)) return;
+    const int size = bz_type_size(x.type);
+    const bz_type wide = j->wide;
     bz_rows rows;
-    walk_with_totals(&rows, x, totals);
+    walk_with_totals(j, &rows, x, totals);
     do {
-        for (int64_t i = 0; i < rows.length; i++)
-            *walked(&rows, 1, i) = join(fn, j->wide, *walked(&rows, 1, i), *walked(&rows, 0, i));
+        for (int64_t first = 0; first < rows.length; first += BLOCK) {
+            const int64_t count = BZ_MIN(BLOCK, rows.length - first), step = rows.step[1] / (int64_t)sizeof(cell);
+            cell gathered[BLOCK], block[BLOCK], *total = walked(&rows, 1, first);
+            bz_copy_row(rows.at[0] + first * rows.step[0], rows.step[0], (char *)gathered, size, size, count);
+            bz_convert(x.type, gathered, wide, block, count);
+            for (int64_t i = 0; i < count; i++) total[i * step] = join(fn, wide, total[i * step], block[i]);
+        }
     } while (bz_rows_next(&rows));
 }
 
@@ -89,9 +100,9 @@ static void update_by_totals(const job *j, bz_fn fn, const cells *source, const 
         if (j->is->axes >> i & 1) shape.dims[i] = 1;
     const cells totals = {&shape, BZ_NEW(j->arena, cell, bz_shape_count(&shape))};
     const double count = (double)size_of(x) / (double)size_of(&totals);
-    reduce(j, fn, source, &totals);
+    reduce(j, fn, strided_cells(j, source), &totals);
     bz_rows rows;
-    walk_with_totals(&rows, x, &totals);
+    walk_with_totals(j, &rows, strided_cells(j, x), &totals);
     do {
         for (int64_t i = 0; i < rows.length; i++)
             walked(&rows, 0, i)->real = update(j, walked(&rows, 0, i)->real, walked(&rows, 1, i)->real, count);
@@ -275,7 +286,7 @@ static cells new_cells(bz_arena *arena, const bz_shape *shape) {
 static bz_status run(bz_arena *arena, void *argument) {
     job *j = argument;
     j->arena = arena;
-    for (int k = 0; k < j->count; k++) {
+    for (int k = 0; k < j->count && j->op != BZ_OP_REDUCE; k++) {
         const bz_strided *x = &j->operands[k];
         j->in[k] = new_cells(arena, &x->shape);
         const bz_strided copy = bz_strided_dense(&(bz_array){wide_type(x->type), x->shape, j->in[k].at});
@@ -283,7 +294,7 @@ static bz_status run(bz_arena *arena, void *argument) {
     }
     j->out = new_cells(arena, &j->result->shape);
     switch (j->op) {
-    case BZ_OP_REDUCE: reduce(j, j->is->fn, &j->in[0], &j->out); break;
+    case BZ_OP_REDUCE: reduce(j, j->is->fn, *j->operands, &j->out); break;
     case BZ_OP_CUMULATIVE: cumulative(j); break;
     case BZ_OP_SORT: sort(j); break;
     case BZ_OP_NMS: BZ_TRY(suppress(j)); break;
