@@ -18,7 +18,13 @@ enum { CHUNK_BYTES = 0 }; /* a block an allocation, so that the sanitizer sees e
 #define ASAN_POISON_MEMORY_REGION(start, size)
 enum { CHUNK_BYTES = 64 << 10 };
 #endif
-enum { WIDE_ALIGNMENT = 64, WIDE_FROM = 256, MAPPED_FROM = 256 << 10 };
+enum {
+    WIDE_ALIGNMENT = 64,
+    WIDE_FROM = 256,
+    MAPPED_FROM = 256 << 10,
+    LARGE_ARENA = 32 << 20,
+    LARGE_CHUNK_BYTES = 32 << 20
+};
 
 struct bz_chunk {
     struct bz_chunk *next;
@@ -67,6 +73,12 @@ static _Noreturn void out_of_memory(size_t count, size_t size) {
     longjmp(*rescue, 1);
 }
 
+void bz_prefer_huge_pages(void *block, size_t bytes) {
+    const size_t lead = -(uintptr_t)block % BZ_HUGE_PAGE;
+    if (bytes >= lead + BZ_HUGE_PAGE)
+        madvise((char *)block + lead, (bytes - lead) / BZ_HUGE_PAGE * BZ_HUGE_PAGE, MADV_HUGEPAGE);
+}
+
 static void *carve(struct bz_chunk *chunk, size_t bytes, size_t alignment) {
     const size_t start = chunk->used + (-(uintptr_t)(chunk->data + chunk->used) & (alignment - 1));
     if (start + bytes > chunk->capacity) return NULL;
@@ -78,11 +90,15 @@ static void *try_alloc(bz_arena *a, size_t bytes) {
     const size_t alignment = bytes < WIDE_FROM ? 16 : WIDE_ALIGNMENT;
     void *memory = CHUNK_BYTES > 0 && a->chunks ? carve(a->chunks, bytes, alignment) : NULL;
     if (memory) return memory;
-    const size_t capacity = BZ_MAX(bytes + alignment, (size_t)CHUNK_BYTES);
+    /* Once an arena is large, its large blocks share chunks, so that few of their pages need be small ones. */
+    const size_t usual = CHUNK_BYTES > 0 && a->capacity > LARGE_ARENA ? LARGE_CHUNK_BYTES : CHUNK_BYTES;
+    const size_t capacity = BZ_MAX(bytes + alignment, usual);
     struct bz_chunk *chunk = calloc(1, sizeof *chunk + capacity);
     if (!chunk) return NULL;
+    a->capacity += capacity;
+    bz_prefer_huge_pages(chunk->data, capacity);
     /* A block with a chunk to itself goes second, so that the first chunk keeps filling. */
-    struct bz_chunk **link = a->chunks && capacity > CHUNK_BYTES ? &a->chunks->next : &a->chunks;
+    struct bz_chunk **link = a->chunks && capacity > usual ? &a->chunks->next : &a->chunks;
     *chunk = (struct bz_chunk){.next = *link, .capacity = capacity};
     *link = chunk;
     memory = carve(chunk, bytes, alignment);

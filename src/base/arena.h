@@ -16,11 +16,16 @@
 typedef struct {
     struct bz_chunk *chunks;
     struct bz_cleanup *cleanups;
+    size_t capacity; /* of all chunks */
 } bz_arena;
 
 bz_status bz_protect(bz_status (*work)(void *argument), void *argument);
 /* bz_protect() with an arena that is released when `work` ends. */
 bz_status bz_with_arena(bz_status (*work)(bz_arena *arena, void *argument), void *argument);
+
+enum { BZ_HUGE_PAGE = 2 << 20 };
+/* Asks that the huge pages which lie wholly within a block be mapped as such: one fault then does the work of 512. */
+void bz_prefer_huge_pages(void *block, size_t bytes);
 
 /* Zeroed memory. Blocks of 256 bytes or more are aligned to 64 bytes, the others to 16. */
 void *bz_arena_alloc(bz_arena *a, size_t count, size_t size) __attribute__((returns_nonnull));

@@ -14,6 +14,7 @@
 #include <unistd.h>
 
 enum { MAPPED_FROM = 64 << 10 }; /* smaller files are read, because a process may have only so many mappings */
+enum { STRETCH = 8 << 20 };
 
 static bz_status io_error(const char *action, const char *path) {
     return bz_error(errno == ENOMEM ? BZ_OUT_OF_MEMORY : BZ_IO_ERROR, "cannot %s '%s': %s", action, path,
@@ -81,11 +82,15 @@ bz_status bz_file_map_beside(bz_arena *owner, const char *model, const char *pat
     return bz_file_map(owner, file, out);
 }
 
-static bool write_all(int fd, bz_bytes part) {
+/* Of a durable file, each stretch starts for the disk while the next is copied, which leaves fsync() little to wait
+ * for. */
+static bool write_all(int fd, bz_bytes part, bool durable, off_t *size) {
     for (size_t done = 0; done < part.size;) {
-        const ssize_t put = write(fd, (const char *)part.data + done, part.size - done);
+        const size_t room = (size_t)(STRETCH - *size % STRETCH);
+        const ssize_t put = write(fd, (const char *)part.data + done, BZ_MIN(part.size - done, room));
         if (put < 0 && errno != EINTR) return false;
-        if (put > 0) done += (size_t)put;
+        if (put > 0) done += (size_t)put, *size += put;
+        if (durable && put == (ssize_t)room) sync_file_range(fd, *size - STRETCH, STRETCH, SYNC_FILE_RANGE_WRITE);
     }
     return true;
 }
@@ -93,7 +98,8 @@ static bool write_all(int fd, bz_bytes part) {
 static bool write_and_close(int fd, const bz_bytes *parts, int count, bool durable) {
     if (fd < 0) return false;
     bool ok = true;
-    for (int i = 0; ok && i < count; i++) ok = write_all(fd, parts[i]);
+    off_t size = 0;
+    for (int i = 0; ok && i < count; i++) ok = write_all(fd, parts[i], durable, &size);
     ok = ok && (!durable || !fsync(fd));
     const int cause = errno;
     if (ok) return !close(fd);

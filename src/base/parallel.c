@@ -1,5 +1,6 @@
 #include "base/parallel.h"
 
+#include <limits.h>
 #include <omp.h>
 #include <stdatomic.h>
 #include <stdio.h>
@@ -15,11 +16,11 @@ static bz_status run_job(void *argument) {
     return j->work(j->argument, j->index);
 }
 
-bz_status bz_parallel(int count, bz_status (*work)(void *, int), void *argument, const bz_monitor *monitor,
-                      const char *phase) {
+static bz_status run_jobs(int threads, int count, bz_status (*work)(void *, int), void *argument,
+                          const bz_monitor *monitor, const char *phase) {
     atomic_int next = 0, done = 0, failure = BZ_OK;
     char text[8192];
-#pragma omp parallel if (count > 1)
+#pragma omp parallel num_threads(BZ_MIN(threads, omp_get_max_threads())) if (count > 1)
     for (int i; !failure && (i = next++) < count; done++) {
         bz_status status = omp_get_thread_num() == 0 ? bz_progress(monitor, phase, done, count) : BZ_OK;
         if (!status) status = bz_protect(run_job, &(job){work, argument, i});
@@ -28,4 +29,13 @@ bz_status bz_parallel(int count, bz_status (*work)(void *, int), void *argument,
     }
     if (failure) return bz_error((bz_status)failure, "%s", text);
     return count ? bz_progress(monitor, phase, count, count) : BZ_OK;
+}
+
+bz_status bz_parallel(int count, bz_status (*work)(void *, int), void *argument, const bz_monitor *monitor,
+                      const char *phase) {
+    return run_jobs(INT_MAX, count, work, argument, monitor, phase);
+}
+
+bz_status bz_parallel_on(int threads, int count, bz_status (*work)(void *, int), void *argument) {
+    return run_jobs(threads, count, work, argument, NULL, NULL);
 }

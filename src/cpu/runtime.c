@@ -8,12 +8,8 @@
 #include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
 
-enum {
-    PARALLEL_CYCLES = 16000, /* less work than this is over before a second thread would pay */
-    HUGE_PAGE = 2 << 20,
-};
+enum { PARALLEL_CYCLES = 16000 }; /* less work than this is over before a second thread would pay */
 
 /* Heads a block of scratch memory. A run borrows one from the program, so that bound steps hold none. */
 typedef struct scratch {
@@ -40,10 +36,10 @@ static void close_device(bz_device *device) { free(device); }
 
 static bz_status allocate(bz_device *device, int64_t bytes, void **out) {
     (void)device;
-    size_t alignment = bytes >= HUGE_PAGE ? HUGE_PAGE : BZ_BUFFER_ALIGNMENT;
+    size_t alignment = bytes >= BZ_HUGE_PAGE ? BZ_HUGE_PAGE : BZ_BUFFER_ALIGNMENT;
     if (posix_memalign(out, alignment, (size_t)bz_round_up(bytes + 1, BZ_BUFFER_ALIGNMENT)))
         return bz_error(BZ_OUT_OF_MEMORY, "out of memory: cannot allocate %lld bytes", (long long)bytes);
-    if (bytes >= HUGE_PAGE) madvise(*out, (size_t)bytes, MADV_HUGEPAGE);
+    bz_prefer_huge_pages(*out, (size_t)bytes);
     return BZ_OK;
 }
 

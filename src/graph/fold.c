@@ -76,6 +76,7 @@ static bz_status compute(const execution *e, bz_value v, bz_strided *in, void *t
     BZ_TRY(checked_bytes(&out, &bytes));
     if (!target && !(out.data = s->memory = malloc(bytes + 1)))
         return bz_error(BZ_OUT_OF_MEMORY, "out of host memory: cannot allocate %zu bytes", bytes);
+    if (!target) bz_prefer_huge_pages(out.data, bytes);
     s->array = bz_strided_dense(&out);
     return bz_evaluate_strided(v->op, &is, in, v->in_count, &out);
 }

@@ -1,4 +1,5 @@
 /* Copies what the chosen steps use out of the planner, into a Plan that stands alone. */
+#include "base/parallel.h"
 #include "plan/phases.h"
 
 #include <string.h>
@@ -67,21 +68,36 @@ static bz_step step_of(copier *c, const bz_step *from) {
     return step;
 }
 
-static bz_status fill_constant(const copier *c, int i, char *data) {
-    const int number = c->constants.at[i];
-    return bz_fill_constant(c->p, number, data + c->plan->buffers.at[c->buffers[number] - 1].index);
+typedef struct {
+    const copier *c;
+    char *data;
+    bz_ints buffers; /* the planner's numbers */
+} filling;
+
+static const bz_buffer *copy_of(const copier *c, int number) { return &c->plan->buffers.at[c->buffers[number] - 1]; }
+
+static bz_status fill_constant(void *argument, int index) {
+    const filling *f = argument;
+    return bz_fill_constant(f->c->p, f->buffers.at[index], f->data + copy_of(f->c, f->buffers.at[index])->index);
 }
 
+/* A thread holds a weight in several forms while it folds. So the larger the constants, the fewer threads share them:
+ * 2, 4, 8 and so on, as many as keep a third of all bytes in hand. */
 static bz_status fill_constants(copier *c) {
-    char *block = BZ_NEW(c->arena, char, c->plan->constants.size + BZ_BUFFER_ALIGNMENT);
+    enum { TEAMS = 5, SHARE = 3, SHARED_FROM = 1 << 20 };
+    const int64_t total = (int64_t)c->plan->constants.size;
+    char *block = BZ_NEW(c->arena, char, total + BZ_BUFFER_ALIGNMENT);
     char *data = block + (-(uintptr_t)block & (BZ_BUFFER_ALIGNMENT - 1));
     c->plan->constants.data = data;
-    bool *failed = BZ_NEW(c->p->arena, bool, c->constants.count);
-    /* Few threads, as each holds a weight in several forms while it folds. */
-#pragma omp parallel for schedule(dynamic) num_threads(2) if (c->plan->constants.size > 1 << 20)
-    for (int i = 0; i < c->constants.count; i++) failed[i] = fill_constant(c, i, data) != BZ_OK;
-    for (int i = 0; i < c->constants.count; i++)
-        if (failed[i]) BZ_TRY(fill_constant(c, i, data)); /* again on this thread, for the error's text */
+    bz_ints teams[TEAMS] = {0};
+    for (int i = 0; i < c->constants.count; i++) {
+        int team = 0;
+        while (team + 1 < TEAMS && copy_of(c, c->constants.at[i])->bytes * (4 << team) <= total / SHARE) team++;
+        BZ_PUSH(c->p->arena, teams[team], c->constants.at[i]);
+    }
+    for (int team = 0; team < TEAMS; team++)
+        BZ_TRY(bz_parallel_on(total < SHARED_FROM ? 1 : 2 << team, teams[team].count, fill_constant,
+                              &(filling){c, data, teams[team]}));
     return BZ_OK;
 }
 
