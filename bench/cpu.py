@@ -25,7 +25,8 @@ Feeds = dict[str, np.ndarray]
 Runner = Callable[[], Any]
 
 BURST_SECONDS = 0.05
-PAUSE_SECONDS = 0.05  # lets the previous runtime's idle threads stop spinning
+PAUSE_SECONDS = 0.02
+MOST_PAUSES = 50
 
 
 def ort_session(model: Path, threads: int, settings: dict[str, str] | None = None) -> onnxruntime.InferenceSession:
@@ -86,12 +87,21 @@ def timing_parser(description: str) -> argparse.ArgumentParser:
     return parser
 
 
+def await_idleness() -> None:
+    """Lets the previous runtime's threads stop spinning, which takes some of them tenths of a second."""
+    for _ in range(MOST_PAUSES):
+        start = time.process_time()
+        time.sleep(PAUSE_SECONDS)
+        if time.process_time() - start < PAUSE_SECONDS / 10:
+            return
+
+
 def best_times(runners: dict[str, Runner], arguments: argparse.Namespace) -> dict[str, float]:
     clock = time.process_time if arguments.cpu_time else time.perf_counter
     best = dict.fromkeys(runners, float("inf"))
     for _ in range(arguments.rounds):
         for name, run in runners.items():
-            time.sleep(PAUSE_SECONDS)
+            await_idleness()
             end = time.perf_counter() + BURST_SECONDS
             while time.perf_counter() < end:
                 start = clock()
