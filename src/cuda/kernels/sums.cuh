@@ -5,6 +5,9 @@
 // dealt out among them to finish. The includer defines Tile, with its first `column`, and row_in_tile().
 #define VECTORS (BN / 4 / LANES)     // of a thread, in one row
 #define UNITS (BLOCKS * 2 * VECTORS) // of a thread, in a tile
+// Units go down a column first, so that its constants are soon done with.
+#define BLOCK_OF(unit) ((unit) / 2 % BLOCKS)
+#define VECTOR_OF(unit) ((unit) / 2 / BLOCKS)
 #define PIECE (LANES % 4 ? 2 : 4)
 #define UNIT_BYTES (32 * LANES * 4) // of a warp
 
@@ -15,15 +18,15 @@ typedef struct {
 } Unit;
 
 INLINE Unit unit_at(const Args &args, const Tile t, u32 warp, int unit) {
-    const u32 lane = threadIdx.x % 32, block = warp / 4 * BLOCKS + unit / (2 * VECTORS), number = warp * UNITS + unit;
-    Unit u = {0, t.column + unit_column(unit / 2 % VECTORS, LANES), (int)(number % SPLIT), (int)(number / SPLIT),
+    const u32 lane = threadIdx.x % 32, block = warp / 4 * BLOCKS + BLOCK_OF(unit), number = warp * UNITS + unit;
+    Unit u = {0, t.column + unit_column(VECTOR_OF(unit), LANES), (int)(number % SPLIT), (int)(number / SPLIT),
               false};
     u.wanted = row_in_tile(args, t, block, warp % 4 * 2 + unit % 2, lane / 4, &u.row) &&
                (COLUMNS % BN == 0 || u.column < COLUMNS) && (SPLIT == 1 || u.owner == PART);
     return u;
 }
 
-#define SUM(unit, l) sums[(unit) / (2 * VECTORS)][unit_sum((unit) / 2 % VECTORS, (unit) % 2, l, LANES)]
+#define SUM(unit, l) sums[BLOCK_OF(unit)][unit_sum(VECTOR_OF(unit), (unit) % 2, l, LANES)]
 
 // Where the owner keeps a unit's sums from its `other`-th neighbour: a PIECE for each thread, and so on.
 INLINE u32 share_offset(const Unit u, int other, int l) {
