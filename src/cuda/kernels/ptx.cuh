@@ -170,7 +170,8 @@ INLINE void barrier_arrive_remote(u32 barrier) {
 INLINE void barrier_expect(u32 barrier, int bytes) {
     asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
 }
-// Whether the phase of this parity has ended; may sleep a while first.
+// Whether the phase of this parity has ended; may sleep a while first. Other blocks signal only about shared memory,
+// so the scope stays the block: that of the cluster adds nothing but an invalidation of L1.
 INLINE bool barrier_passed(u32 barrier, int parity) {
     u32 passed;
     asm volatile("{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2; selp.u32 %0, 1, 0, p; }"

@@ -8,7 +8,7 @@
 #define CLUSTER
 #endif
 
-// Fails instead of hanging the GPU.
+// Fails instead of hanging the GPU, so it may not wait for anything that waits for an earlier kernel.
 INLINE void barrier_wait(u32 barrier, int parity) {
     for (u32 tries = 0; !barrier_passed(barrier, parity); tries++)
         if (tries > 1u << 22) fail_kernel();

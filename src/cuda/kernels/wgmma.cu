@@ -135,6 +135,7 @@ INLINE const char *weights_at(const Args &args, int tap, int column) {
 // as far as L2. RESIDENT ones are loaded once.
 INLINE void load_weights(const Args &args, const Shared s, int first_step, int end_step) {
     Ring r = {0, 1};
+    u32 loads = 0;
     EACH_TILE (0, 1) {
         const int column = number % N_TILES * BN;
         ROLLED_FOR (int step = first_step; step < end_step; step++) {
@@ -142,6 +143,7 @@ INLINE void load_weights(const Args &args, const Shared s, int first_step, int e
             if (!RESIDENT && step == first_step + B_STAGES && number < N_TILES)
                 ROLLED_FOR (int tap = step * STEP_TAPS; tap < end_step * STEP_TAPS; tap++)
                     bulk_prefetch(weights_at(args, tap, column), TAP_BYTES);
+            if (!RESIDENT && loads++ == B_STAGES) wait_for_inputs(); // which may outlast barrier_wait()'s patience
             if (!RESIDENT) barrier_wait(s.b_empty + 8 * r.stage, r.phase);
             barrier_expect(full, B_BYTES);
             const int parts = PACKED_COLUMNS == BN ? 1 : STEP_TAPS;
