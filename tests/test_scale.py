@@ -96,6 +96,21 @@ def test_a_full_gpu_is_an_error_that_passes():
     assert_dense(package.build(dense(), device="cuda", progress=False)(x), x)
 
 
+@large
+def test_a_product_outwaits_a_slow_kernel():
+    """It starts while the scatter, whose one thread takes seconds, still runs."""
+    if reason := gpu_absence():
+        pytest.skip(reason)
+    graph = """(float[n] updates, int64[n] at) => (float[256, 256] y) {
+        counts = ScatterElements<reduction = "max">(one, at, updates) x = Mul(counts, rows) y = MatMul(x, w) }"""
+    model = parse(graph, one=np.float32([1]), rows=noise(256, 16384), w=noise(16384, 256))
+    model.opset_import[0].version = 18
+    engine = package.build(model, device="cuda", precision="fp16", effort=0, progress=False)
+    y = engine(np.full(1 << 25, 2, np.float32), np.zeros(1 << 25, np.int64))
+    expected = 2 * noise(256, 16384) @ noise(16384, 256)
+    assert np.linalg.norm(y - expected) <= 1e-2 * np.linalg.norm(expected)
+
+
 ROWS, COLUMNS = 32_832, 65_536  # the last 64 rows lie past 2^31
 TAIL = np.random.default_rng(0).integers(1, 200, (128, COLUMNS), np.uint8)
 AS_FLOAT = "f = Cast<to = 1>(x)"
@@ -111,6 +126,7 @@ PAST_2_31 = {
     "reduce": ("y = ReduceMax<axes = [1]>(x)", TAIL.max(1, keepdims=True)),
     "argmax": ("flat = Reshape(x, all) y = ArgMax<select_last_index = 1>(flat)", None),
     "matmul": (f"{AS_FLOAT} m = Reshape(f, by8) p = MatMul(m, eye) r = Reshape(p, rows) y = Cast<to = 2>(r)", TAIL),
+    "stack": (f"{CHANNELS} d = Conv<group = 8, pads = [1, 1, 1, 1]>(planes, each) r = Conv(d, point) {AS_ROWS}", TAIL),
     "conv": (f"{CHANNELS} r = Conv<pads = [1, 1, 1, 1]>(planes, kernel) {AS_ROWS}", TAIL),
 }
 
@@ -128,11 +144,13 @@ def test_tensors_past_2_31_elements(name, where):
     lists = {"all": [-1], "by8": [-1, 8], "rows": [ROWS, -1], "nhwc": [1, ROWS, -1, 8], "last": [[ROWS - 1, -1]]}
     weights = {key: np.int64(value) for key, value in (lists | {"far": [ROWS * COLUMNS - 2, -1]}).items()}
     weights |= {"seven": np.uint8([7]), "eye": np.eye(8, dtype=np.float32), "kernel": kernel}
+    weights |= {"each": kernel.sum(1, keepdims=True), "point": kernel[..., 1:2, 1:2]}
     model = parse(f"(uint8[{ROWS}, {COLUMNS}] x) => (uint8 y) {{ {body} }}", **weights)
     model.graph.output[0].ClearField("type")
     x = np.zeros((ROWS, COLUMNS), np.uint8)
     x[-len(TAIL) :] = TAIL
-    y = package.build(model, device=where, effort=0, progress=False)(x)
+    precision = "fp16" if name == "stack" else "fp32"  # which holds these values exactly
+    y = package.build(model, device=where, precision=precision, effort=0, progress=False)(x)
     if name == "argmax":
         assert y == x.size - 1 - TAIL.ravel()[::-1].argmax()
         return

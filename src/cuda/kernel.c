@@ -130,7 +130,7 @@ void bz_cuda_define_each(bz_cuda_kernel *k, const bz_cuda_constant *constants) {
 void bz_cuda_define_place(bz_cuda_kernel *k, const char *name, const bz_place *place, bool writes) {
     bz_cuda_define_text(k, name, bz_cuda_address_text(k, place, writes));
     for (int i = 0; i < place->shape.rank; i++)
-        bz_cuda_define(k, bz_format(k->p->arena, "%s_STRIDE_%d", name, i), place->strides[i]);
+        bz_append(&k->text, "#define %s_STRIDE_%d ((idx)%s)\n", name, i, bz_cuda_dim_text(k, place->strides[i]));
 }
 
 void bz_cuda_define_next_weights(bz_cuda_kernel *k) {

@@ -58,7 +58,8 @@ const char *bz_cuda_fault_text(bz_cuda_kernel *k, bz_fault_kind kind);
 /* Makes idx wide enough to count to `extent`. */
 void bz_cuda_count_to(bz_cuda_kernel *k, bz_dim extent);
 
-/* Macros. A fixed dim can be used in #if. A place NAME comes with NAME_STRIDE_0, NAME_STRIDE_1 and so on. */
+/* Macros. A fixed dim can be used in #if. A place NAME comes with NAME_STRIDE_0, NAME_STRIDE_1 and so on, each an
+ * idx, so that their multiples do not overflow. */
 void bz_cuda_define(bz_cuda_kernel *k, const char *name, bz_dim value);
 typedef struct {
     const char *name;
