@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from library import Engine
+from models import noise, parse, runtime_answers
 
 
 def test_top_k_of_a_length_read_from_data(device):
@@ -37,3 +38,17 @@ def test_tuning_survives_a_step_or_a_pole(braze, device, tail, tmp_path):
     onnx.save(model, tmp_path / "model.onnx")
     options = ("--device", device, "--precision", "fp16", "--effort", 1)
     assert "passing over" not in braze("build", tmp_path / "model.onnx", "-o", tmp_path / "engine", *options).stderr
+
+
+def test_padding_that_outgrows_a_tensor_map(braze, gpu):
+    """The width is padded to a multiple of 256. It is tuned with none of that, and a map's corner may be 127 out."""
+    graph = """(float[1, 64, 3, w] x) => (float y) {
+        size = Shape<start = 3>(x) less = Neg(size) missing = Mod(less, multiple) pads = Concat<axis = 0>(none, missing)
+        c = Conv(x, point) r = Relu(c) whole = Pad(r, pads) y = Conv<strides = [2, 2]>(whole, filters) }"""
+    weights = {"point": noise(64, 64, 1, 1), "filters": noise(16, 64, 3, 3)}
+    model = parse(graph, multiple=np.int64([256]), none=np.zeros(7, np.int64), **weights)
+    model.graph.output[0].ClearField("type")
+    engine = braze.build(model, *gpu, "--precision", "fp16", "--shape", "x=1x64x3x8:1x64x3x256:1x64x3x512")
+    for x in noise(1, 64, 3, 250), noise(1, 64, 3, 260):
+        (got,), (expected,) = braze.run(engine, {"x": x}), runtime_answers(model)(x)
+        assert np.linalg.norm(got - expected) <= 1e-2 * np.linalg.norm(expected)

@@ -2,8 +2,6 @@
 #include "cuda/wgmma.h"
 #include "graph/build.h"
 
-#include <stdlib.h>
-
 /* TMA's limits on an im2col window of two axes. */
 enum { MOST_STRIDE = 8, MOST_REACH = 127 };
 
@@ -19,7 +17,13 @@ static bool state_pixels(bz_dims *dims, const bz_place *x, bz_cuda_product *prob
         &problem->pixels);
 }
 
-static bool state_window(bz_dims *dims, bz_value anchor, bz_cuda_product *problem) {
+/* Padding may follow the input's size, so this can become a guard. */
+static bool is_near(bz_graph *g, bz_dim offset) {
+    return bz_decide_less(g, bz_dim_max(g->dims, offset, bz_dim_sub(g->dims, 0, offset)), MOST_REACH / 2 + 1);
+}
+
+static bool state_window(bz_graph *g, bz_value anchor, bz_cuda_product *problem) {
+    bz_dims *dims = g->dims;
     const bz_cuda_window *w = &problem->window;
     problem->window = bz_cuda_window_of(anchor);
     if (anchor->is.window.rank > 2) return false;
@@ -27,9 +31,8 @@ static bool state_window(bz_dims *dims, bz_value anchor, bz_cuda_product *proble
     for (int axis = 1; axis < 3; axis++) {
         if (w->size[axis] > MOST_REACH || w->dilation[axis] > MOST_REACH || w->stride[axis] > MOST_STRIDE) return false;
         const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
-        if ((w->size[axis] - 1) * w->dilation[axis] > MOST_REACH ||
-            llabs(bz_dim_hint(dims, w->before[axis])) > MOST_REACH / 2 ||
-            llabs(bz_dim_hint(dims, bz_dim_sub(dims, last, w->in[axis]))) > MOST_REACH / 2)
+        if ((w->size[axis] - 1) * w->dilation[axis] > MOST_REACH || !is_near(g, w->before[axis]) ||
+            !is_near(g, bz_dim_sub(dims, last, w->in[axis])))
             return false;
         problem->is_matrix &=
             w->size[axis] == 1 && w->stride[axis] == 1 && w->before[axis] == 0 && w->in[axis] == w->out[axis];
@@ -77,8 +80,7 @@ bool bz_cuda_state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_pro
                                  .taps = 1,
                                  .columns = (int)anchor->shape.dims[anchor->shape.rank - 1],
                                  .rows = bz_dim_product(g->dims, anchor->shape.dims, anchor->shape.rank - 1)};
-    if (!bz_decide_less(g, problem->rows, INT32_MAX / 2) || (conv && !state_window(g->dims, anchor, problem)))
-        return false;
+    if (!bz_decide_less(g, problem->rows, INT32_MAX / 2) || (conv && !state_window(g, anchor, problem))) return false;
     if (!state_pixels(g->dims, x, problem)) return false;
     const bz_dim *sizes = problem->pixels.shape.dims;
     if (!conv) problem->window = bz_cuda_pointwise_window(sizes[1], sizes[2]);
