@@ -177,7 +177,8 @@ BZ_API bz_status bz_context_bind_input(bz_context *context, int index, const bz_
 /* Later runs write the output to `address`, which has room for `capacity` bytes and overlaps no other tensor. With
  * NULL, as at first, they write to a buffer of the context's. */
 BZ_API bz_status bz_context_bind_output(bz_context *context, int index, void *address, size_t capacity);
-/* Copies the input to a buffer of the context's, and binds that. */
+/* Copies the input to a buffer of the context's, and binds that. Device memory and pinned host memory are read only
+ * when the stream gets there. */
 BZ_API bz_status bz_context_write_input(bz_context *context, int index, const bz_array *input, bz_memory from,
                                         void *stream);
 /* The output's type and shape for the inputs as they are bound, and its device address: NULL if it is a buffer of the

@@ -28,7 +28,8 @@ BZ_API bz_status bz_context_set_shape(bz_context *context, const char *input, co
  * engine's profiles bound an input, its address is the same for all shapes. A size that only a run can tell is as for
  * bz_context_output(), and before that run the address is NULL. */
 BZ_API bz_status bz_context_buffer(bz_context *context, const char *name, bz_array *out);
-/* Copies to the input's buffer. `size` must be that of its current shape, in bytes. */
+/* Copies to the input's buffer. `size` must be that of its current shape, in bytes. A copy from the host is waited
+ * for, so that `data` can be reused at once. */
 BZ_API bz_status bz_context_set_input(bz_context *context, const char *name, const void *data, size_t size,
                                       bz_memory from);
 /* Copies an output of the latest run, which must fit in `capacity` bytes. A copy to the host waits for the run. */

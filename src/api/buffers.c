@@ -118,7 +118,8 @@ bz_status bz_context_set_input(bz_context *context, const char *name, const void
     BZ_TRY(input_buffer(context, index, &input));
     if (input.data == data) return BZ_OK;
     input.data = (void *)data;
-    return bz_context_write_input(context, index, &input, from, context->stream);
+    BZ_TRY(bz_context_write_input(context, index, &input, from, context->stream));
+    return from == BZ_MEMORY_HOST ? context->backend->synchronise(context->device, context->stream) : BZ_OK;
 }
 
 bz_status bz_context_get_output(bz_context *context, const char *name, void *to, size_t capacity, bz_memory where) {

@@ -43,7 +43,6 @@ static bz_status load_program(void *argument) {
     p->functions = BZ_NEW(&p->arena, void *, p->plan->kernels.count);
     for (int i = 0; i < p->plan->kernels.count; i++)
         BZ_TRY_IN(bz_cuda_function(&p->arena, p->device, p->plan->kernels.at[i], &p->functions[i]), "kernel %d", i);
-    /* Made last and so freed first, which waits for the kernels that still run. */
     void **memory = bz_cuda_owned(&p->arena, p->device, bz_cu.cuMemFree);
     BZ_TRY(bz_cuda_allocate(p->device, (int64_t)constants.size, memory));
     BZ_TRY(bz_cuda_copy(p->device, *stream, BZ_TO_DEVICE, *memory, constants.data, (int64_t)constants.size));
@@ -64,7 +63,9 @@ static bz_status load(bz_device *device, const bz_plan *plan, bz_program **out, 
 }
 
 static void unload(bz_program *program) {
-    if (program) bz_arena_release(&program->arena);
+    if (!program) return;
+    bz_cuda_drain(program->device);
+    bz_arena_release(&program->arena);
 }
 
 typedef struct {

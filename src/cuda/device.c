@@ -152,7 +152,13 @@ bz_status bz_cuda_allocate(bz_device *device, int64_t bytes, void **out) {
     return bz_error(status, "out of memory on %s: cannot allocate %" PRId64 " bytes", device->name, bytes);
 }
 
-/* The driver waits for the work in flight before it frees memory; for the caller's allocator we do. */
+void bz_cuda_drain(const bz_device *device) {
+    if (bz_cu.cuCtxPushCurrent(((const bz_cuda_device *)device)->context)) return;
+    bz_cu.cuCtxSynchronize();
+    bz_cuda_leave(BZ_OK);
+}
+
+/* The driver sees to it that its memory outlasts the work in flight; for the caller's allocator we do. */
 void bz_cuda_release(bz_device *device, void *memory) {
     const bz_allocator *allocator = &device->allocator;
     if (!allocator->release) {
@@ -174,7 +180,10 @@ bz_status bz_cuda_allocate_fault(bz_device *device, uint32_t **out) {
     return BZ_OK;
 }
 
-void bz_cuda_release_fault(bz_device *device, uint32_t *word) { destroy_handle(device, bz_cu.cuMemFreeHost, word); }
+void bz_cuda_release_fault(bz_device *device, uint32_t *word) {
+    bz_cuda_drain(device);
+    destroy_handle(device, bz_cu.cuMemFreeHost, word);
+}
 
 bz_status bz_cuda_create_stream(bz_device *device, void **out) {
     return BZ_CUDA_INSIDE(device, BZ_CU(cuStreamCreate, out, BZ_CU_STREAM_NON_BLOCKING));
@@ -182,7 +191,7 @@ bz_status bz_cuda_create_stream(bz_device *device, void **out) {
 
 void bz_cuda_destroy_stream(bz_device *device, void *stream) { destroy_handle(device, bz_cu.cuStreamDestroy, stream); }
 
-/* The driver stages pageable memory through pinned buffers of its own, and is done with it on return. */
+/* The driver is done with pageable host memory on return, but not with pinned memory, which only callers bring. */
 bz_status bz_cuda_copy(bz_device *device, void *stream, bz_copy_kind kind, void *to, const void *from, int64_t bytes) {
     int (*const copies[])(void *, const void *, size_t, void *) = {[BZ_TO_DEVICE] = bz_cu.cuMemcpyHtoDAsync,
                                                                    [BZ_TO_HOST] = bz_cu.cuMemcpyDtoHAsync,

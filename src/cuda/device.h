@@ -36,6 +36,9 @@ bz_status bz_cuda_synchronise(bz_device *device, void *stream);
 bz_status bz_cuda_time(bz_device *device, void *stream, bz_status (*run)(void *argument), void *argument, int count,
                        double *us);
 
+/* Waits for the work on all streams, which the driver does not promise when it unloads code or frees host memory. */
+void bz_cuda_drain(const bz_device *device);
+
 /* The median of `count` timed runs, or of BZ_CUDA_MAX_RUNS if that is fewer. */
 enum { BZ_CUDA_MAX_RUNS = 255 };
 bz_status bz_cuda_median(bz_device *device, void *stream, bz_status (*run)(void *argument), void *argument, int count,
