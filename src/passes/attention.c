@@ -20,6 +20,17 @@ static bool is_relabelling(bz_value v) {
            a->dims[a->rank - 2] == b->dims[b->rank - 2];
 }
 
+/* A moderate positive constant that is the same for all keys. */
+static bool is_row_scale(bz_graph *g, bz_value v) {
+    v = bz_unbroadcast(v);
+    double number;
+    if (bz_fold_uniform(g, v, &number)) return number > 1e-6 && number < 1e6;
+    const bz_array *scales = v->constant && bz_last_size(v) == 1 ? bz_fold(g, v) : NULL;
+    for (int64_t i = 0; scales && i < bz_shape_count(&v->shape); i++)
+        if (!(bz_array_real(scales, i) > 1e-3 && bz_array_real(scales, i) < 1e3)) return false;
+    return scales;
+}
+
 /* Whether the scores may reach `v` through this operand. */
 static bool passes_scores(bz_graph *g, bz_value v, int operand) {
     double number;
@@ -27,7 +38,7 @@ static bool passes_scores(bz_graph *g, bz_value v, int operand) {
     if (bz_is_map(v, BZ_FN_WHERE))
         return operand && bz_fold_uniform(g, v->in[3 - operand], &number) && number <= MASKED;
     const bool scales = bz_is_map(v, BZ_FN_MUL) || bz_is_map(v, BZ_FN_DIV);
-    return scales && !operand && bz_fold_uniform(g, v->in[1], &number) && number > 1e-6 && number < 1e6;
+    return scales && !operand && is_row_scale(g, v->in[1]);
 }
 
 static bool find_scores(bz_rewriter *r, bz_value v, score_path *path) {
@@ -62,8 +73,8 @@ static bz_value framed(bz_graph *g, bz_value x, const bz_shape *frame) {
                       BZ_SHAPE(frame->dims[0], frame->dims[1], x->shape.dims[x->shape.rank - 2], bz_last_size(x)));
 }
 
-/* What the path adds to the scaled product, or NULL. Its scales multiply *scale. */
-static bz_value bias_of(bz_graph *g, const score_path *path, const bz_shape *frame, double *scale) {
+/* What the path adds to the scaled product, or NULL. Its scales multiply *scale, or *q if they differ by row. */
+static bz_value bias_of(bz_graph *g, const score_path *path, const bz_shape *frame, double *scale, bz_value *q) {
     const bz_type type = bz_type_of(path->product->type)->compute;
     bz_value bias = NULL;
     for (int i = path->count - 1; i >= 0; i--) {
@@ -77,8 +88,9 @@ static bz_value bias_of(bz_graph *g, const score_path *path, const bz_shape *fra
             bz_value in[3] = {framed(g, step->in[0], frame), term, term};
             in[operand] = bias ? bias : bz_real(g, type, 0);
             bias = bz_where(g, in[0], in[1], in[2]);
-        } else if (bz_fold_uniform(g, term, &factor)) {
-            *scale *= step->is.fn == BZ_FN_DIV ? 1 / factor : factor;
+        } else {
+            if (bz_fold_uniform(g, step->in[1], &factor)) *scale *= step->is.fn == BZ_FN_DIV ? 1 / factor : factor;
+            else *q = bz_binary(g, (bz_fn)step->is.fn, *q, bz_cast(g, bz_slice_axis(g, term, 3, 0, 1, 1), (*q)->type));
             if (bias) bias = bz_binary(g, (bz_fn)step->is.fn, bias, term);
         }
     }
@@ -118,13 +130,13 @@ static bz_value attention(bz_rewriter *r, bz_value v) {
     score_path path = {0};
     if (!softmax || !find_scores(r, softmax->in[0], &path) || path.product->type != v->type) return NULL;
     double scale = 1;
-    const bz_value q = bz_unscaled(g, path.product->in[0], &scale);
+    bz_value q = bz_unscaled(g, path.product->in[0], &scale);
     const bz_value k = bz_move_axis(g, bz_unscaled(g, path.product->in[1], &scale), -1, -2);
     const bz_shape frame = frame_of(g, &path, q);
-    const bz_value bias = bias_of(g, &path, &frame, &scale);
+    q = framed(g, q, &frame);
+    const bz_value bias = bias_of(g, &path, &frame, &scale, &q);
     if (!(scale > 0)) return NULL;
-    bz_value y =
-        bz_attention(g, framed(g, q, &frame), framed(g, k, &frame), framed(g, v->in[1], &frame), bias, scale, false, 0);
+    bz_value y = bz_attention(g, q, framed(g, k, &frame), framed(g, v->in[1], &frame), bias, scale, false, 0);
     if (guarded) y = bz_where(g, bz_binary(g, BZ_FN_EQUAL, y, y), y, bz_scalar_like(g, y, 0));
     return bz_reshape(g, y, &v->shape);
 }

@@ -39,6 +39,7 @@ bz_status bz_optimise_as(bz_graph *g, bz_quantisation *q) {
     q->has_own = bz_any_node(g, bz_product_levels);
     if (!q->has_own && (q->type || q->names)) BZ_TRY(bz_quantise(g, q));
     if (q->products.count) BZ_TRY(simplify_levels(g));
+    BZ_TRY(bz_crop_to_slices(g));
     BZ_TRY(bz_merge_siblings(g));
     BZ_TRY(APPLY(g, NULL, bz_move_rules, bz_settling_rules));
     return bz_graph_verify(g);

@@ -179,6 +179,43 @@ static void attention_is_recognised(trial *t) {
     for (int i = 1; i < 3; i++) assert_ptr_equal(bz_view_source(attention->in[i]), bz_view_source(attention->in[0]));
 }
 
+static void a_scale_for_each_head_goes_on_the_queries(trial *t) {
+    bz_graph *g = t->g;
+    const bz_value x = noisy_input(t, BZ_SHAPE(2, LENGTH, 6)), q = heads(t, x, HEADS, false);
+    const bz_value scales = bz_unary(g, BZ_FN_EXP, weights(t, t->seed ? BZ_SHAPE(HEADS, 1, 1) : BZ_SHAPE(LENGTH)));
+    const bz_value scores = masked(t, bz_matmul(g, q, bz_move_axis(g, heads(t, x, HEADS, false), -1, -2)), ADDED);
+    const char *found = outline(t, bz_matmul(g, bz_softmax(g, bz_mul(g, scores, scales), 8), q));
+    assert_int_equal(!strstr(found, "attention"), !t->seed);
+}
+
+/* A transformer's block, with its rows in two axes or flattened into one. */
+static void only_the_tokens_that_are_read_are_computed(trial *t) {
+    bz_graph *g = t->g;
+    t->symbolic = one_in(t, 2);
+    const bz_dim batch = varying(t, 3), length = varying(t, LENGTH + 2),
+                 token = one_in(t, 2) ? 0 : bz_dim_sub(g->dims, length, 1);
+    const bool exposed = one_in(t, 6), causal = one_in(t, 2), turned = one_in(t, 2);
+    const bz_value x = noisy_input(t, BZ_SHAPE(batch, length, 6)), q = heads(t, x, HEADS, false);
+    const bz_value bias = one_in(t, 2) ? noisy_input(t, BZ_SHAPE(length, length)) : NULL;
+    bz_value y = bz_move_axis(
+        g, bz_attention(g, q, heads(t, x, HEADS, false), heads(t, x, HEADS, false), bias, 0.5, causal, 0), 2, !turned);
+    const bz_shape outer = *BZ_SHAPE(y->shape.dims[0], y->shape.dims[1], 6);
+    const bz_dim depth = bz_dim_mul(g->dims, HEADS, y->shape.dims[3]);
+    y = bz_reshape(g, y,
+                   one_in(t, 2) ? BZ_SHAPE(bz_dim_mul(g->dims, batch, length), depth)
+                                : BZ_SHAPE(outer.dims[0], outer.dims[1], depth));
+    y = bz_reshape(g, bz_add(g, bz_matmul(g, y, weights(t, BZ_SHAPE(depth, 6))), weights(t, BZ_SHAPE(6))), &outer);
+    y = bz_add(g, x, bz_move_axis(g, y, !turned, 1));
+    if (exposed) expose(t, y);
+    y = bz_add(g, y, relu(g, bz_matmul(g, bz_norm(g, y, 4, 0.1, true), weights(t, BZ_SHAPE(6, 6)))));
+    outline(t, bz_slice_axis(g, y, 1, token, 1, 1));
+    const bz_values order = bz_graph_order(g, g->outputs.at, g->outputs.count, false);
+    for (const bz_value *v = order.at; v < order.at + order.count; v++) {
+        if ((*v)->op == BZ_OP_NORM) assert_true(bz_element_count(g, *v) == bz_dim_mul(g->dims, batch, 6));
+        if ((*v)->op == BZ_OP_ATTENTION) assert_true((*v)->shape.dims[2] == (exposed ? length : 1));
+    }
+}
+
 static void origins_follow_the_work(trial *t) {
     static const int layers[] = {0, 1, 2};
     bz_graph *g = t->g;
@@ -236,6 +273,8 @@ int main(void) {
         SEEDED(norms_are_recognised, 2),
         SEEDED(softmax_is_recognised, 2),
         SEEDED(attention_is_recognised, 300),
+        SEEDED(a_scale_for_each_head_goes_on_the_queries, 2),
+        SEEDED(only_the_tokens_that_are_read_are_computed, 100),
         ONCE(origins_follow_the_work),
         ONCE(a_permute_sinks_through_a_long_chain),
     };
