@@ -46,6 +46,16 @@ def test_an_input_that_overflows_names_its_reader(braze, gpu):
     assert "'MatMul0': a value overflows" in log
 
 
+def test_a_divisor_may_pass_the_range(braze, gpu):
+    """As in linear attention, where a product's last column scales the others."""
+    text = """(float[16, 32] x, float[32, 9] v) => (float[] y) {
+        p = MatMul(x, v) sums, total = Split<axis = 1>(p, parts) safe = Add(total, tiny) y = Div(sums, safe) }"""
+    x, v = np.abs(X) * 300, np.abs(noise(32, 9)) * 300
+    model = parse(text, parts=np.int64([8, 1]), tiny=np.float32(1e-5))
+    (got,) = braze.run(model, {"x": x, "v": v}, *gpu, "--precision", "fp16")
+    np.testing.assert_allclose(got, (x @ v)[:, :8] / (x @ v)[:, 8:], rtol=2e-3)
+
+
 def errors_with_pins(braze, gpu, precision, *pins):
     text = """(float[2, 16, 6, 6] x) => (float[] y) {
         c = Conv<pads = [1, 1, 1, 1]>(x, filters) a = Relu(c) p = MatMul(a, w) y = Tanh(p) }"""

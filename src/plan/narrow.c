@@ -25,6 +25,7 @@ typedef struct {
 typedef struct {
     bool levels_reader, narrow_reader, wide_reader, pinned, output; /* directly, or through moves */
     bool quantised; /* which needs no more digits than a narrow reader does */
+    bool divisor;   /* of a quotient that may be of ordinary size however large this is */
     interval range;
 } usage;
 
@@ -49,6 +50,8 @@ static void note_readers(const bz_planner *p, bz_value user, usage *usages) {
     for (int k = 0; k < user->in_count && !user->constant; k++) {
         usage *u = &usages[user->in[k]->id];
         u->pinned |= moves(user, k) ? own->pinned : bz_is_wide(p, user);
+        const bool carries = moves(user, k) || bz_is_map(user, BZ_FN_ADD);
+        u->divisor |= carries ? own->divisor : bz_is_map(user, BZ_FN_DIV) && k == 1;
         const bz_type asked = bz_operand_need_of(p, user, k).type;
         if (asked) *(asked == p->narrow ? &u->narrow_reader : &u->levels_reader) = true;
         else if (quantises(user, own)) u->quantised = u->wide_reader = true;
@@ -146,6 +149,7 @@ static bool should_narrow(const bz_planner *p, bz_value v, const usage *u) {
     if (u->quantised && anchor && anchor->op == BZ_OP_NORM && !u->output) return true;
     if (u->narrow_reader && anchor && (anchor->op == BZ_OP_NORM || anchor->op == BZ_OP_POOL || takes_narrow(p, anchor)))
         return true;
+    if (u->divisor && !u->narrow_reader) return false;
     /* Much smaller values would lose their digits among the subnormals. */
     const bool fits = magnitude(u->range) <= LARGEST_F16 && magnitude(u->range) >= 1;
     return u->range.from_narrow && fits && u->range.offset <= LARGEST_OFFSET && (u->narrow_reader || !u->output);
