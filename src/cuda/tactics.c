@@ -3,6 +3,8 @@
 
 #include "cuda/tactic.h"
 
+enum { LARGE = 1 << 18 }; /* elements: enough to pay for another launch */
+
 /* A group gets the ways of the first row that offers any. POISON stands for a group without an anchor. */
 static const struct {
     bz_op op;
@@ -21,7 +23,7 @@ static const struct {
 /* Computed parts of a large concat get kernels of their own, each in the order that suits it, unless they are whole
  * vectors of the same rows. */
 bool bz_cuda_is_light(const bz_planner *p, bz_value node) {
-    enum { MOST_INLINE_PARTS = 16, LARGE = 1 << 18 };
+    enum { MOST_INLINE_PARTS = 16 };
     if (node->op != BZ_OP_CONCAT) return node->op <= BZ_OP_GATHER;
     bool computed = false, vectors = node->is.axis == node->shape.rank - 1;
     for (int i = 0; i < node->in_count; i++) {
@@ -69,9 +71,10 @@ bz_operand_need bz_cuda_operand(const bz_planner *p, bz_value node, int operand)
     }
 }
 
+/* The kernel for a product of two tensors would scatter a transposed result an element at a time. */
 bz_result_form bz_cuda_result(const bz_planner *p, bz_value anchor) {
-    (void)p, (void)anchor;
-    return BZ_RESULT_STRIDED;
+    const bool large = bz_dim_hint(p->g->dims, bz_element_count(p->g, anchor)) >= LARGE;
+    return anchor->op == BZ_OP_MATMUL && !anchor->in[1]->constant && large ? BZ_RESULT_ROWS : BZ_RESULT_STRIDED;
 }
 
 static const char *precision_of(const bz_cuda_search *s) {
