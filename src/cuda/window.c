@@ -53,6 +53,15 @@ bool bz_cuda_can_slide(const bz_cuda_window *w) {
     return w->in[0] == 1 && w->out[0] == 1 && w->size[0] == 1 && w->before[0] == 0 && w->size[1] * w->size[2] <= 49;
 }
 
+/* The taps that are unrolled: all, those of a row, or one. */
+static bz_cuda_window slid_piece(bz_cuda_window w) {
+    if (bz_cuda_can_slide(&w)) return w;
+    w.size[1] = w.stride[1] = w.dilation[1] = 1;
+    if (!bz_dim_is_fixed(w.size[2]) || w.size[2] < 2 || w.size[2] > 31 || w.stride[2] > 4 || w.dilation[2] > 4)
+        w.size[2] = w.stride[2] = w.dilation[2] = 1;
+    return w;
+}
+
 static bz_dim thread_count(bz_dims *dims, bz_value anchor, const bz_cuda_window *w, window_tile tile) {
     const bz_dim counts[] = {anchor->shape.dims[0], w->out[0], bz_dim_ceil_div(dims, w->out[1], tile.y),
                              bz_dim_ceil_div(dims, w->out[2], tile.x),
@@ -103,8 +112,8 @@ static void offer_tile(bz_cuda_search *s, const bz_cuda_window *w, window_tile t
     BZ_CUDA_DEFINE(&k, {"THREADS", k.threads}, {"BATCH", anchor->shape.dims[0]},
                    {"CHANNELS", anchor->shape.dims[anchor->shape.rank - 1]}, {"WINDOW_LANES", tile.lanes},
                    {"SUB_Y", tile.y}, {"SUB_X", tile.x}, {"PADS_Y", bz_cuda_meets_padding(dims, w, 1, tile.y)},
-                   {"PADS_X", bz_cuda_meets_padding(dims, w, 2, tile.x)}, {"SLIDING", bz_cuda_can_slide(w)},
-                   {"BY_CHANNEL", by_channel});
+                   {"PADS_X", bz_cuda_meets_padding(dims, w, 2, tile.x)}, {"WHOLE", bz_cuda_can_slide(w)},
+                   {"SLID_Y", slid_piece(*w).size[1]}, {"SLID_X", slid_piece(*w).size[2]}, {"BY_CHANNEL", by_channel});
     bz_cuda_define_text(&k, "VALUE", bz_cuda_compute_type(anchor->type));
     bz_place x = {0};
     if (bz_cuda_find_pixels(s->p, s->group, tile.lanes, &x)) {
@@ -126,13 +135,16 @@ static double cost_of(const bz_cuda_search *s, const bz_cuda_window *w, window_t
     bz_place x;
     const bool whole = bz_dim_divisible(dims, anchor->shape.dims[anchor->shape.rank - 1], tile.lanes);
     if (!whole && !bz_cuda_find_pixels(s->p, s->group, tile.lanes, &x)) return -1;
-    if (!bz_cuda_can_slide(w)) return outputs > 1 ? -1 : 1.0 / tile.lanes;
-    const double taps = (double)(w->size[1] * w->size[2]), weights = anchor->op == BZ_OP_CONV ? taps : 0;
-    const double line = (double)bz_cuda_reach(w, 2, tile.x), inputs = line * (double)bz_cuda_reach(w, 1, tile.y);
+    const bz_cuda_window piece = slid_piece(*w);
+    if (!bz_cuda_can_slide(w) && (tile.y > 1 || (tile.x > 1 && piece.size[2] == 1))) return -1;
+    const double taps = (double)(piece.size[1] * piece.size[2]), weights = anchor->op == BZ_OP_CONV ? taps : 0;
+    const double pieces = (double)bz_dim_hint(dims, bz_dim_product(dims, w->size, 3)) / taps;
+    const double line = (double)bz_cuda_reach(&piece, 2, tile.x),
+                 inputs = line * (double)bz_cuda_reach(&piece, 1, tile.y);
     if ((weights + outputs + line) * tile.lanes > 180) return -1;
-    const double loads = inputs + weights * ceil(tile.lanes / 4.0);
-    const double work =
-        60 + loads * 4 + tile.lanes * (inputs + outputs * ((whole ? 5 : 8) + (weights ? taps : 3 * sqrt(taps))));
+    const double loads = pieces * (inputs + weights * ceil(tile.lanes / 4.0));
+    const double sums = pieces * (inputs + outputs * (weights ? taps : 3 * sqrt(taps)));
+    const double work = 60 + loads * 4 + tile.lanes * (sums + outputs * (whole ? 5 : 8));
     const double warps = (double)bz_dim_hint(dims, thread_count(dims, anchor, w, tile)) / 32;
     const double all = warps * (work + 6 * loads) / 4 / s->device->multiprocessors;
     return 1000 + fmax(2.5 * work, all) + 0.3 * fmin(2.5 * work, all);

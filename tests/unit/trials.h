@@ -161,8 +161,18 @@ static geometry any_geometry(trial *t, int64_t channels, bool dense) {
     return m;
 }
 
+/* For one seed in four, a window that is too large to unroll. */
+static void enlarge(trial *t, geometry *m) {
+    for (int i = 0; i < m->window.rank && m->window.rank < 3 && t->seed % 4 == 1; i++) {
+        const int64_t more = m->window.rank == 1 ? between(t, 13, 30) : 7;
+        m->window.size[i] += more;
+        m->x.dims[i + 1] = bz_dim_hint(t->g->dims, m->x.dims[i + 1]) + more * m->window.dilation[i];
+    }
+}
+
 static bz_value convolve(trial *t, int64_t groups, int64_t channels, int64_t filters, bool dense) {
     geometry m = any_geometry(t, groups * channels, dense);
+    if (channels * filters == 1) enlarge(t, &m);
     bz_shape w = {m.x.rank, {groups * filters}};
     for (int i = 0; i < m.window.rank; i++) w.dims[i + 1] = m.window.size[i];
     w.dims[w.rank - 1] = channels;
@@ -182,6 +192,7 @@ static bz_value depthwise(trial *t) { return convolve(t, ONE_OF(t, 2, 8, 19, 48,
 
 static bz_value pool(trial *t) {
     geometry m = any_geometry(t, ONE_OF(t, 1, 3, 16, 37, 85), false);
+    enlarge(t, &m);
     bz_value x = input(t, &m.x);
     return epilogue(t, bz_pool(t->g, one_in(t, 2) ? BZ_FN_ADD : BZ_FN_MAXIMUM, x, &m.window, m.after));
 }

@@ -45,6 +45,8 @@ INLINE void read_pixel(const Args &args, Corner at, int dy, int dx, VALUE *v) {
 }
 
 #if WINDOW
+#define SLID_Y SIZE_Y
+#define SLID_X SIZE_X
 #include "slide.cuh"
 #endif
 #if EXIT
@@ -262,8 +264,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) CLUSTER kernel(const __grid_constant__ Args args)
 #if WINDOW
     WindowWeights weights;
     window_Fetched window_fetched;
-#define LOAD_WINDOW(channel)                                                        \
-    load_window_weights(args, min(window_channel(channel), CHANNELS - 2), weights); \
+#define LOAD_WINDOW(channel)                                                           \
+    load_window_weights(args, 0, min(window_channel(channel), CHANNELS - 2), weights); \
     window_fetch(args, min(window_channel(channel), CHANNELS - 2), &window_fetched)
     LOAD_WINDOW(first * CH);
 #endif

@@ -1,5 +1,5 @@
-// Pooling and depthwise convolution. A thread takes WINDOW_LANES channels of SUB_Y x SUB_X outputs. With SLIDING 0 the
-// window is too large to unroll, and it takes one output.
+// Pooling and depthwise convolution. A thread takes WINDOW_LANES channels of SUB_Y x SUB_X outputs. A window that is
+// too large to unroll WHOLE is slid a row or a tap at a time, over one row of outputs.
 typedef struct {
     idx n, z, y, x, c;
 } Corner;
@@ -22,25 +22,23 @@ INLINE void read_pixel(const Args &args, const Corner at, idx dy, idx dx, VALUE 
 #endif
 }
 
-#if SLIDING
 #include "slide.cuh"
-#else
-INLINE void sum_window(const Args &args, Corner at, VALUE *sums) {
-    EACH_LANE (WINDOW_LANES) sums[l] = IDENTITY;
-    for (idx t = 0; t < SIZE_Z; t++, at.z += DILATION_Z)
-        for (idx r = 0; r < SIZE_Y && at.z >= 0 && at.z < IN_Z; r++)
-            FOR_IN_FOURS (idx s = 0; s < SIZE_X; s++) {
-                VALUE v[WINDOW_LANES];
-                read_pixel(args, at, r * DILATION_Y, s * DILATION_X, v);
-#if WEIGHTED
-                VALUE weight[WINDOW_LANES];
-                load_weight(args, (t * SIZE_Y + r) * SIZE_X + s, at.c, weight);
-                EACH_LANE (WINDOW_LANES) v[l] *= weight[l];
-#endif
-                EACH_LANE (WINDOW_LANES) sums[l] = combine(sums[l], v[l]);
+
+INLINE void slide_pieces(const Args &args, const Corner corner, WindowSums sums) {
+    UNROLLED (j, SUB_X)
+        EACH_LANE (WINDOW_LANES) sums[0][j][l] = IDENTITY;
+    for (idx t = 0, z = corner.z; t < SIZE_Z; t++, z += DILATION_Z)
+        ROLLED_FOR (idx r = 0; r < SIZE_Y && z >= 0 && z < IN_Z; r++)
+            FOR_IN_FOURS (idx s = 0; s < SIZE_X; s += SLID_X) {
+                const Corner at = {corner.n, z, corner.y + r * DILATION_Y, corner.x + s * DILATION_X, corner.c};
+                WindowWeights weights;
+                WindowSums piece;
+                load_window_weights(args, (t * SIZE_Y + r) * SIZE_X + s, corner.c, weights);
+                slide(args, at, weights, piece);
+                UNROLLED (j, SUB_X)
+                    EACH_LANE (WINDOW_LANES) sums[0][j][l] = combine(sums[0][j][l], piece[0][j][l]);
             }
 }
-#endif
 
 // Takes the next coordinate off `rest`.
 INLINE idx take(idx *rest, idx extent, int step) {
@@ -56,10 +54,10 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     const idx c = take(&n, CHANNELS, WINDOW_LANES), x = take(&n, OUT_X, SUB_X), y = take(&n, OUT_Y, SUB_Y),
               z = take(&n, OUT_Z, 1);
     const Corner corner = {n, z * STRIDE_Z - BEFORE_Z, y * STRIDE_Y - BEFORE_Y, x * STRIDE_X - BEFORE_X, c};
-#if SLIDING
+#if WHOLE
     WindowWeights weights;
     if (!CONSTANT_WEIGHTS) wait_for_inputs();
-    load_window_weights(args, c, weights);
+    load_window_weights(args, 0, c, weights);
 #endif
     wait_for_inputs();
     if (n >= BATCH) return;
@@ -67,10 +65,10 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     Fetched fetched;
     VALUE sums[SUB_Y][SUB_X][WINDOW_LANES];
     if (SUB_X * SUB_Y == 1 || BY_CHANNEL) fetch(args, n, z, y, x, c, &fetched);
-#if SLIDING
+#if WHOLE
     slide(args, corner, weights, sums);
 #else
-    sum_window(args, corner, sums[0][0]);
+    slide_pieces(args, corner, sums);
 #endif
     u32 peak = 0;
     UNROLLED (i, SUB_Y)
