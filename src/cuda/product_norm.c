@@ -58,7 +58,8 @@ static bool leave_moments(bz_cuda_search *before) {
         return false;
     if (before->norm && !before->moments_in.type) return false; /* it is thin */
     if (first.columns % MOMENT_COLUMNS || first.columns > WIDEST_BRIDGED) return false;
-    before->moments_out = bz_scratch_place(before->p, BZ_F32, BZ_SHAPE(first.rows, first.columns / MOMENT_COLUMNS, 2));
+    const bz_dim eights = bz_dim_ceil_div(before->p->g->dims, first.rows, 8);
+    before->moments_out = bz_scratch_place(before->p, BZ_F32, BZ_SHAPE(eights, first.columns / MOMENT_COLUMNS, 8, 2));
     return true;
 }
 

@@ -60,7 +60,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, cons
     k.shared_bytes = BZ_MAX(sums_at + t->sums_bytes + 16 * (t->a_stages + t->b_stages) + 8, read);
     k.grid[0] = t->persistent ? bz_dim_min(dims, tiles, t->grid) : bz_dim_mul(dims, tiles, t->split);
     BZ_CUDA_DEFINE(
-        &k, {"NORMALISES", !!problem->norm}, {"MODE", t->mode}, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm},
+        &k, {"NORMALISES", !!problem->norm}, {"SCALES_FIRST", bz_wgmma_scales_first(problem, t)}, {"MODE", t->mode}, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm},
         {"TEAMS", t->teams}, {"WARPGROUPS", t->warpgroups}, {"BLOCKS", t->blocks}, {"BN", t->columns},
         {"BK", t->row_bytes / bz_type_size(problem->pixels.type)}, {"ROW_BYTES", t->row_bytes}, {"TILE_ROWS", t->rows},
         {"K_STEPS", t->k_steps}, {"LANES", t->lanes}, {"SPLIT", t->split}, {"STEPS", t->steps},
@@ -70,7 +70,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, cons
         {"A_WRAPS", t->persistent || t->paired || t->a_loads > t->a_stages}, {"B_STAGES", t->b_stages},
         {"RESIDENT", t->resident}, {"PERSISTENT", t->persistent}, {"B_AT", b_at}, {"SUMS_AT", sums_at},
         {"BARRIERS_AT", sums_at + t->sums_bytes}, {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0},
-        {"PRODUCER_REGISTERS", consumers == 2 ? 40 : 32}, {"ROWS", problem->rows}, {"COLUMNS", problem->columns},
+        {"PRODUCER_REGISTERS", consumers == 2 ? 24 : 32}, {"ROWS", problem->rows}, {"COLUMNS", problem->columns},
         {"TILES", tiles}, {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
         {"GROUPED", problem->group_columns != problem->columns}, {"GROUP_COLUMNS", problem->group_columns},
         {"GROUP_DEPTH", problem->group_depth});

@@ -33,10 +33,15 @@ static inline int bz_wgmma_tile_y(const bz_wgmma_tiling *t) { return 64 * t->war
 static inline int bz_wgmma_patch(const bz_cuda_product *problem, const bz_wgmma_tiling *t, int axis) {
     return bz_cuda_reach(&problem->window, axis, axis == 1 ? bz_wgmma_tile_y(t) : t->tile_x);
 }
+/* A team that waits its turn has the time to reduce a norm's moments to a scale for each row. */
+static inline bool bz_wgmma_scales_first(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
+    return !problem->measures && t->teams > 1;
+}
 /* What a norm needs, and a unit's constants beyond the usual. */
 static inline int bz_wgmma_extra_registers(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     const int constants = BZ_MIN(BZ_MAX(t->lanes * problem->constant_bytes / 4 - 16, 0), 16);
     if (!problem->norm) return constants;
+    if (bz_wgmma_scales_first(problem, t)) return constants + t->blocks * 2;
     return constants + t->blocks * 12 + (problem->measures ? 0 : 12);
 }
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_cuda_product *problem, const bz_wgmma_tiling *t);

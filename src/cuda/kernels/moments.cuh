@@ -24,7 +24,7 @@ INLINE void begin_moments(const Args &args, const Tile t, u32 warp, Moments *m) 
         UNROLLED (k, OWN_PAIRS) {
             const int at = 4 * k + threadIdx.x % 4;
             float2 pair = {0, 0}, *held = &m->pairs[i][half][k % HELD];
-            if (wanted && at < PAIRS) pair = ((const float2 *)MOMENTS_IN)[row * PAIRS + at];
+            if (wanted && at < PAIRS) pair = ((const float2 *)MOMENTS_IN)[moments_at(row, at, PAIRS)];
             *held = k < HELD ? pair : make_float2(held->x + pair.x, held->y + pair.y);
         }
     }
@@ -68,17 +68,21 @@ INLINE float2 moments_of(const Moments *m, int block, int half) {
 }
 #endif
 
-INLINE void normalise(const Args &args, const Tile t, u32 warp, const Moments *m, float sums[BLOCKS][BN / 2]) {
+INLINE void find_scales(const Args &args, const Tile t, u32 warp, const Moments *m, float scales[BLOCKS][2]) {
     EACH_HALF() {
         const float2 moments = moments_of(m, i, half);
         const float mean = CENTRED ? moments.x * (1.0f / GROUP_DEPTH) : 0;
-        const float scale = rsqrtf(fabs(moments.y * (1.0f / GROUP_DEPTH) - mean * mean) + EPSILON);
-        UNROLLED (j, BN / 8)
-            EACH_LANE (2) sums[i][4 * j + 2 * half + l] *= scale;
+        const float scale = scales[i][half] = rsqrtf(fabs(moments.y * (1.0f / GROUP_DEPTH) - mean * mean) + EPSILON);
 #ifdef FACTORS
         idx row;
         if (t.column == 0 && PART == 0 && threadIdx.x % 4 == 0 && OWNS_ROW(row))
             ((float2 *)FACTORS)[row] = make_float2(scale, -mean * scale);
 #endif
     }
+}
+
+INLINE void normalise(const float scales[BLOCKS][2], float sums[BLOCKS][BN / 2]) {
+    EACH_HALF()
+        UNROLLED (j, BN / 8)
+            EACH_LANE (2) sums[i][4 * j + 2 * half + l] *= scales[i][half];
 }

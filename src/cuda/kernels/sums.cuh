@@ -46,6 +46,9 @@ INLINE void fetch_units(const Args &args, const Tile t, u32 warp, int first, int
     }
 }
 
+// Of a row's `pairs` of moments. Those of 8 rows lie together, as a warp writes and reads them.
+INLINE idx moments_at(idx row, int pair, int pairs) { return (row & ~7) * pairs + 8 * pair + (row & 7); }
+
 #ifdef MOMENTS_OUT
 // For the norm that follows: the sum, and the sum of squares, of each 32 results in a row. The whole warp calls this.
 INLINE void leave_moments(const Args &args, const Unit u, const float *v) {
@@ -54,7 +57,7 @@ INLINE void leave_moments(const Args &args, const Unit u, const float *v) {
     EACH_LANE (LANES) sum += v[l], squares += v[l] * v[l];
     float own = (second ? squares : sum) + __shfl_xor_sync(~0u, second ? sum : squares, 1);
     own += __shfl_xor_sync(~0u, own, 2);
-    if (u.wanted && threadIdx.x % 4 < 2) MOMENTS_OUT[(u.row * (COLUMNS / 32) + u.column / 32) * 2 + second] = own;
+    if (u.wanted && threadIdx.x % 4 < 2) MOMENTS_OUT[2 * moments_at(u.row, u.column / 32, COLUMNS / 32) + second] = own;
 }
 #endif
 

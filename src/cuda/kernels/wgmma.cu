@@ -226,14 +226,17 @@ INLINE void consume(const Args &args, const Shared s, const char *memory, u32 wa
         float sums[BLOCKS][BN / 2];
         Moments moments;
 #if NORMALISES
+        float scales[BLOCKS][2];
         begin_moments(args, t, warp, &moments);
+        if (SCALES_FIRST) find_scales(args, t, warp, &moments, scales);
 #endif
 
         fetch_units(args, t, warp, 0, AHEAD, fetched);
         if (TEAMS > 1 && turn > 0) sync_named(1 + team, CONSUMERS);
         multiply(s, sums, &moments, warp, turn, first_step, end_step, TEAMS > 1 && number + gridDim.x < TILES);
 #if NORMALISES
-        normalise(args, t, warp, &moments, sums);
+        if (!SCALES_FIRST) find_scales(args, t, warp, &moments, scales);
+        normalise(scales, sums);
 #endif
         finish_units(args, t, warp, sums, fetched, memory + SUMS_AT, s.gathered, &peak);
     }
