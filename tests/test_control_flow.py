@@ -1,5 +1,8 @@
 """If, Loop, Scan, sequences, functions, and sizes that the data decides."""
 
+import os
+import signal
+import threading
 from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
@@ -248,11 +251,13 @@ def test_merged_sizes_are_still_checked():
         engine.run([noise(1, 2), noise(1, 2), noise(3, 3)])
 
 
+HALVING = """g (float x) => (float y) <bool yes = {1}> {
+    y = Loop("", yes, x) <body = b (int64 i, bool c, float v) => (bool more, float half) {
+        two = Constant<value_float = 2.0>() half = Div(v, two) more = Greater(half, two) }> }"""
+
+
 def test_an_endless_loop_can_be_cancelled(device):
-    model = parse_text("""g (float x) => (float y) <bool yes = {1}> {
-        y = Loop("", yes, x) <body = b (int64 i, bool c, float v) => (bool more, float half) {
-            two = Constant<value_float = 2.0>() half = Div(v, two) more = Greater(half, two) }> }""")
-    with Engine(model, device) as engine, ThreadPoolExecutor(1) as pool:
+    with Engine(parse_text(HALVING), device) as engine, ThreadPoolExecutor(1) as pool:
         context = engine.engine.context
         endless = pool.submit(context.run, [np.array(np.inf, np.float32)])
         while not wait([endless], timeout=0.01).done:
@@ -260,3 +265,13 @@ def test_an_endless_loop_can_be_cancelled(device):
         assert "cancelled" in str(endless.exception())
         context.cancel()
         assert context.run([np.array(48, np.float32)]) == [1.5]
+
+
+@pytest.mark.filterwarnings("error")  # an exception that ctypes swallows is one
+def test_ctrl_c_ends_an_endless_loop(device):
+    with Engine(parse_text(HALVING), device) as engine:
+        for _ in range(2):  # the first run, and a later one
+            with pytest.raises(KeyboardInterrupt):
+                threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
+                engine.run([np.array(np.inf, np.float32)])
+            assert engine.run([np.array(48, np.float32)]) == [1.5]

@@ -142,6 +142,24 @@ def test_a_build_shows_progress_and_can_be_stopped(capsys):
     assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
 
 
+def test_ctrl_c_ends_a_build_that_a_run_started():
+    presses, lines = [], []
+
+    def log(_, line):
+        lines.append(line)
+        if presses:
+            signal.raise_signal(presses.pop())
+
+    model = parse("(float[2, 3] x, int64[1] axes) => (float y) { y = ReduceSum<keepdims = 0>(x, axes) }")
+    model.graph.output[0].ClearField("type")
+    engine = braze.build(model, device="cpu", log=log)
+    presses.append(signal.SIGINT)
+    with pytest.raises(KeyboardInterrupt):
+        engine(noise(2, 3), np.int64([1]))
+    assert lines[-1].startswith("building a variant")
+    np.testing.assert_allclose(engine(noise(2, 3), np.int64([1])), noise(2, 3).sum(1), rtol=1e-5)
+
+
 def test_a_network_by_hand_runs_saves_and_refits(device, tmp_path):
     network = braze.Network()
     product = network.add("Gemm", network.add_input("x", np.float32, (-1, 16)), WEIGHTS.T, name="fc", transB=1)

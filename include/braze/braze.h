@@ -202,6 +202,10 @@ BZ_API bz_status bz_context_wait(bz_context *context, void *stream);
 /* Makes the call that is running a loop of the model return BZ_CANCELLED after the present iteration. Without one it
  * does nothing. Any thread or signal handler may call it while the context exists, which stays usable. */
 BZ_API void bz_context_cancel(bz_context *context);
+/* Has `poll` called on the running thread, about ten times a second in a loop of the model, and between the steps of
+ * building a variant. False cancels the run. It may not use the engine or its contexts. NULL ends the calls. */
+typedef bool bz_poll(void *user);
+BZ_API void bz_context_set_poll(bz_context *context, bz_poll *poll, void *user);
 
 /* Runs `count` times back to back on the bound inputs, and gives each run's device time in microseconds. */
 BZ_API bz_status bz_context_time(bz_context *context, int count, double *us);

@@ -4,6 +4,7 @@ import ctypes as c
 import enum
 import json
 import os
+import threading
 import weakref
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -50,6 +51,7 @@ TensorInfo = struct("bz_tensor_info", name=Text, type=Int, shape=Shape)
 ShapeRange = struct("bz_shape_range", input=Text, min=Shape, opt=Shape, max=Shape)
 Log = c.CFUNCTYPE(None, Pointer, Int, Text)
 Progress = c.CFUNCTYPE(Bool, Pointer, Text, Long, Long)
+Poll = c.CFUNCTYPE(Bool, Pointer)
 Profiler = c.CFUNCTYPE(None, Pointer, Text, c.c_double)
 Monitor = struct("bz_monitor", log=Log, progress=Progress, user=Pointer)
 Allocator = struct("bz_allocator", allocate=Pointer, release=Pointer, user=Pointer)
@@ -148,6 +150,7 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
     "engine_refit": (Status, Pointer, Pointer, Int),
     "context_create_in": (Status, Pointer, Pointer, Size, Pointer),
     "context_set_memory": (Status, Pointer, Pointer, Size),
+    "context_set_poll": (None, Pointer, Poll, Pointer),
     "context_stream": (Pointer, Pointer),
     "context_bind_output": (Status, Pointer, Int, Pointer, Size),
     "context_write_input": (Status, Pointer, Int, Pointer, Int, Pointer),
@@ -161,8 +164,24 @@ PROTOTYPES: dict[str, tuple[Any, ...]] = {
 }
 
 
+class _Pending(threading.local):
+    """What this thread's callbacks and signal handlers have raised during a call of the library."""
+
+    def __init__(self) -> None:
+        self.errors: list[BaseException] = []
+
+    def throw(self) -> None:
+        if self.errors:
+            error, self.errors = self.errors[0], []
+            raise error from None
+
+
+pending = _Pending()
+
+
 def _check(status: int, *_: object) -> None:
     if status:
+        pending.throw()
         raise Error(lib.last_error().decode(errors="replace"), Status(status))
 
 

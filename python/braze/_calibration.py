@@ -10,7 +10,7 @@ from . import _c
 from ._arrays import host_array, is_torch
 from ._c import encode, lib
 from ._context import in_order
-from ._monitor import Guard
+from ._monitor import guarded
 
 METHODS = [name.decode() for number in range(16) if (name := lib.calibration_method_name(number))]
 Names = Callable[[], Sequence[str]]  # of the model's inputs
@@ -29,7 +29,7 @@ def tensor_ranges(limits: Mapping[str, float]) -> Any:
     return _c.listed(_c.TensorRange, [(encode(name), limit) for name, limit in limits.items()])
 
 
-def _source(samples: Iterable[Any], names: Sequence[str], guard: Guard) -> Any:
+def _source(samples: Iterable[Any], names: Sequence[str]) -> Any:
     """A sample is a tensor, or a list or mapping with one for each input."""
     remaining = iter(samples)
     held: list[Any] = []  # until the library has copied them
@@ -44,10 +44,10 @@ def _source(samples: Iterable[Any], names: Sequence[str], guard: Guard) -> Any:
             break
         return True
 
-    return _c.NextSample(lambda _, *rest: 0 if guard.call(fill, *rest) else _c.Status.CANCELLED)
+    return _c.NextSample(lambda _, *rest: 0 if guarded(fill, *rest) else _c.Status.CANCELLED)
 
 
-def calibration(given: Mapping[str, Any], names: Names, guard: Guard) -> Any:
+def calibration(given: Mapping[str, Any], names: Names) -> Any:
     """None if no option asks for one."""
     if not given.keys() & CalibrationOptions.__annotations__.keys():
         return None
@@ -69,5 +69,5 @@ def calibration(given: Mapping[str, Any], names: Names, guard: Guard) -> Any:
         result.cache = cache = ranges if isinstance(ranges, bytes) else Path(ranges).read_bytes()
         result.cache_size = len(cache)
     if "calibrate" in given:
-        result.next_sample = _source(given["calibrate"], names(), guard)
+        result.next_sample = _source(given["calibrate"], names())
     return c.pointer(result)

@@ -1,5 +1,6 @@
 """Running an engine on other libraries' tensors."""
 
+import contextlib
 import ctypes as c
 import functools
 import sys
@@ -12,11 +13,16 @@ import numpy as np
 from . import _c
 from ._arrays import ON_HOST, TYPE_NAMES, address_of, is_torch, numpy_type, view
 from ._c import DEVICE, HOST, lib
+from ._monitor import allow_interrupts, watching
+from ._plugins import instances
 
 if TYPE_CHECKING:
     from ._engine import Engine
 
 Tensors = Sequence[Any] | Mapping[str, Any]
+
+MOST_SHAPES = 1024  # that a context remembers having met
+UNWATCHED = contextlib.nullcontext()
 
 
 class _Port:
@@ -48,6 +54,8 @@ class Context(_c.Owner):
     def __init__(self, engine: "Engine") -> None:
         handle = _c.result(_c.Pointer, lib.context_create, engine._handle)
         super().__init__(handle, lib.context_destroy, engine._monitor)
+        self._poll = allow_interrupts(handle)
+        self._met: set[tuple[tuple[int, ...], ...]] = set()
         self._arrays = (_c.Array * len(engine.inputs + engine.outputs))()
         arrays = iter(self._arrays)
         self._inputs = [_Port(i, info.name, next(arrays)) for i, info in enumerate(engine.inputs)]
@@ -119,10 +127,11 @@ class Context(_c.Owner):
     def _run(self, inputs: Sequence[Any], targets: Any, like: Any, stream: int, waits: bool) -> list[Any]:
         self._direct = False
         waits |= self._bind_inputs(inputs, stream)
-        results, late = self._bind_outputs(targets, like, stream)
-        self._direct = not late
-        lib.context_enqueue(self._handle, stream)
-        self._busy_stream = stream
+        with watching() if self._may_call_back() else UNWATCHED:
+            results, late = self._bind_outputs(targets, like, stream)
+            self._direct = not late and not instances
+            self._busy_stream = stream
+            lib.context_enqueue(self._handle, stream)
         for port in late:
             results[port.index], address, gpu = self._target(port, targets, like, stream)
             lib.context_read_output(
@@ -130,6 +139,16 @@ class Context(_c.Owner):
             )
         self._settle(stream, waits or bool(late))
         return results
+
+    def _may_call_back(self) -> bool:
+        """New shapes may need a build, and plugins may be Python's."""
+        shapes = tuple([port.shape for port in self._inputs])
+        if shapes in self._met:
+            return bool(instances)
+        if len(self._met) == MOST_SHAPES:
+            self._met.clear()
+        self._met.add(shapes)
+        return True
 
     def _settle(self, stream: int, waits: bool) -> None:
         if waits or self._device == ON_HOST:

@@ -15,7 +15,7 @@ from ._arrays import ON_HOST, TensorInfo, host_array, info_of, to_numpy
 from ._c import encode, lib
 from ._calibration import CalibrationOptions, Names, calibration
 from ._context import Context, Tensors
-from ._monitor import Log, Monitor, Progress
+from ._monitor import Log, Progress, monitor, watching
 from ._network import Bytes, Network, Path, byte_array, parse
 
 if TYPE_CHECKING:
@@ -56,7 +56,7 @@ def _precision(name: str) -> int:
     return PRECISIONS.index(name)
 
 
-def _options(given: Mapping[str, Any], monitor: Monitor, names: Names) -> Any:
+def _options(given: Mapping[str, Any], callbacks: Any, names: Names) -> Any:
     device = re.fullmatch(r"(default|cpu|cuda|none)(?::(\d+))?", str(given.get("device") or "default"))
     if not device:
         raise ValueError(f"the device {given['device']!r} is not 'cpu', 'cuda', 'cuda:N' or 'none'")
@@ -69,7 +69,7 @@ def _options(given: Mapping[str, Any], monitor: Monitor, names: Names) -> Any:
         device_index=int(device[2] or 0),
         arch=encode(given["arch"]) if given.get("arch") else None,
         threads=given.get("threads", 0),
-        monitor=monitor.struct,
+        monitor=callbacks,
         precision=_precision(given.get("precision", "fp32")),
         effort=given.get("effort", 2),
         workspace=min(given.get("workspace", 2**63), 2**63 - 1),
@@ -80,7 +80,7 @@ def _options(given: Mapping[str, Any], monitor: Monitor, names: Names) -> Any:
         max_batch=given.get("max_batch", 0),
         pins=_c.listed(_c.Pin, pins),
         pin_count=len(pins),
-        calibration=calibration(given, names, monitor.guard),
+        calibration=calibration(given, names),
     )
 
 
@@ -91,8 +91,8 @@ class Engine(_c.Owner):
         """Use build(), load() or load_or_build()."""
         if unknown := given.keys() - known.__annotations__.keys():
             raise TypeError(f"unknown options {sorted(unknown)}; there are {list(known.__annotations__)}")
-        self._monitor = Monitor(given.get("log"), given.get("progress"))
-        with self._monitor.guard.watching():
+        self._monitor = monitor(given.get("log"), given.get("progress"))
+        with watching():
             wanted = _options(given, self._monitor, lambda: [info.name for info in parse(model).inputs])
             handle = _c.result(_c.Pointer, create, c.byref(wanted))
             super().__init__(handle, lib.engine_destroy, self._monitor)
@@ -161,11 +161,12 @@ class Engine(_c.Owner):
     def refit(self, weights: Mapping[str, Any] | Network) -> None:
         """Replaces weights by name, or all from a network of the same structure. Nothing may be running meanwhile."""
         if isinstance(weights, Network):
-            with weights._lock:
+            with weights._lock, watching():
                 lib.engine_refit_from(self._handle, weights._handle)
             return
         arrays = {encode(name): host_array(values, name) for name, values in weights.items()}
-        lib.engine_refit(self._handle, (_c.Tensor * len(arrays))(*arrays.items()), len(arrays))
+        with watching():
+            lib.engine_refit(self._handle, (_c.Tensor * len(arrays))(*arrays.items()), len(arrays))
 
 
 def build(model: Any, **options: "Unpack[BuildOptions]") -> Engine:

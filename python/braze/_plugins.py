@@ -150,7 +150,7 @@ class Plugin:
         raise NotImplementedError
 
 
-_instances: dict[int, Any] = {}
+instances: dict[int, Any] = {}
 _keys = itertools.count(1)
 _creators: list[object] = []  # for good, since contexts may use them
 _thread = threading.local()
@@ -179,7 +179,7 @@ def _infer(key: int, pointer: Any) -> None:
         return Operand(TYPE_NAMES[array.type], tuple(sizes))
 
     try:
-        outputs = _instances[key].infer(_operands(shapes.inputs[: shapes.input_count], operand))
+        outputs = instances[key].infer(_operands(shapes.inputs[: shapes.input_count], operand))
     finally:
         lease.clear()
     if len(outputs) != shapes.output_count:
@@ -197,9 +197,9 @@ def _run(on_gpu: bool, key: int, pointer: Any) -> None:
     inputs = _operands(call.inputs[: call.input_count], convert)
     outputs = _operands(call.outputs[: call.output_count], convert)
     if on_gpu:
-        _instances[key].run_cuda(inputs, outputs, call.stream or 0)
+        instances[key].run_cuda(inputs, outputs, call.stream or 0)
     else:
-        _instances[key].run_cpu(inputs, outputs)
+        instances[key].run_cpu(inputs, outputs)
 
 
 def _declare(name: str, default: Any) -> Any:
@@ -223,7 +223,7 @@ def register_plugin(plugin: _P) -> _P:
             if value is not None:
                 values[name] = value if isinstance(value, str) or np.ndim(defaults[name]) else value.item()
         out[0] = key = next(_keys)
-        _instances[key] = plugin(**values)
+        instances[key] = plugin(**values)
 
     def runner(method: str) -> Any:
         return _Run(_guarded(functools.partial(_run, method == "run_cuda"))) if hasattr(plugin, method) else _Run()
@@ -231,7 +231,7 @@ def register_plugin(plugin: _P) -> _P:
     identity = map(_c.encode, (getattr(plugin, "name", plugin.__name__), plugin.version, plugin.namespace))
     fields = (_Field * len(defaults))(*itertools.starmap(_declare, defaults.items()))
     creator = _Creator(_INTERFACE, *identity, fields, len(defaults), None, _Create(_guarded(create)))
-    creator.destroy, creator.infer = _Destroy(lambda key: _instances.pop(key, None)), _Infer(_guarded(_infer))
+    creator.destroy, creator.infer = _Destroy(lambda key: instances.pop(key, None)), _Infer(_guarded(_infer))
     creator.run_cpu, creator.run_cuda = runner("run_cpu"), runner("run_cuda")
     lib.plugin_register(c.byref(creator))
     _creators.append(creator)

@@ -142,6 +142,10 @@ void bz_context_cancel(bz_context *context) {
     if (context) context->cancelled = true;
 }
 
+void bz_context_set_poll(bz_context *context, bz_poll *poll, void *user) {
+    if (context) context->poll = poll, context->poll_user = user;
+}
+
 bz_status bz_context_run(bz_context *context, const bz_array *inputs, bz_array *outputs) {
     BZ_REQUIRE(context && outputs);
     const int input_count = context->engine->inputs.count;

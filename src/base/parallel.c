@@ -16,8 +16,8 @@ static bz_status run_job(void *argument) {
     return j->work(j->argument, j->index);
 }
 
-static bz_status run_jobs(int threads, int count, bz_status (*work)(void *, int), void *argument,
-                          const bz_monitor *monitor, const char *phase) {
+bz_status bz_parallel_on(int threads, int count, bz_status (*work)(void *, int), void *argument,
+                         const bz_monitor *monitor, const char *phase) {
     atomic_int next = 0, done = 0, failure = BZ_OK;
     char text[8192];
 #pragma omp parallel num_threads(BZ_MIN(threads, omp_get_max_threads())) if (count > 1)
@@ -33,9 +33,5 @@ static bz_status run_jobs(int threads, int count, bz_status (*work)(void *, int)
 
 bz_status bz_parallel(int count, bz_status (*work)(void *, int), void *argument, const bz_monitor *monitor,
                       const char *phase) {
-    return run_jobs(INT_MAX, count, work, argument, monitor, phase);
-}
-
-bz_status bz_parallel_on(int threads, int count, bz_status (*work)(void *, int), void *argument) {
-    return run_jobs(threads, count, work, argument, NULL, NULL);
+    return bz_parallel_on(INT_MAX, count, work, argument, monitor, phase);
 }

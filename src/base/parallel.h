@@ -8,7 +8,8 @@
  * `monitor` (which may be NULL) cancels `phase`, no further job starts; that status and its text are returned. */
 bz_status bz_parallel(int count, bz_status (*work)(void *argument, int index), void *argument,
                       const bz_monitor *monitor, const char *phase);
-/* The same on at most `threads` threads, without a monitor. */
-bz_status bz_parallel_on(int threads, int count, bz_status (*work)(void *argument, int index), void *argument);
+/* The same on at most `threads` threads. */
+bz_status bz_parallel_on(int threads, int count, bz_status (*work)(void *argument, int index), void *argument,
+                         const bz_monitor *monitor, const char *phase);
 
 #endif

@@ -57,6 +57,7 @@ bz_status bz_engine_index_profiles(bz_engine *e) {
 
 typedef struct {
     bz_engine *engine;
+    const bz_monitor *monitor;
     int profile;
     const bz_array *inputs; /* or NULL */
     bz_dim_list observed;
@@ -123,7 +124,7 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     bz_input_request *requests = BZ_NEW(scratch, bz_input_request, e->inputs.count);
     for (int i = 0; i < e->inputs.count; i++) requests[i] = request_for(job, i);
 
-    BZ_TRY(bz_progress(&o->monitor, "lowering", 0, 1));
+    BZ_TRY(bz_progress(job->monitor, "lowering", 0, 1));
     bz_graph *g = NULL;
     const bz_names outputs = {(const char **)o->outputs, o->output_count};
     const bz_status lowered = bz_lower_observed(scratch, e->network, requests, outputs, job->observed, &g);
@@ -133,18 +134,18 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
             (lowered == BZ_INVALID_ARGUMENT && is_open(&e->inputs.at[i].shape) && requests[i].hint.rank < 0);
     BZ_TRY(lowered);
 
-    BZ_TRY(bz_progress(&o->monitor, "optimising", 0, 1));
+    BZ_TRY(bz_progress(job->monitor, "optimising", 0, 1));
     bz_quantisation quantisation;
     BZ_TRY(bz_engine_quantisation(scratch, e, &quantisation));
     BZ_TRY(bz_optimise_as(g, &quantisation));
     BZ_TRY(bz_engine_check_quantisation(e, &quantisation));
 
-    BZ_TRY(bz_progress(&o->monitor, "planning", 0, 1));
+    BZ_TRY(bz_progress(job->monitor, "planning", 0, 1));
     bz_variant *v = job->variant = bz_variant_create();
-    bz_plan_options plan_options = {bz_float_precision(o->precision), o->workspace, o->effort, &o->monitor,
+    bz_plan_options plan_options = {bz_float_precision(o->precision), o->workspace, o->effort, job->monitor,
                                     .wide = bz_wide_layers(scratch, e, &quantisation)};
     if (!bz_hints_are_valid(g)) {
-        bz_log(&o->monitor, BZ_LOG_INFO, "tactics are not timed, as the model does not take the shapes to tune for");
+        bz_log(job->monitor, BZ_LOG_INFO, "tactics are not timed, as the model does not take the shapes to tune for");
         plan_options.effort = 0;
     }
     if (e->earlier.count) plan_options.earlier = e->earlier.at[BZ_MIN(e->variants.count, e->earlier.count) - 1]->plan;
@@ -153,14 +154,14 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
     record_names(e->network, v);
     record_quantised(&quantisation, v);
     BZ_TRY(bz_variant_check_plugins(scratch, e, v));
-    bz_log(&o->monitor, BZ_LOG_VERBOSE, "profile %d: %d layers became %d steps, with %zu bytes of constants",
+    bz_log(job->monitor, BZ_LOG_VERBOSE, "profile %d: %d layers became %d steps, with %zu bytes of constants",
            job->profile, v->layers.count, v->plan->steps.count, v->plan->constants.size);
-    return bz_progress(&o->monitor, "planning", 1, 1);
+    return bz_progress(job->monitor, "planning", 1, 1);
 }
 
-bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bz_dim_list observed, bool exact,
-                           bool *needs_run, bz_variant **out) {
-    variant_job job = {e, profile, inputs, observed, exact};
+bz_status bz_variant_build(bz_engine *e, const bz_monitor *monitor, int profile, const bz_array *inputs,
+                           bz_dim_list observed, bool exact, bool *needs_run, bz_variant **out) {
+    variant_job job = {e, monitor, profile, inputs, observed, exact};
     const bz_status status = bz_with_arena(build_variant, &job);
     if (status) bz_variant_release(job.variant);
     *out = status ? NULL : job.variant;
@@ -170,8 +171,8 @@ bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bz
 
 static bz_status add_variant(bz_engine *e, int profile, const bz_array *inputs, bool *needs_run) {
     BZ_PUSH(&e->arena, e->variants, NULL); /* first, so that no variant is lost if memory runs out */
-    const bz_status status = bz_variant_build(e, profile, inputs, (bz_dim_list){0}, false, needs_run,
-                                              &e->variants.at[e->variants.count - 1]);
+    const bz_status status = bz_variant_build(e, &e->options.monitor, profile, inputs, (bz_dim_list){0}, false,
+                                              needs_run, &e->variants.at[e->variants.count - 1]);
     if (status) e->variants.count--;
     return status;
 }

@@ -132,10 +132,20 @@ static void release_setups(bz_context *c) {
     c->setups = c->ran = NULL;
 }
 
+static void log_build(void *context, bz_severity severity, const char *message) {
+    bz_log(&((bz_context *)context)->engine->options.monitor, severity, "%s", message);
+}
+
+static bool poll_build(void *context, const char *phase, int64_t done, int64_t total) {
+    (void)phase, (void)done, (void)total;
+    const bz_context *c = context;
+    return !c->poll || c->poll(c->poll_user);
+}
+
 bz_status bz_context_prepare(bz_context *c, void *stream) {
     if (c->refits != c->engine->refits) release_setups(c);
     c->refits = c->engine->refits;
-    preparation p = {c, stream, {c->tensors, fetch_input, &p, &c->detour}};
+    preparation p = {c, stream, {c->tensors, fetch_input, &p, &c->detour, {log_build, poll_build, c}}};
     BZ_TRY(take_setup(&p));
     if (!p.setup) BZ_TRY(add_setup(&p));
     p.setup->next = c->setups;

@@ -74,6 +74,8 @@ struct bz_context {
     BZ_LIST(bz_block) variables;
     int64_t reading; /* where a READ lands */
     atomic_bool cancelled;
+    bz_poll *poll;
+    void *poll_user;
     bool has_drawn; /* this run, detours and all, has its number */
     uint64_t run_number;
     bz_detour detour;

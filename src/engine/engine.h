@@ -140,8 +140,8 @@ const char *bz_layer_title(bz_arena *arena, const bz_layer *layer);
 bz_status bz_engine_index_profiles(bz_engine *e);
 /* Plans for these inputs, whose `data` is on the host or NULL. With `exact`, for no other shapes. *needs_run says
  * whether it failed for want of data or shapes that a run would bring. Needs no bz_protect(). */
-bz_status bz_variant_build(bz_engine *e, int profile, const bz_array *inputs, bz_dim_list observed, bool exact,
-                           bool *needs_run, bz_variant **out);
+bz_status bz_variant_build(bz_engine *e, const bz_monitor *monitor, int profile, const bz_array *inputs,
+                           bz_dim_list observed, bool exact, bool *needs_run, bz_variant **out);
 
 /* variant.c */
 /* The inputs of a run. Their elements are fetched only if a variant depends on them. */
@@ -151,6 +151,7 @@ typedef struct {
     bz_status (*fetch)(void *context, int input, void **data);
     void *context;
     const bz_detour *detour;
+    bz_monitor monitor; /* of a variant's build */
 } bz_run_inputs;
 
 bz_variant *bz_variant_create(void);

@@ -2,13 +2,16 @@
  * READ waits for the device. */
 #include "engine/context.h"
 
+#include <time.h>
+
 typedef struct {
     bz_context *c;
     bz_setup *setup;
     const bz_plan *plan;
     void *stream;
-    bool stale; /* a symbol has changed since the program ran */
-    bool drawn; /* the run's number is in its variable */
+    bool stale;        /* a symbol has changed since the program ran */
+    bool drawn;        /* the run's number is in its variable */
+    int64_t polled_ms; /* when the first iteration ended, or the latest poll; else 0 */
 } runner;
 
 /* A block's steps, bound to the words that they last had. */
@@ -140,6 +143,19 @@ static bz_status take_detour(const runner *r, bz_detour *detour) {
     return BZ_OK;
 }
 
+static bool is_cancelled(runner *r) {
+    enum { POLL_MS = 100 };
+    const bz_context *c = r->c;
+    if (c->cancelled || !c->poll) return c->cancelled;
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC_COARSE, &now);
+    const int64_t ms = now.tv_sec * 1000 + now.tv_nsec / 1000000;
+    if (!r->polled_ms) r->polled_ms = ms;
+    if (ms - r->polled_ms < POLL_MS) return false;
+    r->polled_ms = ms;
+    return !c->poll(c->poll_user);
+}
+
 /* Leaves *next at the end if the statement is a check that sends the run to another variant. */
 static bz_status perform(runner *r, int *next) {
     const bz_script *script = &r->plan->script;
@@ -156,7 +172,7 @@ static bz_status perform(runner *r, int *next) {
     case BZ_DO_SET: set_symbol(r, s->x, value_of(r, s->y)); break;
     case BZ_DO_JUMP:
         if (!value_of(r, s->x)) *next = (int)s->a;
-        if (*next <= number && r->c->cancelled) return bz_error(BZ_CANCELLED, "the run was cancelled");
+        if (*next <= number && is_cancelled(r)) return bz_error(BZ_CANCELLED, "the run was cancelled");
         break;
     case BZ_DO_SWAP: {
         const bz_block first = variables[s->a];

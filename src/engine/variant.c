@@ -157,8 +157,9 @@ static bz_status build_late(bz_arena *scratch, search *s, bool exact) {
     bz_log(&e->options.monitor, BZ_LOG_INFO, "building a variant for %s", shapes);
     bz_variant *v;
     bool needs_run;
-    BZ_TRY_IN(bz_variant_build(e, s->profile, inputs, s->inputs->detour->observed, exact, &needs_run, &v), "with %s",
-              shapes);
+    BZ_TRY_IN(bz_variant_build(e, &s->inputs->monitor, s->profile, inputs, s->inputs->detour->observed, exact,
+                               &needs_run, &v),
+              "with %s", shapes);
     if (e->late_count == BZ_MAX_LATE_VARIANTS) bz_variant_release(e->late[--e->late_count]);
     e->late[e->late_count] = v;
     move_to_front(e, e->late_count++);

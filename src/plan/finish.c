@@ -97,7 +97,7 @@ static bz_status fill_constants(copier *c) {
     }
     for (int team = 0; team < TEAMS; team++)
         BZ_TRY(bz_parallel_on(total < SHARED_FROM ? 1 : 2 << team, teams[team].count, fill_constant,
-                              &(filling){c, data, teams[team]}));
+                              &(filling){c, data, teams[team]}, c->p->options.monitor, "packing weights"));
     return BZ_OK;
 }
 

@@ -7,7 +7,7 @@ from typing import Any
 from .. import BuildOptions, Engine, _c
 from .._arrays import type_number
 from .._calibration import tensor_ranges
-from .._monitor import Guard
+from .._monitor import watching
 from . import _enums as e
 from ._basics import Dims, IHostMemory, ILogger, Scoped, load_options, only, reporting
 from ._calibrators import IInt8Calibrator, attach
@@ -149,7 +149,7 @@ class IBuilderConfig(Scoped):
     def get_quantization_flag(self, flag: Any) -> bool:
         return bool(self.quantization_flags >> flag & 1)
 
-    def _for_library(self, network: INetworkDefinition, guard: Guard) -> Any:
+    def _for_library(self, network: INetworkDefinition) -> Any:
         layers = map(network.get_layer, list(network._notes))
         asked = [(layer.name, layer._precision or layer._output_precision) for layer in layers]
         pins = [(_c.encode(name), type_number(e.TYPE_NAMES[dtype])) for name, dtype in asked if dtype]
@@ -163,7 +163,6 @@ class IBuilderConfig(Scoped):
                 self.int8_calibrator,
                 names,
                 (self._calibration_profile or IOptimizationProfile())._shapes,
-                guard,
             )
         return config
 
@@ -228,18 +227,16 @@ class Builder(Scoped):
 
     @reporting(None)
     def build_engine_with_config(self, network: INetworkDefinition, config: IBuilderConfig) -> ICudaEngine:
-        phases, guard = _Phases(config.progress_monitor or IProgressMonitor()), Guard()
+        phases = _Phases(config.progress_monitor or IProgressMonitor())
         options = load_options(self.logger) | {
             "workspace": config.get_memory_pool_limit(e.MemoryPoolType.WORKSPACE),
             "shapes": [pair for profile in config._profiles for pair in profile._shapes.items()],
             "max_batch": self.max_batch_size if network.has_implicit_batch_dimension else 0,
             "progress": phases,
         }
-        create = functools.partial(
-            network._network._call, lib.tensorrt_build, c.byref(config._for_library(network, guard))
-        )
+        create = functools.partial(network._network._call, lib.tensorrt_build, c.byref(config._for_library(network)))
         try:
-            with guard.watching(), network._with_debug_outputs():
+            with watching(), network._with_debug_outputs():
                 return ICudaEngine(Engine(create, options, BuildOptions), self.logger)
         finally:
             phases.finish()

@@ -6,7 +6,7 @@ from typing import Any
 
 from .. import _c
 from .._engine import shape_range
-from .._monitor import Guard
+from .._monitor import guarded
 from ._enums import CalibrationAlgoType
 from ._library import Calibrator, NextBatch, WriteCache
 
@@ -49,7 +49,7 @@ class IInt8LegacyCalibrator(IInt8Calibrator):
     _algorithm = CalibrationAlgoType.LEGACY_CALIBRATION
 
 
-def attach(config: Any, source: IInt8Calibrator, names: list[str], profile: Mapping[str, Any], guard: Guard) -> None:
+def attach(config: Any, source: IInt8Calibrator, names: list[str], profile: Mapping[str, Any]) -> None:
     """Gives a bz_tensorrt_config the calibrator and its cache."""
 
     def fill(addresses: Any, found: Any) -> bool:
@@ -65,8 +65,8 @@ def attach(config: Any, source: IInt8Calibrator, names: list[str], profile: Mapp
     config.cache = cache = bytes(source.read_calibration_cache() or b"")
     config.cache_size = len(cache)
     calibrator = Calibrator(
-        next_batch=NextBatch(lambda _, *rest: 0 if guard.call(fill, *rest) else _c.Status.CANCELLED),
-        write_cache=WriteCache(lambda _, text: guard.call(source.write_calibration_cache, memoryview(text))),
+        next_batch=NextBatch(lambda _, *rest: 0 if guarded(fill, *rest) else _c.Status.CANCELLED),
+        write_cache=WriteCache(lambda _, text: guarded(source.write_calibration_cache, memoryview(text))),
         algorithm=source.get_algorithm(),
         batch=source.get_batch_size(),
         shapes=_c.listed(_c.ShapeRange, [shape_range(*pair) for pair in profile.items()]),

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import Error, _c
 from .._arrays import TYPE_NAMES
-from .._monitor import Guard
+from .._monitor import allow_interrupts, guarded, watching
 from . import _enums as e
 from ._basics import Dims, Scoped, data_type, reporting, volume
 from ._library import ALLOCATED, GIVEN, INTERNAL, Allocate, Binding, lib
@@ -59,6 +59,7 @@ class IExecutionContext(_c.Owner, Scoped):
         core = engine._engine
         create = (lib.context_create_in, core._handle, None, 0) if lent else (lib.context_create, core._handle)
         super().__init__(_c.result(_c.Pointer, *create), lib.context_destroy, core._monitor)
+        self._poll = allow_interrupts(self._handle)
         self.engine, self.logger, self.active_optimization_profile = engine, engine.logger, 0
         self._input_count, self._stream, self._consumed, self._lock = len(core.inputs), 0, 0, threading.RLock()
         self._bindings = (Binding * len(core.inputs + core.outputs))()
@@ -206,9 +207,8 @@ class IExecutionContext(_c.Owner, Scoped):
         return array.data or None
 
     def _enqueue_with_allocators(self) -> None:
-        guard = Guard()
-        with guard.watching():
-            allocate = Allocate(lambda _, position, output: guard.call(self._allocate, position, output))
+        with watching():
+            allocate = Allocate(lambda _, position, output: guarded(self._allocate, position, output))
             lib.tensorrt_enqueue(self._handle, self._bindings, allocate, None, self._stream)
 
     @reporting(False)
