@@ -66,13 +66,14 @@ static int fetch_bytes(const bz_cuda_search *s, const bz_group *group, bool with
     return trial.fetched_words * 4 / space.lanes / trial.followers.parts;
 }
 
-bool bz_cuda_state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem) {
+static bool state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem) {
     bz_graph *g = s->p->g;
     bz_value anchor = group->anchor, w = anchor->in[1];
     const bool conv = anchor->op == BZ_OP_CONV;
     const bz_place *x = &group->operands[0];
     const bool tf32 = x->type == BZ_F32 && bz_cuda_rounds_to_tf32(s);
-    if (!x->type || !(bz_type_size(x->type) <= 2 || tf32) || !w->constant || (!conv && w->shape.rank != 2))
+    if (!x->type || !(bz_type_size(x->type) <= 2 || tf32) || !bz_shape_is_fixed(&w->shape) ||
+        (!conv && w->shape.rank != 2))
         return false;
     if (bz_shape_count(&w->shape) > INT32_MAX / 4) return false;
     *problem = (bz_cuda_product){.is_matrix = true,
@@ -93,6 +94,21 @@ bool bz_cuda_state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_pro
     return merge_groups(problem, problem->groups);
 }
 
+bool bz_cuda_state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem) {
+    return group->anchor->in[1]->constant && state_product(s, group, problem);
+}
+
+/* The same for a pointwise convolution whose 16-bit filters an earlier step has stored, as unpacking does. */
+static bool state_stored_product(bz_cuda_search *s, bz_cuda_product *problem) {
+    bz_dims *dims = s->p->g->dims;
+    const bz_place *w = &s->group->operands[1];
+    return s->group->anchor->op == BZ_OP_CONV && s->followers.parts < 2 && state_product(s, s->group, problem) &&
+           problem->is_matrix && problem->groups == 1 && bz_type_size(w->type) == 2 &&
+           problem->columns * bz_type_size(s->group->to.type) % 16 == 0 && problem->columns % 4 == 0 &&
+           bz_place_reshape(dims, w, BZ_SHAPE(problem->columns, problem->group_depth), &problem->stored) &&
+           bz_cuda_can_map(dims, &problem->stored);
+}
+
 /* Orders the columns so that a thread holds the same few channels of each part that the followers read. */
 static bool interleave_parts(bz_cuda_search *s, bz_cuda_product *problem) {
     bz_graph *g = s->p->g;
@@ -108,9 +124,10 @@ static bool interleave_parts(bz_cuda_search *s, bz_cuda_product *problem) {
 
 void bz_cuda_offer_product(bz_cuda_search *s) {
     bz_cuda_product problem;
-    const bool stated = bz_cuda_state_product(s, s->group, &problem) &&
+    const bool constant = s->group->anchor->in[1]->constant;
+    const bool stated = (constant ? state_product(s, s->group, &problem) : state_stored_product(s, &problem)) &&
                         (!s->norm || bz_cuda_take_norm(s, s->norm, &problem)) && interleave_parts(s, &problem);
-    if (stated && bz_cuda_is_thin(s, &problem)) bz_cuda_offer_thin(s, &problem);
+    if (stated && constant && bz_cuda_is_thin(s, &problem)) bz_cuda_offer_thin(s, &problem);
     if (stated && bz_wgmma_is_available(s) && problem.pixels.type == s->group->operands[0].type)
         bz_wgmma_offer(s, &problem);
     else if (!s->norm && !s->followers.count) bz_cuda_offer_gemm(s);

@@ -1,4 +1,4 @@
-/* A convolution or matrix product with constant weights, as the wgmma, stack and thin kernels take it. */
+/* A convolution or matrix product with weights, as the wgmma, stack and thin kernels take it. */
 #ifndef BZ_CUDA_PRODUCT_H
 #define BZ_CUDA_PRODUCT_H
 
@@ -9,6 +9,7 @@ typedef struct {
     bz_cuda_window window; /* sizes, strides and dilations are fixed */
     bool is_matrix;
     bz_value weights; /* [columns, taps, depth of one group] */
+    bz_place stored;  /* unless they are constant: where they lie, as [columns, depth] */
     bz_type weight_type;
     bz_dim rows;
     int columns, taps, groups;
@@ -21,7 +22,7 @@ typedef struct {
     bool measures;        /* it takes the norm's moments itself */
 } bz_cuda_product;
 
-/* Whether the group is such a product for the tensor cores, with a window that TMA can follow. */
+/* Whether the group is such a product for the tensor cores, with constant weights and a window that TMA can follow. */
 bool bz_cuda_state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem);
 /* The coordinates (pixel, channel). */
 bz_cuda_space bz_cuda_result_space(bz_value anchor, int lanes);

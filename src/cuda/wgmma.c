@@ -1,7 +1,10 @@
 /* Writes the wgmma kernel for a tiling. */
 #include "cuda/wgmma.h"
 
+#include "graph/build.h"
+
 #include <stdlib.h>
+#include <string.h>
 
 bool bz_wgmma_is_available(const bz_cuda_search *s) { return s->device->sm == 90 && !getenv("BRAZE_CUDA_PORTABLE"); }
 
@@ -24,6 +27,21 @@ static void define_pixels(bz_cuda_kernel *k, const bz_cuda_product *problem, con
         map.upper[i] = bz_dim_sub(dims, bz_dim_add(dims, last, map.lower[i]), bz_dim_sub(dims, w->in[axis], 1));
     }
     bz_cuda_define_map(k, "PIXELS", x, &map);
+}
+
+/* Stored weights are read 4 * lanes columns at a time, which TMA puts in the order of packed ones. */
+static void define_weights(bz_cuda_search *s, bz_cuda_kernel *k, const bz_cuda_product *problem,
+                           const bz_wgmma_tiling *t) {
+    bz_dims *dims = s->p->g->dims;
+    bz_place w = problem->stored.type ? problem->stored : bz_wgmma_pack(s, problem, t->row_bytes, t->lanes);
+    if (!problem->stored.type) return bz_cuda_define_place(k, "WEIGHTS", &w, false);
+    const bz_dim pitch = w.strides[0];
+    const bz_dim strides[] = {bz_dim_mul(dims, pitch, 2), bz_dim_mul(dims, pitch, t->lanes), pitch, 1};
+    w.shape = *BZ_SHAPE(t->lanes / 2, problem->columns / t->lanes, 2, problem->group_depth);
+    memcpy(w.strides, strides, sizeof strides);
+    bz_cuda_map map = bz_cuda_map_of(dims, &w, 4, t->row_bytes);
+    map.box[1] = 2, map.box[2] = 4, map.box[3] = t->lanes / 2;
+    bz_cuda_define_map(k, "STORED_WEIGHTS", &w, &map);
 }
 
 void bz_wgmma_define_product(bz_cuda_kernel *k, const char *name, int columns, bz_type a, bz_type b, int flags) {
@@ -75,8 +93,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, cons
         {"GROUPED", problem->group_columns != problem->columns}, {"GROUP_COLUMNS", problem->group_columns},
         {"GROUP_DEPTH", problem->group_depth});
     if (t->mode != BZ_WGMMA_MATRIX) bz_cuda_define_window(&k, "", &problem->window);
-    const bz_place weights = bz_wgmma_pack(s, problem, t->row_bytes, t->lanes);
-    bz_cuda_define_place(&k, "WEIGHTS", &weights, false);
+    define_weights(s, &k, problem, t);
     bz_cuda_define_next_weights(&k);
     define_pixels(&k, problem, t);
     bz_cuda_define_operand_type(&k, problem->pixels.type, problem->weight_type);

@@ -1,4 +1,4 @@
-/* Hopper's convolution and matrix product with constant weights; kernels/wgmma.cu describes the kernel. */
+/* Hopper's convolution and matrix product with weights; kernels/wgmma.cu describes the kernel. */
 #ifndef BZ_CUDA_WGMMA_H
 #define BZ_CUDA_WGMMA_H
 

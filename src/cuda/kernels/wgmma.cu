@@ -127,28 +127,46 @@ INLINE void load_pixels(const Args &args, const Shared s, int first_step, int en
     UNROLLED (i, PAIRED ? A_STAGES : 0) barrier_wait(s.a_empty + 8 * r.stage, r.phase), advance(&r, A_STAGES, true);
 }
 
+#ifdef STORED_WEIGHTS // An earlier kernel writes them, as a plain matrix.
+INLINE void anticipate_weights(const Args &, int, int, int) {}
+INLINE void copy_weights(const Args &args, u32 to, u32 full, int step, int column) {
+    UNROLLED (i, BN / 4 / LANES)
+        tma_load_4d(to + i * 4 * LANES * ROW_BYTES, STORED_WEIGHTS, full, step * BK, 0, column / LANES + 4 * i, 0);
+}
+#else
 INLINE const char *weights_at(const Args &args, int tap, int column) {
     return (const char *)WEIGHTS + ((i64)tap * PACKED_COLUMNS + column) * ROW_BYTES;
 }
+INLINE void anticipate_weights(const Args &args, int step, int end_step, int column) {
+    ROLLED_FOR (int tap = step * STEP_TAPS; tap < end_step * STEP_TAPS; tap++)
+        bulk_prefetch(weights_at(args, tap, column), TAP_BYTES);
+}
+INLINE void copy_weights(const Args &args, u32 to, u32 full, int step, int column) {
+    const int parts = PACKED_COLUMNS == BN ? 1 : STEP_TAPS;
+    UNROLLED (i, parts)
+        bulk_load(to + i * TAP_BYTES, weights_at(args, step * STEP_TAPS + i, column), B_BYTES / parts, full);
+}
+#endif
 
-// Weights don't depend on the previous kernel, so they load while it still runs; those that don't fit the ring yet go
-// as far as L2. RESIDENT ones are loaded once.
+// Packed weights don't depend on the previous kernel, so they load while it still runs; those that don't fit the ring
+// yet go as far as L2. RESIDENT ones are loaded once.
 INLINE void load_weights(const Args &args, const Shared s, int first_step, int end_step) {
     Ring r = {0, 1};
     u32 loads = 0;
+#ifdef STORED_WEIGHTS
+    prefetch_map(STORED_WEIGHTS);
+    wait_for_inputs();
+#endif
     EACH_TILE (0, 1) {
         const int column = number % N_TILES * BN;
         ROLLED_FOR (int step = first_step; step < end_step; step++) {
             const u32 to = s.b + r.stage * B_BYTES, full = s.b_full + 8 * r.stage;
             if (!RESIDENT && step == first_step + B_STAGES && number < N_TILES)
-                ROLLED_FOR (int tap = step * STEP_TAPS; tap < end_step * STEP_TAPS; tap++)
-                    bulk_prefetch(weights_at(args, tap, column), TAP_BYTES);
+                anticipate_weights(args, step, end_step, column);
             if (!RESIDENT && loads++ == B_STAGES) wait_for_inputs(); // which may outlast barrier_wait()'s patience
             if (!RESIDENT) barrier_wait(s.b_empty + 8 * r.stage, r.phase);
             barrier_expect(full, B_BYTES);
-            const int parts = PACKED_COLUMNS == BN ? 1 : STEP_TAPS;
-            UNROLLED (i, parts)
-                bulk_load(to + i * TAP_BYTES, weights_at(args, step * STEP_TAPS + i, column), B_BYTES / parts, full);
+            copy_weights(args, to, full, step, column);
             advance(&r, B_STAGES, !RESIDENT);
         }
         if (RESIDENT) break;
