@@ -25,10 +25,7 @@ static void launch_chain(bz_cpu_emitter *e, bz_fn fn, const float *weights) {
 
 void bz_cpu_emit_pool(bz_cpu_emitter *e) { launch_chain(e, (bz_fn)e->anchor->is.fn, NULL); }
 
-bool bz_cpu_is_depthwise(bz_value conv) {
-    const bz_shape *w = &conv->in[1]->shape;
-    return conv->type == BZ_F32 && conv->is.groups > 1 && w->dims[0] == conv->is.groups && w->dims[w->rank - 1] == 1;
-}
+bool bz_cpu_is_depthwise(bz_value conv) { return conv->type == BZ_F32 && bz_is_depthwise(conv); }
 
 /* The weights with their channels last. */
 static bz_place depthwise_weights(bz_cpu_emitter *e) {

@@ -54,6 +54,7 @@ bz_value bz_squeeze(bz_graph *g, bz_value x, int64_t axis);
 bz_value bz_permute(bz_graph *g, bz_value x, const int64_t *axes);
 bz_value bz_move_axis(bz_graph *g, bz_value x, int64_t from, int64_t to);
 bz_value bz_broadcast(bz_graph *g, bz_value x, const bz_shape *shape); /* adds leading axes as needed */
+bz_value bz_repeat(bz_graph *g, bz_value x, int axis, bz_dim times);   /* each element, as NumPy's repeat does */
 bz_value bz_slice(bz_graph *g, bz_value x, const bz_dim *start, const int64_t *step, const bz_shape *shape);
 /* For a slice that is known to lie within `x`: adds no guards. */
 bz_value bz_slice_within(bz_graph *g, bz_value x, const bz_dim *start, const int64_t *step, const bz_shape *shape);

@@ -208,6 +208,16 @@ bz_value bz_pad(bz_graph *g, bz_value x, const bz_dim *before, const bz_dim *aft
     return bz_shape_is_empty(&x->shape) ? bz_broadcast(g, scalar, &draft.shape) : bz_node_make(g, &draft);
 }
 
+bz_value bz_repeat(bz_graph *g, bz_value x, int axis, bz_dim times) {
+    if (times == 1) return x;
+    const bz_value apart = bz_unsqueeze(g, x, axis + 1);
+    if (g->status) return apart;
+    bz_shape repeated = apart->shape, merged = x->shape;
+    repeated.dims[axis + 1] = times;
+    merged.dims[axis] = bz_dim_mul(g->dims, merged.dims[axis], times);
+    return bz_reshape(g, bz_broadcast(g, apart, &repeated), &merged);
+}
+
 bz_value bz_pad_axis(bz_graph *g, bz_value x, int64_t axis, bz_dim before, bz_dim after) {
     if (g->status) return bz_poison(g);
     const int along = bz_axis(g, axis, x->shape.rank);

@@ -153,6 +153,18 @@ static bz_type levels_of(const bz_node *n) {
     return n->in[0]->levels;
 }
 
+bool bz_is_depthwise(bz_value v) {
+    return v->op == BZ_OP_CONV && v->is.groups > 1 && v->in[1]->shape.dims[0] == v->is.groups &&
+           v->in[1]->shape.dims[v->shape.rank - 1] == 1;
+}
+
+bool bz_product_levels(bz_value v) {
+    if ((v->op != BZ_OP_CONV && v->op != BZ_OP_MATMUL) || !v->in[0]->levels) return false;
+    const bz_value w = v->in[1];
+    const bool centred = bz_is_depthwise(v) && bz_is_map(w, BZ_FN_CAST) && w->in[0]->type == BZ_I16;
+    return (w->levels || centred) && (v->in[0]->levels == BZ_F8E4M3FN) == (w->levels == BZ_F8E4M3FN);
+}
+
 static bool check_shape(bz_graph *g, const bz_shape *shape) {
     if (!bz_check_rank(g, shape->rank)) return false;
     bz_shape least = *shape;

@@ -160,11 +160,11 @@ const char *bz_op_name(bz_op op);
 static inline bool bz_op_is_view(bz_op op) { return op >= BZ_OP_RESHAPE && op <= BZ_OP_SLICE; }
 static inline bool bz_is_map(bz_value v, bz_fn fn) { return v->op == BZ_OP_MAP && v->is.fn == fn; }
 static inline bool bz_axes_are_adjacent(int64_t axes) { return axes && !((axes + (axes & -axes)) & axes); }
-/* Whether `v` is a convolution or matrix product whose operands both have integer levels, or both E4M3. */
-static inline bool bz_product_levels(bz_value v) {
-    return (v->op == BZ_OP_CONV || v->op == BZ_OP_MATMUL) && v->in[0]->levels && v->in[1]->levels &&
-           (v->in[0]->levels == BZ_F8E4M3FN) == (v->in[1]->levels == BZ_F8E4M3FN);
-}
+/* Whether `v` is a convolution that has a filter of its own for each of several channels. */
+bool bz_is_depthwise(bz_value v);
+/* Whether `v` is a convolution or matrix product whose operands both have integer levels, or both E4M3. Depthwise
+ * kernels hold their weights as floats, so those may also be cast from i16, which has room for a zero point. */
+bool bz_product_levels(bz_value v);
 bz_dim bz_element_count(bz_graph *g, bz_value v);
 /* The value under any views of it. */
 bz_value bz_view_source(bz_value v);

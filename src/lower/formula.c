@@ -184,15 +184,6 @@ bz_value bz_merge_axes(bz_graph *g, bz_value x, int axis) {
     return bz_reshape(g, x, &shape);
 }
 
-bz_value bz_repeat(bz_graph *g, bz_value x, int axis, bz_dim times) {
-    if (times == 1) return x;
-    x = bz_unsqueeze(g, x, axis + 1);
-    if (g->status) return x;
-    bz_shape shape = x->shape;
-    shape.dims[axis + 1] = times;
-    return bz_merge_axes(g, bz_broadcast(g, x, &shape), axis);
-}
-
 bz_value bz_put_along(bz_graph *g, bz_fn fn, bz_value x, bz_value updates, bz_value indices, int axis) {
     bz_indexing indexing = {0};
     for (int i = 0; i < x->shape.rank; i++) indexing.from[i] = i == axis ? -1 : i;

@@ -87,8 +87,6 @@ bz_value bz_reverse(bz_graph *g, bz_value x, int axis);
 /* x with an axis cut into two, the first of size `outer`; and with an axis and the next made one. */
 bz_value bz_split_axis(bz_graph *g, bz_value x, int axis, bz_dim outer, bz_dim inner);
 bz_value bz_merge_axes(bz_graph *g, bz_value x, int axis);
-/* Each element `times` times in a row along an axis. */
-bz_value bz_repeat(bz_graph *g, bz_value x, int axis, bz_dim times);
 
 /* The scatter that mirrors bz_take_along(). */
 bz_value bz_put_along(bz_graph *g, bz_fn fn, bz_value x, bz_value updates, bz_value indices, int axis);

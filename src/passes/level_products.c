@@ -66,15 +66,17 @@ static bool is_whole(bz_graph *g, bz_value v) {
     return extremes(g, bz_sub(g, v, bz_unary(g, BZ_FN_ROUND, v)), &low, &high) && !low && !high;
 }
 
-/* Drops a shift of zero, and takes any other into the levels if they still fit 8 bits. */
-static void absorb_shift(bz_graph *g, bz_quantised *x) {
+/* Drops a shift of zero, and takes any other into the levels if they still fit 8 bits, or 16 if they `may_widen`. */
+static void absorb_shift(bz_graph *g, bz_quantised *x, bool may_widen) {
     double low, high;
     if (!x->shift || !extremes(g, x->shift, &low, &high)) return;
     if (!low && !high) x->shift = NULL;
     if (!x->shift || !x->levels->constant || !bz_is_byte(x->levels->levels) || !is_whole(g, x->shift)) return;
     const bz_value centred = bz_add(g, x->levels, x->shift);
-    if (extremes(g, centred, &low, &high) && low >= INT8_MIN && high <= INT8_MAX)
-        *x = (bz_quantised){bz_to_levels(g, centred, BZ_I8), NULL, x->scale};
+    if (!extremes(g, centred, &low, &high)) return;
+    if (low >= INT8_MIN && high <= INT8_MAX) *x = (bz_quantised){bz_to_levels(g, centred, BZ_I8), NULL, x->scale};
+    else if (may_widen && low >= INT16_MIN && high <= INT16_MAX)
+        *x = (bz_quantised){bz_cast(g, bz_cast(g, centred, BZ_I16), BZ_F32), NULL, x->scale};
 }
 
 /* The convolution of `x`, whose padding has become part of it and holds the level that stands for zero. */
@@ -103,13 +105,20 @@ static bool pad_with_zero_point(bz_graph *g, bz_node *conv, bz_quantised *x) {
     return fits;
 }
 
-/* The sum of the elements of `x` that each position of the product's result reads. */
-static bz_value sums_read(bz_graph *g, bz_value product, bz_value x) {
-    x = bz_reduce(g, BZ_FN_ADD, x, INT64_C(1) << (x->shape.rank - 1));
-    if (product->op == BZ_OP_MATMUL) return x;
+/* The sum of the levels that each element of the product reads: a product with ones, which reads them as bytes too. */
+static bz_value sums_read(bz_graph *g, bz_value product) {
+    const bz_value x = product->in[0], one = bz_real(g, BZ_F32, 1);
+    if (product->op == BZ_OP_MATMUL)
+        return bz_matmul(g, x, bz_to_levels(g, bz_broadcast(g, one, BZ_SHAPE(bz_last_size(x), 1)), BZ_I8));
+    const int64_t groups = product->is.groups;
+    bz_shape filters = product->in[1]->shape;
     bz_dim after[BZ_MAX_SPATIAL];
+    filters.dims[0] = groups;
     bz_window_after(g, product, after);
-    return bz_pool(g, BZ_FN_ADD, x, &product->is.window, after);
+    const bz_value ones = bz_to_levels(g, bz_broadcast(g, one, &filters), BZ_I8);
+    const bz_value sums = bz_conv(g, x, ones, &product->is.window, after, groups);
+    return groups == 1 ? sums
+                       : bz_repeat(g, sums, filters.rank - 1, bz_dim_div(g->dims, bz_last_size(product), groups));
 }
 
 /* ((x + a) s) ((w + b) t) -> (x w + a sum(w + b) + b sum(x)) s t */
@@ -120,11 +129,11 @@ static bz_value multiply_levels(bz_rewriter *r, bz_value v) {
     bz_quantised x, w;
     if (bz_product_levels(v) || !match_operand(g, v->in[1], &w, 0) || !match_operand(g, v->in[0], &x, 0)) return NULL;
     if (!is_invariant(x.scale, across) || !is_invariant(x.shift, across) || !is_invariant(w.scale, summed)) return NULL;
-    absorb_shift(g, &x);
-    absorb_shift(g, &w);
     const bool integers = bz_is_byte(x.levels->levels);
-    if (integers != bz_is_byte(w.levels->levels) || (!integers && (x.shift || w.shift))) return NULL;
-    if (w.shift && (!is_invariant(w.shift, summed) || (conv && v->is.groups != 1))) return NULL;
+    if (integers != bz_is_byte(w.levels->levels)) return NULL;
+    absorb_shift(g, &x, false);
+    absorb_shift(g, &w, bz_is_depthwise(v));
+    if ((!integers && (x.shift || w.shift)) || !is_invariant(w.shift, summed)) return NULL;
     if (w.shift && w.levels->levels == BZ_U8 && w.levels->constant) { /* kernels like signed weights */
         w.levels = bz_to_levels(g, bz_add(g, w.levels, bz_real(g, BZ_F32, INT8_MIN)), BZ_I8);
         w.shift = bz_sub(g, w.shift, bz_real(g, BZ_F32, INT8_MIN));
@@ -133,8 +142,7 @@ static bz_value multiply_levels(bz_rewriter *r, bz_value v) {
     if (conv && x.shift && !pad_with_zero_point(g, &draft, &x)) return NULL;
     const bz_value product = bz_rebuild_as(g, &draft, (bz_value[]){x.levels, w.levels});
     bz_value y = product;
-    if (w.shift)
-        y = bz_add(g, y, bz_mul(g, sums_read(g, product, x.levels), bz_by_channel(g, v, bz_unbroadcast(w.shift))));
+    if (w.shift) y = bz_add(g, y, bz_mul(g, sums_read(g, product), bz_by_channel(g, v, bz_unbroadcast(w.shift))));
     if (x.shift) {
         const bz_value sums = bz_reduce(g, BZ_FN_ADD, w.shift ? bz_add(g, w.levels, w.shift) : w.levels, summed);
         y = bz_add(g, y, bz_mul(g, bz_by_channel(g, v, sums), bz_unbroadcast(x.shift)));
