@@ -40,10 +40,11 @@ def test_results_are_right(braze, gpu, name):
     assert np.linalg.norm(got - expected) <= 2e-3 * np.linalg.norm(expected)
 
 
-def test_an_input_that_overflows_names_its_reader(braze, gpu):
-    inputs = braze.input_options({"x": X * 1e5})
+@pytest.mark.parametrize("factor", [1e5, np.inf])
+def test_an_input_that_overflows_names_its_reader(braze, gpu, factor):
+    inputs = braze.input_options({"x": X * factor})
     log = braze("run", braze.save(parse(PRODUCT, w=W)), *inputs, *gpu, "--precision", "fp16", status=1).stderr
-    assert "'MatMul0': a value overflows" in log
+    assert "'MatMul0': a value overflows the reduced precision, or came in infinite" in log
 
 
 def test_a_divisor_may_pass_the_range(braze, gpu):

@@ -165,9 +165,10 @@ bz_status bz_execute_status(bz_context *c) {
     const uint32_t fault = *word, number = fault / BZ_FAULT(1, 0);
     if (!fault) return BZ_OK;
     *word = 0;
-    const char *cause = fault == BZ_FAULT(number, BZ_FAULT_OVERFLOW)
-                            ? "a value overflows the reduced precision; build the engine in fp32 or bf16"
-                            : "an index is out of range";
+    const char *cause =
+        fault == BZ_FAULT(number, BZ_FAULT_OVERFLOW)
+            ? "a value overflows the reduced precision, or came in infinite; build the engine in fp32 or bf16"
+            : "an index is out of range";
     const bz_variant *v = c->ran ? c->ran->variant : NULL;
     bz_origin origin = {0}; /* a step without layers prepares an operand of a later one */
     for (uint32_t i = number; v && !origin.count && i < (uint32_t)v->plan->steps.count; i++)
