@@ -11,6 +11,7 @@ from onnxruntime import quantization
 from test_calibration import SHAPE, encoder, residual, samples
 
 F32, U8, I8 = np.float32, np.uint8, np.int8
+PRODUCTS = re.compile("conv|depthwise|matmul|mma|thin")  # tactics
 
 
 def levels(kind, *shape):
@@ -30,13 +31,13 @@ def model_of(nodes, inputs, weights, opset=21):
     return helper.make_model(graph, ir_version=10, opset_imports=opsets)
 
 
-def one_node(kind, operands, inputs=(0,), **attributes):
+def one_node(kind, operands, inputs=(0,), outputs=("y",), **attributes):
     """The operands whose numbers are in `inputs` come at run time."""
     names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
     domain = "" if onnx.defs.has(kind) else "com.microsoft"
     given = {names[i]: np.asarray(operands[i]) for i in inputs}
     weights = {name: x for name, x in zip(names, operands, strict=True) if name and name not in given}
-    return model_of([helper.make_node(kind, names, ["y"], domain=domain, **attributes)], given, weights), given
+    return model_of([helper.make_node(kind, names, outputs, domain=domain, **attributes)], given, weights), given
 
 
 def both(braze, options, model, inputs):
@@ -51,6 +52,7 @@ def steps_of(braze, options, model):
 
 X, Y, SCALE, ZERO = levels(U8, 2, 16, 5, 6), levels(U8, 16, 1, 6), F32(0.031), U8(121)
 A, B, COLUMNS = levels(U8, 5, 48), levels(I8, 48, 24) // 2, np.abs(noise(24)) / 100 + F32(0.003)
+TOKENS = levels(U8, 2, 7).astype(np.int32)
 OPERATORS = {
     "QLinearAdd": ([X, SCALE, ZERO, Y, F32(0.017), U8(3), F32(0.043), U8(90)], {}),
     "QLinearMul": ([X, SCALE, ZERO, Y, F32(0.017), U8(128), F32(0.043), U8(90)], {}),
@@ -85,6 +87,21 @@ OPERATORS = {
         [A, levels(U8, 48, 24), SCALE, COLUMNS, ZERO, levels(U8, 24), noise(24)],
         {"inputs": [0, 2, 4]},
     ),
+    "QAttention": (
+        [levels(U8, 2, 5, 48), B, noise(24), F32(0.004), COLUMNS, np.array([3, 5], np.int32), ZERO, np.zeros(24, I8)],
+        {"num_heads": 2, "inputs": [0, 3, 5, 6]},
+    ),
+    "QEmbedLayerNormalization": (
+        [
+            *(TOKENS, TOKENS % 2, levels(U8, 256, 24), levels(U8, 9, 24), levels(U8, 2, 24), levels(U8, 24), A[0, :24]),
+            *(TOKENS * 0 + 1, *COLUMNS[:5], *A[1, :5]),
+        ],
+        {"inputs": [0, 1], "outputs": ["y", "lengths"]},
+    ),
+    "GatherBlockQuantized": (
+        [levels(U8, 256, 24), TOKENS, noise(256, 3), levels(U8, 256, 2)],
+        {"block_size": 16, "inputs": [1]},
+    ),
 }
 
 
@@ -92,11 +109,35 @@ OPERATORS = {
 def test_operators(braze, device, kind):
     operands, attributes = OPERATORS[kind]
     got, expected = both(braze, ["--device", device], *one_node(kind, operands, **attributes))
-    if kind.startswith("Q"):
+    if kind.startswith(("QLinear", "QGemm")):
         assert np.abs(got - expected).max() <= 1
         assert np.mean(got != expected) < 0.01
     else:
         np.testing.assert_allclose(got, expected, rtol=1e-4, atol=1e-4)
+
+
+def test_quantised_tables_stay_in_bytes(braze, device):
+    operands, attributes = OPERATORS["QEmbedLayerNormalization"]
+    engine = braze.build(one_node("QEmbedLayerNormalization", operands, **attributes)[0], "--device", device)
+    assert braze.json("inspect", engine)["weight_bytes"] < 2 * operands[2].size
+
+
+@pytest.mark.parametrize(("steps", "per_channel"), [(3, False), (300, True)])
+def test_a_dynamically_quantised_lstm(braze, untuned, steps, per_channel):
+    """Short ones are unrolled. A state that rounds the other way disturbs some steps after it."""
+    x, sizes = noise(steps, 2, 40), {"hidden_size": 32, "direction": "bidirectional"}
+    weights = {"w": noise(2, 128, 40) / 6, "r": noise(2, 128, 32) / 6, "b": noise(2, 256), "h": noise(2, 2, 32) / 3}
+    model = model_of([helper.make_node("LSTM", ["x", "w", "r", "b", "", "h"], ["y"], **sizes)], {"x": x}, weights)
+    model.graph.output[0].CopyFrom(helper.make_tensor_value_info("y", onnx.TensorProto.FLOAT, [steps, 2, 2, 32]))
+    quantization.quantize_dynamic(model, braze.folder / "dynamic.onnx", per_channel=per_channel, reduce_range=True)
+    model = onnx.load(braze.folder / "dynamic.onnx")
+    assert [node.op_type for node in model.graph.node] == ["DynamicQuantizeLSTM"]
+    got, expected = both(braze, untuned, model, {"x": x})
+    assert np.median(np.abs(got - expected)) < 1e-5
+    assert np.abs(got - expected).max() < 1e-2
+    assert {step["precision"] for step in steps_of(braze, untuned, model) if PRODUCTS.search(step["tactic"])} == {
+        "int8"
+    }
 
 
 @pytest.mark.parametrize("inputs", [[0], [0, 2], [0, 1, 2]])
@@ -115,6 +156,22 @@ def test_long_integer_sums_are_exact(braze, device, operator, kind, zero, inputs
     else:
         model, given = one_node(operator, [x, w, U8(5), kind(zero)], inputs, pads=[1, 1, 1, 1])
     np.testing.assert_array_equal(braze.run(model, given, "--device", device)[0], expected)
+
+
+@pytest.mark.parametrize(("groups", "filters"), [(16, 16), (16, 32), (4, 24), (1, 8)])
+def test_unsigned_filters_with_zero_points_keep_bytes(braze, untuned, groups, filters):
+    """Less their zero points they need 9 bits. Powers of two as scales leave no room for another rounding."""
+    nodes, weights = [], {"scale": F32(1), "w_scale": F32(2**-9), "zero": ZERO}
+    for i, (count, depth, group) in enumerate([(16, 16, 1), (filters, 16 // groups, groups), (8, filters, 1)]):
+        weights |= {f"w{i}": levels(U8, count, depth, 3, 3), f"z{i}": U8(110 + 9 * i)}
+        operands = [f"t{i}", "scale", "zero", f"w{i}", "w_scale", f"z{i}", "scale", "zero"]
+        result = f"t{i + 1}" if i < 2 else "y"
+        nodes.append(helper.make_node("QLinearConv", operands, [result], f"conv{i}", pads=[1, 0, 2, 1], group=group))
+    model = model_of(nodes, {"t0": X}, weights)
+    np.testing.assert_array_equal(*both(braze, untuned, model, {"t0": X}))
+    steps = [step for step in steps_of(braze, untuned, model) if PRODUCTS.search(step["tactic"])]
+    assert {(step["precision"], step["inputs"][0]["dtype"]) for step in steps} == {("int8", "uint8")}
+    assert [step["outputs"][0]["dtype"] for step in steps if {"conv1", "conv2"} <= {*step["layers"]}] == ["uint8"]
 
 
 def quantised(folder, model, shape, **options):
@@ -141,12 +198,24 @@ def test_a_quantised_network_runs_on_levels(braze, device, form, activations, pr
     assert {step["precision"] for step in convolutions} == {"int8"}
 
 
+@pytest.mark.parametrize(
+    "case", ["cases/qdq_per_channel", "models/onnx_qtdnn", "models/onnx_yunet_qdq", "models/onnx_yunet_s_qlinear"]
+)
+def test_published_quantised_models_run_on_levels(braze, shared, device, case):
+    braze("build", shared / case / "model.onnx", "-o", braze.folder / "engine", "--device", device, "--effort", "0")
+    steps = [
+        step for step in braze.json("inspect", braze.folder / "engine")["steps"] if PRODUCTS.search(step["tactic"])
+    ]
+    assert {step["precision"] for step in steps} == {"int8"}
+    assert {step["inputs"][0]["dtype"] for step in steps} <= {"int8", "uint8"}
+
+
 def test_a_dynamically_quantised_network_runs_on_levels(braze, untuned):
     quantization.quantize_dynamic(braze.save(encoder()), braze.folder / "dynamic.onnx", reduce_range=True)
     model, options = onnx.load(braze.folder / "dynamic.onnx"), [*untuned, "--shape", "x=2x40x32"]
     got, expected = both(braze, options, model, {"x": noise(2, 40, 32)})
     assert np.linalg.norm(got - expected) < 1e-3 * np.linalg.norm(expected)
-    products = [step for step in steps_of(braze, options, model) if re.search("matmul|mma|gemm", step["tactic"])]
+    products = [step for step in steps_of(braze, options, model) if PRODUCTS.search(step["tactic"])]
     assert {step["precision"] for step in products if "MatMul8_quant" in step["layers"]} == {"int8"}
 
 
@@ -225,6 +294,15 @@ def test_weights_stay_packed(braze, device, name, rows):
     (got,), (expected,) = braze.run(engine, inputs), runtime_answers(model)(*inputs.values())
     error = np.linalg.norm(got.astype(float) - expected) / np.linalg.norm(expected.astype(float))
     assert error < (2e-3 if got.dtype == np.float16 else 1e-5)
+
+
+@pytest.mark.parametrize(("rows", "precision"), [(5, "fp16"), (300, "bf16")])
+def test_unpacked_matrices_are_multiplied_in_16_bits(braze, gpu, rows, precision):
+    options = [*gpu, "--precision", precision]
+    model, inputs = nbits(rows, 4, 32, True)
+    got, expected = both(braze, options, model, inputs)
+    assert np.abs(got - expected).max() < {"fp16": 2e-3, "bf16": 2e-2}[precision] * np.abs(expected).max()
+    assert {step["precision"] for step in steps_of(braze, options, model)} == {precision}
 
 
 def test_unpacked_matrices_share_their_memory(braze, gpu):

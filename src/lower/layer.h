@@ -13,7 +13,7 @@ typedef struct {
     const bz_layer_type *type;
     int64_t opset;
     int in_count, out_count;
-    /* NULL where left out. Both arrays are padded with NULL to 16 entries. An output that is set but not asked for is
+    /* NULL where left out. Both arrays are padded with NULL to 18 entries. An output that is set but not asked for is
      * dropped; one that is asked for and not set is reported as unsupported. */
     bz_value *in, *out;
     /* The types as the Network has them, which differ from the values' where a Graph holds bits as u8. An output's

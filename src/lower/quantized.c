@@ -1,4 +1,6 @@
 /* Layers that convert to and from quantised numbers, and that multiply them. */
+#include "lower/quantized.h"
+
 #include "lower/casts.h"
 #include "lower/compose.h"
 #include "lower/lower.h"
@@ -69,6 +71,11 @@ static dynamic_levels quantize_by_extremes(bz_graph *g, bz_value x) {
     bz_value scale = bz_with(g, BZ_FN_DIV, bz_keep(g, bz_less(g, low, high), bz_sub(g, high, low), 1), UINT8_MAX);
     bz_value zero = to_levels(g, bz_unary(g, BZ_FN_NEG, bz_div(g, low, scale)), NULL, BZ_U8);
     return (dynamic_levels){to_levels(g, bz_div(g, x, scale), zero, BZ_U8), scale, zero};
+}
+
+bz_value bz_dynamically_quantized(bz_graph *g, bz_value x) {
+    const dynamic_levels q = quantize_by_extremes(g, x);
+    return bz_mul(g, bz_sub(g, q.levels, q.zero), q.scale);
 }
 
 static void dynamic_quantize(bz_graph *g, bz_lowering *n) {
@@ -254,17 +261,53 @@ static void set_biased(bz_graph *g, bz_lowering *n, bz_value y, int bias, bz_typ
 }
 
 static void dynamic_quantize_matmul(bz_graph *g, bz_lowering *n) {
-    const dynamic_levels x = quantize_by_extremes(g, n->in[0]);
-    set_biased(g, n, bz_matmul(g, bz_mul(g, bz_sub(g, x.levels, x.zero), x.scale), dequantized(g, n, 1, 2, 3, -1)), 4,
-               n->in[0]->type);
+    const bz_value x = bz_dynamically_quantized(g, n->in[0]);
+    set_biased(g, n, bz_matmul(g, x, dequantized(g, n, 1, 2, 3, -1)), 4, n->in[0]->type);
 }
 
 static void matmul_integer_to_float(bz_graph *g, bz_lowering *n) {
     set_biased(g, n, bz_matmul(g, dequantized(g, n, 0, 2, 4, -2), dequantized(g, n, 1, 3, 5, -1)), 6, n->in[2]->type);
 }
 
+static void qattention(bz_graph *g, bz_lowering *n) {
+    enum { INPUT, WEIGHTS, OFFSETS, INPUT_SCALE, WEIGHT_SCALE, MASK, INPUT_ZERO, WEIGHT_ZERO, PAST };
+    const bz_type type = n->in[OFFSETS]->type;
+    const bz_value x = bz_cast(g, dequantized(g, n, INPUT, INPUT_SCALE, INPUT_ZERO, 0), type);
+    const bz_value w = bz_cast(g, dequantized(g, n, WEIGHTS, WEIGHT_SCALE, WEIGHT_ZERO, -1), type);
+    bz_lower_as(g, n, BZ_MICROSOFT, "Attention", LIST(bz_value, x, w, n->in[OFFSETS], n->in[MASK], n->in[PAST]));
+}
+
+/* The three tables, the gain and the bias are quantised. */
+static void qembed_layer_normalization(bz_graph *g, bz_lowering *n) {
+    enum { FIRST = 2, COUNT = 5, MASK = 7, SCALES, ZEROS = SCALES + COUNT };
+    bz_value in[] = {n->in[0], n->in[1], [MASK] = n->in[MASK]};
+    for (int i = 0; i < COUNT; i++)
+        if (n->in[FIRST + i]) in[FIRST + i] = dequantized(g, n, FIRST + i, SCALES + i, ZEROS + i, -1);
+    bz_lower_as(g, n, BZ_MICROSOFT, "EmbedLayerNormalization", in, BZ_COUNT(in));
+}
+
+/* W and R are transposed, with a scale and a zero point for each direction, or for each column of each. */
+static void dynamic_quantize_lstm(bz_graph *g, bz_lowering *n) {
+    enum { SCALES = 8, COUNT = 12 };
+    bz_value in[COUNT];
+    memcpy(in, n->in, sizeof in);
+    for (int i = 1; i <= 2; i++) {
+        const bz_value *given = n->in + SCALES + 2 * (i - 1);
+        bz_value parameters[2];
+        if (!bz_expect(g, given[0] && given[1], "W and R each need a scale and a zero point") ||
+            !bz_expect_rank(g, in[i], 3, 3, "W or R"))
+            return;
+        for (int k = 0; k < 2; k++) {
+            const bz_value p = bz_cast(g, given[k], BZ_F32);
+            parameters[k] = p->shape.rank == 2 ? bz_unsqueeze(g, p, 1) : bz_along(g, p, 3, 0);
+        }
+        in[i] = bz_move_axis(g, bz_mul(g, bz_sub(g, bz_cast(g, in[i], BZ_F32), parameters[1]), parameters[0]), 1, 2);
+    }
+    bz_lower_as(g, n, "", "LSTM", in, COUNT);
+}
+
 /* The first `count` numbers of `bits` bits in each of the rows of bytes, low bits first, as f32. */
-static bz_value unpacked(bz_graph *g, bz_value bytes, int64_t bits, int64_t rows, int64_t count) {
+static bz_value unpacked(bz_graph *g, bz_value bytes, int64_t bits, bz_dim rows, int64_t count) {
     const int64_t per_byte = 8 / bits, width = bz_ceil_div(count, per_byte);
     bz_expect(g, bytes->type == BZ_U8, "packed numbers must be uint8");
     bz_value x = bz_reshape(g, bytes, BZ_SHAPE(rows, width, 1)), parts[4];
@@ -292,6 +335,33 @@ static void matmul_nbits(bz_graph *g, bz_lowering *n) {
     set_biased(g, n, bz_matmul(g, n->in[0], bz_cast(g, w, n->in[0]->type)), NBITS_BIAS, n->in[0]->type);
 }
 
+/* Only the rows that are looked up are dequantised. Bytes hold several numbers each, as in MatMulNBits. */
+static void gather_block_quantized(bz_graph *g, bz_lowering *n) {
+    enum { TABLE, INDICES, SCALES, ZEROS };
+    const bool packed = n->in_type[TABLE] == BZ_U8;
+    const int64_t bits = bz_attribute_positive(g, n, "bits", 4), block = bz_attribute_positive(g, n, "block_size", 128);
+    if (n->in[TABLE]->shape.rank != 2 || !bz_shape_is_fixed(&n->in[TABLE]->shape) || 8 % bits || bits == 1 ||
+        bz_attribute_int(g, n, "gather_axis", 0) % 2 || !(bz_attribute_int(g, n, "quantize_axis", 1) % 2))
+        bz_fail(g, BZ_UNSUPPORTED, "only rows of a matrix, of 2, 4 or 8 bits in blocks along them, are supported");
+    if (g->status) return;
+    const int64_t width = n->in[TABLE]->shape.dims[1] * (packed ? 8 / bits : 1), blocks = bz_ceil_div(width, block);
+    const bz_value indices = bz_flatten(g, n->in[INDICES]);
+    bz_value rows[] = {[ZEROS] = bz_real(g, BZ_F32, packed ? 1 << (bits - 1) : 0)};
+    for (int i = TABLE; i <= ZEROS; i++) {
+        if (i == INDICES || !n->in[i]) continue;
+        bz_value v = bz_take(g, bz_decode_input(g, n, i), indices, 0);
+        if (packed && i != SCALES) v = unpacked(g, v, bits, indices->shape.dims[0], i ? blocks : width);
+        rows[i] = bz_cast(g, v, BZ_F32);
+        if (i && bz_expect_rank(g, v, 2, 2, "a scale or zero point"))
+            rows[i] = bz_slice_axis(g, bz_repeat(g, rows[i], 1, block), 1, 0, width, 1);
+    }
+    if (g->status) return;
+    bz_shape shape = bz_unsqueeze(g, n->in[INDICES], -1)->shape;
+    if (!g->status) shape.dims[shape.rank - 1] = width;
+    const bz_value y = bz_reshape(g, bz_mul(g, bz_sub(g, rows[TABLE], rows[ZEROS]), rows[SCALES]), &shape);
+    bz_encode_output(g, n, y, n->in_type[SCALES]);
+}
+
 const bz_layer_type bz_quantized_layers[] = {
     {"ConvInteger", 10, {2, 4}, multiply_integers, .variant = true, .limits = "more than 3 spatial axes"},
     {"DequantizeLinear", 10, {2, 3}, dequantize, .bits = true},
@@ -301,9 +371,19 @@ const bz_layer_type bz_quantized_layers[] = {
     {"QLinearMatMul", 10, {8, 8}, qlinear_matmul, .bits = true},
     {"QuantizeLinear", 10, {2, 3}, quantize, .bits = true},
     {"DequantizeLinear", 1, {2, 3}, dequantize, .domain = BZ_MICROSOFT, .bits = true},
+    {"DynamicQuantizeLSTM", 1, {3, 12}, dynamic_quantize_lstm, .domain = BZ_MICROSOFT},
     {"DynamicQuantizeMatMul", 1, {3, 5}, dynamic_quantize_matmul, .domain = BZ_MICROSOFT},
+    {"GatherBlockQuantized",
+     1,
+     {3, 4},
+     gather_block_quantized,
+     .domain = BZ_MICROSOFT,
+     .limits = "other than rows of a matrix, with blocks along them",
+     .bits = true},
     {"MatMulIntegerToFloat", 1, {4, 7}, matmul_integer_to_float, .domain = BZ_MICROSOFT},
     {"MatMulNBits", 1, {3, 6}, matmul_nbits, .domain = BZ_MICROSOFT, .limits = "g_idx; other than 2, 4 or 8 bits"},
+    {"QAttention", 1, {5, 9}, qattention, .domain = BZ_MICROSOFT, .limits = "as for Attention"},
+    {"QEmbedLayerNormalization", 1, {1, 18}, qembed_layer_normalization, .domain = BZ_MICROSOFT},
     {"QGemm", 1, {6, 9}, qgemm, .domain = BZ_MICROSOFT},
     {"QLinearAdd", 1, {2, 8}, qlinear, .variant = 2, .domain = BZ_MICROSOFT},
     {"QLinearAveragePool", 1, {2, 5}, qlinear, .variant = 1, .domain = BZ_MICROSOFT},

@@ -2,11 +2,12 @@
  * directions share the loop. */
 #include "lower/formula.h"
 #include "lower/loop.h"
+#include "lower/quantized.h"
 
 #include <math.h>
 #include <strings.h>
 
-enum { X, W, R, B, LENGTHS, FIRST_H, FIRST_C, PEEPHOLES };
+enum { X, W, R, B, LENGTHS, FIRST_H, FIRST_C, PEEPHOLES, W_SCALE /* only DynamicQuantizeLSTM has it */ };
 enum { RNN, GRU, LSTM, MOST_ACTIVATIONS = 3 };
 
 typedef struct {
@@ -75,6 +76,10 @@ static bz_value part(const recurrence *r, bz_value x, int first, int count) {
     return bz_slice_axis(r->g, x, -1, bz_dim_mul(p, r->hidden, first), bz_dim_mul(p, r->hidden, count), 1);
 }
 
+static bz_value project(const recurrence *r, bz_value x, bz_value weights) {
+    return bz_matmul(r->g, r->n->in[W_SCALE] ? bz_dynamically_quantized(r->g, x) : x, weights);
+}
+
 /* A cell turns state[0], the hidden state, and for an LSTM state[1], into those of the next step. */
 static void rnn_cell(const recurrence *r, const direction *d, bz_value x, bz_value *state) {
     state[0] = gate(r, d, 0, bz_add(r->g, bz_matmul(r->g, state[0], d->weights), x));
@@ -102,7 +107,7 @@ static bz_value lstm_gate(const recurrence *r, const direction *d, bz_value sums
 static void lstm_cell(const recurrence *r, const direction *d, bz_value x, bz_value *state) {
     enum { INPUT, OUTPUT, FORGET, CANDIDATE };
     bz_graph *g = r->g;
-    const bz_value sums = bz_add(g, bz_matmul(g, state[0], d->weights), x);
+    const bz_value sums = bz_add(g, project(r, state[0], d->weights), x);
     const bz_value input = lstm_gate(r, d, sums, INPUT, state[1]);
     const bz_value forget = bz_attribute_int(g, r->n, "input_forget", 0) ? bz_sub(g, bz_scalar_like(g, input, 1), input)
                                                                          : lstm_gate(r, d, sums, FORGET, state[1]);
@@ -161,7 +166,7 @@ static void prepare_direction(recurrence *r, int index, bz_value x) {
     direction *d = &r->directions[index];
     const int variant = r->n->type->variant, gates = cells[variant].gates;
     const bz_dim width = bz_dim_mul(g->dims, r->hidden, gates);
-    d->from_input = bz_matmul(g, x, bz_move_axis(g, share(r, W, index, BZ_SHAPE(width, x->shape.dims[2])), 0, 1));
+    d->from_input = project(r, x, bz_move_axis(g, share(r, W, index, BZ_SHAPE(width, x->shape.dims[2])), 0, 1));
     d->weights = bz_move_axis(g, share(r, R, index, BZ_SHAPE(width, r->hidden)), 0, 1);
     d->peepholes = share(r, PEEPHOLES, index, BZ_SHAPE(bz_dim_mul(g->dims, r->hidden, 3)));
     const bz_value biases = share(r, B, index, BZ_SHAPE(bz_dim_mul(g->dims, width, 2)));

@@ -3,7 +3,7 @@
 
 #include <string.h>
 
-enum { PADDED_OPERANDS = 16 };
+enum { PADDED_OPERANDS = 18 };
 
 bz_type bz_held_type(bz_type type) { return bz_type_of(type)->compute ? type : BZ_U8; }
 
@@ -149,15 +149,30 @@ static void apply_row(bz_graph *g, bz_lowering *n) {
     }
 }
 
-bz_value bz_lower_inner(bz_graph *g, const bz_lowering *n, const bz_layer *layer, const bz_value *in, int count) {
+/* Fails the graph if there is no row. */
+static bz_operator newest_operator(bz_graph *g, const bz_lowering *n, const bz_layer *layer) {
     const bz_function newest = {.opsets = {&(bz_opset){"", BZ_NEWEST_OPSET}, 1}};
     const bz_operator op = bz_find_operator(&n->scope->session->catalogue, &newest, layer);
-    if (!op.row) return bz_fail(g, BZ_UNSUPPORTED, "%s is not supported here", layer->type);
+    if (!op.row) bz_fail(g, BZ_UNSUPPORTED, "%s is not supported here", layer->type);
+    return op;
+}
+
+bz_value bz_lower_inner(bz_graph *g, const bz_lowering *n, const bz_layer *layer, const bz_value *in, int count) {
+    const bz_operator op = newest_operator(g, n, layer);
+    if (!op.row) return in[0];
     bz_lowering inner = {layer, op.row, op.opset, count, 1, .scope = n->scope};
     inner.in_items = BZ_NEW(g->arena, const bz_item *, count);
     for (int i = 0; i < count; i++) inner.in_items[i] = in[i] ? bz_tensor_item(g, in[i], BZ_NO_TYPE) : NULL;
     apply_row(g, &inner);
     return g->status ? in[0] : inner.out[0];
+}
+
+void bz_lower_as(bz_graph *g, const bz_lowering *n, const char *domain, const char *type, const bz_value *in,
+                 int count) {
+    bz_lowering other = *n;
+    other.type = newest_operator(g, n, &(bz_layer){"", type, domain}).row;
+    other.in = memcpy(BZ_NEW(g->arena, bz_value, PADDED_OPERANDS), in, (size_t)count * sizeof *in);
+    if (other.type && !g->status) other.type->lower(g, &other);
 }
 
 static void lower_layer(bz_graph *g, bz_scope *scope, const bz_layer *given) {

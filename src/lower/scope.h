@@ -80,6 +80,9 @@ void bz_lower_layers(bz_scope *scope, const bz_body *body, const bz_item *const 
 const bz_item **bz_lower_body(bz_graph *g, const bz_lowering *n, const bz_body *body, const bz_item *const *inputs);
 /* Lowers a layer that is no part of the network, with the newest meaning of its type, to its first output. */
 bz_value bz_lower_inner(bz_graph *g, const bz_lowering *n, const bz_layer *layer, const bz_value *in, int count);
+/* Sets all the layer's outputs as another operator would, with its attributes and these inputs, which must suit it. */
+void bz_lower_as(bz_graph *g, const bz_lowering *n, const char *domain, const char *type, const bz_value *in,
+                 int count);
 
 /* Appends the values that an item holds. */
 void bz_item_values(bz_graph *g, const bz_item *item, bz_values *out);

@@ -87,10 +87,26 @@ static bz_value fold_padding(bz_rewriter *r, bz_value v) {
     return bz_build(r->g, &draft);
 }
 
+/* A quantised table stays in bytes: gather((cast(q) + shift) scale) -> (cast(gather(q)) + shift) scale */
+static bz_value gather_bytes(bz_rewriter *r, bz_value v) {
+    bz_graph *g = r->g;
+    bz_quantised table;
+    double shift = 0, scale = 1;
+    if (!v->in[0]->constant || !bz_match_quantised(g, v->in[0], &table) || !bz_is_map(table.levels, BZ_FN_CAST) ||
+        (table.shift && !bz_fold_uniform(g, table.shift, &shift)) ||
+        (table.scale && !bz_fold_uniform(g, table.scale, &scale)))
+        return NULL;
+    bz_value *in = bz_arena_copy(g->arena, v->in, (size_t)v->in_count * sizeof(bz_value));
+    in[0] = table.levels->in[0];
+    const bz_value centred = bz_add(g, bz_cast(g, bz_rebuild_as(g, v, in), BZ_F32), bz_real(g, BZ_F32, shift));
+    return bz_cast(g, bz_mul(g, centred, bz_real(g, BZ_F32, scale)), v->type);
+}
+
 const bz_rule bz_weight_rules[] = {
     {"fold-scale", BZ_OP_MAP, fold_scale},
     {"merge-biases", BZ_OP_MAP, merge_biases},
     {"fold-padding", BZ_OP_CONV, fold_padding},
+    {"gather-bytes", BZ_OP_GATHER, gather_bytes},
     {0},
 };
 const bz_rule bz_norm_rules[] = {{"fold-norm-affine", BZ_OP_MATMUL, fold_norm_affine}, {0}};
