@@ -2,10 +2,7 @@
  * in cache. They become the stages of one bz_cpu_chain. */
 #include "cpu/emit.h"
 
-enum {
-    CACHED_TENSOR = 100 << 10, /* floats */
-    SHORTEST_LINE = 24,        /* pixels; fewer make poor tiles of a product */
-};
+enum { SHORTEST_LINE = 24 }; /* pixels; fewer make poor tiles of a product */
 
 static bool has_small_weights(bz_value v) {
     return v->op == BZ_OP_CONV && v->in[1]->constant && bz_shape_count(&v->in[1]->shape) <= BZ_CPU_CACHED_WEIGHTS;
@@ -28,7 +25,7 @@ static bool is_link(const bz_planner *p, int i, bool (*first)(bz_value), bool (*
     const bz_shape *shape = &from->result->shape;
     return shape->rank == 4 && to->operands[0].buffer == from->to.buffer &&
            bz_dim_hint(p->g->dims, shape->dims[2]) >= SHORTEST_LINE &&
-           bz_dim_hint(p->g->dims, bz_element_count(p->g, from->result)) > CACHED_TENSOR;
+           bz_dim_hint(p->g->dims, bz_element_count(p->g, from->result)) > BZ_CPU_CACHED_TENSOR;
 }
 
 /* The step of one stage, as if it ran alone on local tensors. */

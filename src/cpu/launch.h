@@ -160,6 +160,7 @@ static inline int64_t bz_cpu_level_steps(int64_t packing, int64_t levels) {
 }
 
 enum { BZ_CPU_CACHED_WEIGHTS = 48 << 10 }; /* floats that stay in the second-level cache from one task to the next */
+enum { BZ_CPU_CACHED_TENSOR = 100 << 10 }; /* and those that stay there from one launch to the next */
 
 /* A convolution or a batch of matrix products. Each window is a row of the first operand, with a segment for each tap.
  * Where those would be short, a task first copies the box of x that it reads, padding included: it is `staged`.

@@ -209,6 +209,8 @@ typedef struct {
     sink sink;             /* from the first of `columns` on */
     const int32_t *starts; /* of sums of levels, by column. Their `depth` is in steps */
     bool signed_b;
+    bool distant;        /* the sink is not in the nearer caches */
+    const float *coming; /* as many floats as the first operand has, to fetch meanwhile; or NULL */
 } factors;
 
 /* The address of an entry of the panels. */

@@ -25,6 +25,9 @@ typedef struct {
     int64_t b_down, columns;
     const char *ahead;
     int64_t ahead_step;
+    const char *coming;
+    int64_t coming_lines; /* that each tile fetches */
+    bool distant;
     const int32_t *places;
     const float *padding;
     sink sink;
@@ -66,11 +69,11 @@ INLINE bool is_padding(const pass *p, const float *const *segments, int rows) {
     return true;
 }
 
-/* A wide tile takes so little time that waiting for these lines at its end would show. */
+/* Waiting for these lines at the end of a tile would show if they are distant, or the tile is wide and so quick. */
 INLINE void fetch_tile(const float *from, int64_t down, int64_t row, int vectors) {
     float *line = opaque((float *)from) + row * down;
-    UNROLL for (int i = 0; i < TILE_ROWS; i++, line = opaque(line + down)) UNROLL for (int j = 0; j < vectors; j++)
-        __builtin_prefetch(line + j * LANES, 0, 2);
+    UNROLL for (int i = 0; i < TILE_ROWS; i++, line = opaque(line + down))
+        UNROLL for (int j = 0; j < vectors * LANES; j += LINE / (int)sizeof(float)) __builtin_prefetch(line + j, 0, 2);
 }
 
 /* A tile with few sums keeps two sets of them, for alternate steps, as each would wait for its own last result. */
@@ -78,10 +81,13 @@ INLINE void multiply_tile(pass *p, int64_t row, int rows, int vectors, form how)
     vec sums[TILE_ROWS * PANEL_VECTORS], other[TILE_ROWS * PANEL_VECTORS];
     bool scattered = how == SCATTERED, paired = rows * vectors <= TILE_ROWS && how != PAIRS;
     EACH_SUM sums[ij] = p->bias[j], other[ij] = splat(0);
-    if (PANEL > 16 && rows == TILE_ROWS && how < PAIRS) {
+    if (rows == TILE_ROWS && how < PAIRS && (PANEL > 16 || p->distant)) {
         fetch_tile(p->sink.to, p->sink.to_down, row, vectors);
-        if (p->sink.addend) fetch_tile(p->sink.addend, p->sink.addend_down, row, vectors);
+        if (p->sink.addend && p->sink.addend != p->sink.to)
+            fetch_tile(p->sink.addend, p->sink.addend_down, row, vectors);
     }
+    if (rows == TILE_ROWS && how == SIMPLE)
+        for (int64_t i = 0; i < p->coming_lines; i++, p->coming += LINE) __builtin_prefetch(p->coming, 0, 2);
     const float *b = p->b, *const *table = p->table + row;
     const int32_t *places = scattered ? p->places + p->offset + p->depth : NULL;
     const char *ahead = p->ahead;
@@ -214,7 +220,13 @@ static void multiply_chunk(const factors *f, range segments, range depth, range 
               .padding = f->padding,
               .first = !top,
               .last = last,
-              .converts = last && f->packing != BZ_CPU_SHORTS};
+              .converts = last && f->packing != BZ_CPU_SHORTS,
+              .distant = f->distant};
+    if (f->coming) {
+        p.coming = (const char *)(f->coming + top * f->rows);
+        p.coming_lines =
+            bz_ceil_div(TILE_ROWS * depth.count * (int64_t)sizeof(float), LINE * bz_ceil_div(columns.count, PANEL));
+    }
     for (int64_t j = 0; j < columns.count; j += PANEL) {
         p.columns = BZ_MIN(PANEL, columns.count - j);
         p.sink = sink_from(s, 0, j);

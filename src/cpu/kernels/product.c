@@ -188,6 +188,16 @@ typedef struct {
     range rows, columns;
 } part;
 
+/* What follows these rows of x, if they are adjacent and too many for the cache. The processor would not fetch it in
+ * time, as a tile reads several rows of one page at once. */
+static const float *coming_rows(const bz_cpu_product *a, const workspace *w, range rows) {
+    const bz_cpu_axis *wide = &a->windows.axes[BZ_CPU_WIDTH];
+    const bool adjacent = wide->in == a->rows && wide->out == a->rows && wide->step == a->depth && a->segments == 1;
+    if (!a->windows.x || a->staged || has_levels(a) || !adjacent || a->rows * a->depth <= BZ_CPU_CACHED_TENSOR)
+        return NULL;
+    return rows.first + rows.count < a->rows ? w->table[0] + rows.count * a->depth : NULL;
+}
+
 /* `next` is the first column of the part that is likely to follow, or -1. */
 static void multiply_part(const bz_cpu_product *a, const workspace *w, const void *start, part p, int64_t next) {
     const bz_cpu_shape *batches = &a->batches;
@@ -209,7 +219,9 @@ static void multiply_part(const bz_cpu_product *a, const workspace *w, const voi
                  .padding = w->zeros,
                  .sink = sink_of(&a->output, to_rows.first, to_columns.first, w->result),
                  .starts = starts,
-                 .signed_b = a->signed_b};
+                 .signed_b = a->signed_b,
+                 .distant = a->output.to && a->rows * a->output.to_down > BZ_CPU_CACHED_TENSOR,
+                 .coming = next <= 0 ? coming_rows(a, w, p.rows) : NULL};
     if (a->staged && a->packing != BZ_CPU_COLUMNS) f.places = w->places;
     if (next >= 0 && a->packing >= BZ_CPU_PANELS) f.next = packed_at(&f, next * a->segments * a->depth);
     bz_multiply(&f, p.columns, w->panel);
