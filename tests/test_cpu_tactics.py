@@ -49,3 +49,25 @@ def test_quantised_layers_show_as_int8(braze):
     model = parse(graph, w=weights, zero=np.array(0, np.uint8), none=np.array(0, np.int8), **scales)
     steps = braze.json("inspect", braze.build(model, "--device", "cpu"))["steps"]
     assert [step["precision"] for step in steps if step["tactic"].startswith(("conv", "pool"))] == ["int8"] * 3
+
+
+@pytest.mark.parametrize(
+    ("body", "tensors"),
+    [
+        ("b = Conv(a, down) t = Conv(b, up) c = Add(t, a) d = Conv(c, down) u = Conv(d, up) e = Add(u, c)", 1),
+        ("b = Conv(a, down) t = Conv<pads = [1, 1, 1, 1]>(b, wide) e = Add(t, a)", 1),
+        ("t = Conv(a, mix) e = Add(t, a)", 2),
+        ("b = Conv(a, down) t = Conv(b, up) c = Add(t, a) r = Relu(c) e = Mul(r, a)", 2),
+        ("b = Conv(a, down) t = Conv(b, up) c = Add(t, a) u = Conv(c, mix) e = Add(u, a)", 2),
+    ],
+)
+def test_a_residual_sum_overwrites_its_term_only_if_nothing_else_needs_it(braze, body, tensors):
+    shapes = {"first": (70, 5, 1, 1), "down": (9, 70, 1, 1), "up": (70, 9, 1, 1), "wide": (70, 9, 3, 3)}
+    shapes |= {"mix": (70, 70, 1, 1), "last": (3, 70, 1, 1)}
+    graph = f"""(float[3, 5, 41, 37] x) => (float[3, 3, 41, 37] y) {{
+        s = Conv(x, first) a = Tanh(s) {body} y = Conv(e, last) }}"""
+    model = parse(graph, **{name: noise(*shape) / 4 for name, shape in shapes.items()})
+    engine, x = braze.build(model, "--device", "cpu"), noise(3, 5, 41, 37)
+    (y,), (expected,) = braze.run(engine, {"x": x}), runtime_answers(model)(x)
+    np.testing.assert_allclose(y, expected, atol=1e-5 * np.abs(expected).max())
+    assert braze.json("inspect", engine)["device_memory_bytes"] // (3 * 70 * 41 * 37 * 4) == tensors

@@ -81,8 +81,9 @@ void bz_cpu_append_copy(bz_cpu_emitter *e, const bz_place *to, const bz_place *f
 /* Starts a launch whose arguments end in a bz_cpu_output, which this fills in. */
 typedef struct {
     const char *name;
-    size_t size; /* of its arguments */
-    bool scales; /* it applies the output's `scale` */
+    size_t size;   /* of its arguments */
+    bool scales;   /* it applies the output's `scale` */
+    bool in_place; /* it writes no element before it has read that of the addend */
 } bz_cpu_producer;
 void bz_cpu_launch_with_output(bz_cpu_emitter *e, const bz_cpu_producer *kernel, const void *arguments);
 /* The map of the group's expression that alone reads `v`, once; or NULL. */

@@ -28,23 +28,23 @@ static const float *find_row(bz_cpu_emitter *e, bz_value v, bool spread) {
     return bz_cpu_reads(e, &row);
 }
 
-static bool absorb_sum(bz_cpu_emitter *e, bz_cpu_output *o, bz_value term) {
-    bz_place matrix;
+static bool absorb_sum(bz_cpu_emitter *e, bz_cpu_output *o, bz_value term, bz_place *addend) {
     if (o->addend) return false;
     const float **row = o->scale ? &o->shift : &o->bias;
     if (!*row && (*row = find_row(e, term, o->scale))) return true;
-    if (!find_matrix(e, term, &matrix)) return false;
-    o->addend = bz_cpu_reads(e, &matrix);
-    o->addend_down = matrix.strides[0];
+    if (!find_matrix(e, term, addend)) return false;
+    o->addend = bz_cpu_reads(e, addend);
+    o->addend_down = addend->strides[0];
     return true;
 }
 
 /* Whether the kernel can also apply `map` to `known`. It raises to the lower bound before it cuts to the upper. */
-static bool absorb(bz_cpu_emitter *e, const bz_cpu_producer *kernel, bz_cpu_output *o, bz_value map, bz_value known) {
+static bool absorb(bz_cpu_emitter *e, const bz_cpu_producer *kernel, bz_cpu_output *o, bz_value map, bz_value known,
+                   bz_place *addend) {
     if (map->in_count != 2) return false;
     bz_value other = map->in[map->in[0] == known];
     const bool clamped = o->low > -INFINITY || o->high < INFINITY;
-    if (map->is.fn == BZ_FN_ADD) return !clamped && absorb_sum(e, o, other);
+    if (map->is.fn == BZ_FN_ADD) return !clamped && absorb_sum(e, o, other, addend);
     if (map->is.fn == BZ_FN_MUL)
         return kernel->scales && !clamped && !o->scale && !o->addend && (o->scale = find_row(e, other, true));
     double bound;
@@ -56,13 +56,15 @@ static bool absorb(bz_cpu_emitter *e, const bz_cpu_producer *kernel, bz_cpu_outp
 }
 
 void bz_cpu_launch_with_output(bz_cpu_emitter *e, const bz_cpu_producer *kernel, const void *arguments) {
-    bz_place matrix, place = e->group->to;
+    bz_place matrix, addend, place = e->group->to;
     if (place.type != BZ_F32 || !bz_cpu_as_matrix(e, &place, &matrix))
         place = bz_cpu_local_place(e->dims, &e->anchor->shape);
     bz_cpu_as_matrix(e, &place, &matrix);
     bz_cpu_output o = {bz_cpu_writes(e, &matrix), .to_down = matrix.strides[0], .low = -INFINITY, .high = INFINITY};
     bz_value known = e->anchor, map;
-    while ((map = bz_cpu_sole_reader(e, known)) && absorb(e, kernel, &o, map, known)) known = map;
+    while ((map = bz_cpu_sole_reader(e, known)) && absorb(e, kernel, &o, map, known, &addend)) known = map;
+    if (kernel->in_place && o.to && o.addend && addend.offset == matrix.offset && o.addend_down == o.to_down)
+        e->step.spent = addend.buffer, e->step.heir = matrix.buffer;
     bz_cpu_launch(e, kernel->name, arguments, kernel->size - sizeof o);
     bz_cpu_append(e, &o, offsetof(bz_cpu_output, rest));
     bz_cpu_append_map(e, known, &place);

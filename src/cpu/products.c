@@ -11,7 +11,8 @@ enum {
 };
 
 static void launch_product(bz_cpu_emitter *e, const bz_cpu_product *a) {
-    const bz_cpu_producer kernel = {"product", sizeof *a, .scales = bz_cpu_step_levels(a->packing)};
+    const bool levels = bz_cpu_step_levels(a->packing);
+    const bz_cpu_producer kernel = {"product", sizeof *a, .scales = levels, .in_place = !levels};
     bz_cpu_launch_with_output(e, &kernel, a);
 }
 

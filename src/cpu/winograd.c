@@ -167,6 +167,6 @@ bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
     a.weights = bz_cpu_pack(e, w, levels ? pack_shorts : pack, &how,
                             a.points_down * a.points_across * depth * bz_round_up(a.columns, e->isa->lanes));
     e->step.tactic = bz_format(e->p->arena, "winograd %dx%d", (int)a.points_down, (int)a.points_across);
-    bz_cpu_launch_with_output(e, &(bz_cpu_producer){"winograd", sizeof a, .scales = levels}, &a);
+    bz_cpu_launch_with_output(e, &(bz_cpu_producer){"winograd", sizeof a, .scales = levels, .in_place = true}, &a);
     return true;
 }

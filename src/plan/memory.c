@@ -79,16 +79,41 @@ static step_set *ancestry(bz_planner *p, int window) {
     return sets;
 }
 
-static int find_tenants(bz_planner *p, tenant *tenants) {
+/* Whether step `s` is the last to use its spent buffer, uses it only once, and is the first to use the heir. */
+static bool can_overwrite(bz_planner *p, const tenant *tenants, int s) {
+    const bz_step *step = &p->steps.at[s];
+    if (!step->heir || is_concurrent(p)) return false;
+    const bz_buffer *spent = &p->buffers.at[step->spent], *heir = &p->buffers.at[step->heir];
+    if (spent->kind != BZ_BUFFER_ARENA || heir->kind != BZ_BUFFER_ARENA || spent->bytes != heir->bytes) return false;
+    const bz_words addresses = bz_step_addresses(p->arena, step);
+    const bz_ints users = tenants[step->spent].users;
+    int uses = 0;
+    for (int i = 0; i < addresses.count; i++) uses += bz_whole_buffer(p, addresses.at[i].buffer) == step->spent;
+    return uses == 1 && users.at[users.count - 1] == s && tenants[step->heir].users.at[0] == s;
+}
+
+/* A buffer that is written over another prolongs the tenancy of the first in their line, which hosts[] then names. */
+static void join_heirs(bz_planner *p, tenant *tenants, int *hosts) {
+    for (int s = 0; s < p->steps.count; s++) {
+        const int spent = p->steps.at[s].spent, heir = p->steps.at[s].heir;
+        if (!can_overwrite(p, tenants, s)) continue;
+        hosts[heir] = hosts[spent] ? hosts[spent] : spent;
+        const bz_ints users = tenants[heir].users;
+        for (int i = 0; i < users.count; i++) add_once(p->arena, &tenants[hosts[heir]].users, users.at[i]);
+    }
+}
+
+static int find_tenants(bz_planner *p, tenant *tenants, int *hosts) {
     for (int s = 0; s < p->steps.count; s++) {
         const bz_words addresses = bz_step_addresses(p->arena, &p->steps.at[s]);
         for (int i = 0; i < addresses.count; i++)
             add_once(p->arena, &tenants[bz_whole_buffer(p, addresses.at[i].buffer)].users, s);
     }
+    join_heirs(p, tenants, hosts);
     int count = 0;
     for (int b = p->private_state->first_buffer; b < p->buffers.count; b++) {
         tenant t = {.buffer = b, .users = tenants[b].users};
-        if (p->buffers.at[b].kind != BZ_BUFFER_ARENA || !t.users.count) continue;
+        if (p->buffers.at[b].kind != BZ_BUFFER_ARENA || !t.users.count || hosts[b]) continue;
         t.bytes = bz_dim_hint(p->g->dims, p->buffers.at[b].bytes);
         t.bytes = bz_round_up(BZ_MIN(BZ_MAX(t.bytes, 1), INT64_C(1) << 44), BZ_BUFFER_ALIGNMENT);
         tenants[count++] = t;
@@ -199,15 +224,28 @@ static bz_ints shelve(bz_planner *p, tenant *tenants, int count) {
 }
 
 /* Packs at the tuning sizes, largest first. Only who lies below whom is kept, which stays right at any size. */
-bz_ints bz_plan_allocate(bz_planner *p) {
-    tenant *tenants = BZ_TABLE(p, tenant, p->buffers.count), *rivals = BZ_TABLE(p, tenant, p->buffers.count);
-    const int count = find_tenants(p, tenants);
-    if (p->steps.count > MOST_CONCURRENT_STEPS) return shelve(p, tenants, count);
+static bz_ints stack(bz_planner *p, tenant *tenants, int count) {
+    tenant *rivals = BZ_TABLE(p, tenant, p->buffers.count);
     qsort(tenants, (size_t)count, sizeof *tenants, largest_first);
     if (is_concurrent(p)) limit_concurrency(p, tenants, count, rivals);
     pack(p, tenants, count, rivals);
     qsort(tenants, (size_t)count, sizeof *tenants, lowest_first);
     bz_ints order = {0};
     for (int i = 0; i < count; i++) BZ_PUSH(p->arena, order, tenants[i].buffer);
+    return order;
+}
+
+bz_ints bz_plan_allocate(bz_planner *p) {
+    tenant *tenants = BZ_TABLE(p, tenant, p->buffers.count);
+    int *hosts = BZ_TABLE(p, int, p->buffers.count);
+    const int count = find_tenants(p, tenants, hosts);
+    bz_ints order = (p->steps.count > MOST_CONCURRENT_STEPS ? shelve : stack)(p, tenants, count);
+    for (int s = 0; s < p->steps.count; s++) {
+        const int heir = p->steps.at[s].heir;
+        if (!hosts[heir]) continue;
+        p->buffers.at[heir].below = p->buffers.at[hosts[heir]].below;
+        BZ_PUSH(p->arena, order, heir);
+        hosts[heir] = 0;
+    }
     return order;
 }

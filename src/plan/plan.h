@@ -84,6 +84,7 @@ typedef struct {
     bz_ints after;               /* the earlier steps that must end first; it may run beside the others */
     bz_dim flops, bytes;         /* the least work that it does */
     const char *name;            /* after its layers; set by the engine */
+    int spent, heir; /* while planning, if not 0: a buffer that it reads, and one that it may write over that */
 } bz_step;
 typedef BZ_LIST(bz_step) bz_steps;
 
