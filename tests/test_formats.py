@@ -52,7 +52,16 @@ def test_shared_broken_files(braze, shared):
         (b'Result: {"base_code": {}}', "text file"),
         (b'\x08\0\0\0\0\0\0\0{"w":{}}', "safetensors"),
         ("layer {}".encode("utf-16"), "UTF-16"),
-        (bytes(500), "damaged"),
+        (bytes(500), "zeros"),
+        (SOUND.SerializeToString()[:-70] + bytes(70), "zeros"),
+        (SOUND.SerializeToString().replace(b"\n", b"\r\n"), "took it for text"),
+        (SOUND.SerializeToString().decode(errors="replace").encode(), "took it for text"),
+        (SOUND.graph.SerializeToString(), "protobuf message of another kind"),
+        (str(SOUND).encode(), "ONNX model as text"),
+        (onnx.printer.to_text(SOUND).encode(), "ONNX model as text"),
+        (b"\xef\xbb\xbfversion https://git-lfs.github.com/spec/v1\r\n", "Git LFS"),
+        (b"import torch\nlayers = [1]\n", "begins 'import torch'"),
+        (b"7z\xbc\xaf\x27\x1c\0\4", "7-Zip"),
     ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
@@ -124,6 +133,7 @@ def test_functions_that_double_forty_times(braze):
         ({"location": "/weights.bin"}, "outside"),
         ({"location": "a/../../weights.bin"}, "outside"),
         ({"location": "absent.bin"}, "absent.bin"),
+        ({"location": "pointer.bin"}, "Git LFS"),
         ({"location": "weights.bin", "offset": "8"}, "past the end"),
         ({"location": "weights.bin", "offset": "-1"}, "bad offset"),
         ({"location": "weights.bin", "length": "4"}, "need 48"),
@@ -131,6 +141,9 @@ def test_functions_that_double_forty_times(braze):
 )
 def test_bad_external_data(braze, tmp_path, fields, cause):
     (tmp_path / "weights.bin").write_bytes(bytes(48))
+    (tmp_path / "pointer.bin").write_text(
+        f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 48\n"
+    )
     model = one_node("Conv", [(1, 2, 5)], [noise(3, 2, 2)])
     weight = model.graph.initializer[0]
     weight.ClearField("raw_data")

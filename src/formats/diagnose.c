@@ -2,14 +2,16 @@
 
 #include <string.h>
 
+enum { HEAD_BYTES = 256 };
+
 #define AT(offset, magic) offset, sizeof(magic) - 1, magic
 
 static const struct {
     size_t offset, size;
     const char *magic, *what;
 } signatures[] = {
-    {AT(0, "version https://git-lfs"), "a Git LFS pointer; fetch the real file with `git lfs pull`"},
-    {AT(0, "PK\3\4"), "a zip archive, such as a PyTorch checkpoint; unpack it, or export the model to ONNX"},
+    {AT(0, "PK\3\4"),
+     "a zip archive, such as a PyTorch checkpoint or NumPy's .npz; unpack it, or export the model to ONNX"},
     {AT(0, "\x80\2"), "a Python pickle, such as a PyTorch checkpoint; export the model to ONNX"},
     {AT(0, "\x80\3"), "a Python pickle; export the model to ONNX"},
     {AT(0, "\x80\4"), "a Python pickle; export the model to ONNX"},
@@ -18,30 +20,82 @@ static const struct {
     {AT(0, "\3757zXZ"), "compressed with xz; unpack it"},
     {AT(0, "\x28\xb5\x2f\xfd"), "compressed with zstd; unpack it"},
     {AT(0, "BZh"), "compressed with bzip2; unpack it"},
+    {AT(0, "\4\"M\x18"), "compressed with lz4; unpack it"},
+    {AT(0, "7z\xbc\xaf"), "a 7-Zip archive; unpack it"},
+    {AT(0, "Rar!"), "a RAR archive; unpack it"},
     {AT(257, "ustar"), "a tar archive; unpack it"},
     {AT(0, "\x89HDF"), "an HDF5 file, such as a Keras model; export the model to ONNX"},
     {AT(4, "\0\0\0\0{\""), "a safetensors file, which holds only weights; export the model to ONNX"},
     {AT(0, "GGUF"), "a GGUF file"},
+    {AT(0, "lmgg"), "a GGML file"},
+    {AT(0, "RKNN"), "an RKNN model; use the file that it was converted from"},
+    {AT(4, "ET12"), "an ExecuTorch program; export the model to ONNX"},
     {AT(4, "TFL3"), "a TensorFlow Lite model; convert it to ONNX"},
     {AT(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it was made from"},
     {AT(0, "ftrt"), "a TensorRT engine; use the .onnx file that it was built from"},
+    {AT(0, "ptrt"), "a TensorRT engine; use the .onnx file that it was built from"},
+    {AT(2, "\0\0{\"description\""), "a TensorRT engine of Ultralytics'; use the .onnx file that it was built from"},
+    {AT(0, "\177ELF"), "a program or a library"},
+    {AT(0, "MZ\x90"), "a Windows program or library"},
+    {AT(0, "\0\5\x16\7"), "macOS's note on another file, whose name lacks the leading ._"},
+    {AT(0, "HTTP/"), "a download that was saved with its HTTP headers"},
+    {AT(0, "%PDF"), "a PDF document"},
     {AT(0, "```"), "text in a Markdown code fence; remove the fence"},
     {AT(0, "\xff\xfe"), "UTF-16 text; save it as UTF-8"},
     {AT(0, "\xfe\xff"), "UTF-16 text; save it as UTF-8"},
     {AT(0, "\x93NUMPY"), "a NumPy array"},
     {AT(0, "\x89PNG"), "a PNG image"},
     {AT(0, "\xff\xd8\xff"), "a JPEG image"},
+    {AT(0, "GIF8"), "a GIF image"},
+    {AT(0, "II*\0"), "a TIFF image"},
+    {AT(0, "MM\0*"), "a TIFF image"},
+    {AT(8, "WEBP"), "a WebP image"},
+    {AT(8, "WAVE"), "a WAV recording"},
+    {AT(4, "ftyp"), "a HEIC or AVIF image, or an MP4 video"},
 };
 
-static const char *kind_of_text(bz_bytes file) {
-    const unsigned char *bytes = file.data;
-    unsigned char first = 0;
-    for (size_t i = 0; i < BZ_MIN(file.size, 512); i++) {
-        if (bytes[i] < ' ' && (!bytes[i] || !strchr("\t\r\n", bytes[i]))) return NULL;
-        if (!first && bytes[i] > ' ' && bytes[i] < 0x80) first = bytes[i];
+/* Known by a word among the first bytes. */
+static const struct {
+    const char *word, *what;
+} texts[] = {
+    {"version https://git-lfs", "a Git LFS pointer; fetch the real file with `git lfs pull`"},
+    {"annex/objects/", "a git-annex pointer; fetch the real file with `git annex get`"},
+    {"ir_version:", "an ONNX model as text; save it in binary form"},
+    {"\"ir_version\"", "an ONNX model as JSON text; save it in binary form"},
+    {"\"irVersion\"", "an ONNX model as JSON text; save it in binary form"},
+    {"<net name=", "an OpenVINO model, in XML; use the file that it was converted from"},
+    {"7767517", "an ncnn model, as text; use the file that it was converted from"},
+    {"[net]", "a Darknet configuration, as text; export the model to ONNX"},
+};
+
+static bz_bytes head_of(bz_bytes file) { return (bz_bytes){file.data, BZ_MIN(file.size, HEAD_BYTES)}; }
+
+bool bz_contains(bz_bytes file, const char *word) {
+    return file.size && memmem(file.data, file.size, word, strlen(word));
+}
+
+const char *bz_text_start(bz_bytes file) {
+    const unsigned char *bytes = file.data, *first = NULL;
+    for (size_t i = 0; i < file.size && (i < HEAD_BYTES || !first); i++) {
+        if (bytes[i] < ' ' && (bytes[i] < '\t' || bytes[i] > '\r')) return NULL;
+        if (!first && bytes[i] > ' ' && bytes[i] < 0x80) first = bytes + i;
     }
-    if (first == '<') return "an HTML or XML page, probably from a failed download";
-    return first == '{' ? "JSON text, perhaps from a failed download" : "a text file";
+    return (const char *)first;
+}
+
+static const char *known_kind(bz_bytes file) {
+    if (!file.size) return "empty";
+    for (int i = 0; i < BZ_COUNT(signatures); i++) {
+        const size_t offset = signatures[i].offset, size = signatures[i].size;
+        if (file.size >= offset + size && !memcmp((const char *)file.data + offset, signatures[i].magic, size))
+            return signatures[i].what;
+    }
+    const char *text = bz_text_start(file);
+    if (!text) return NULL;
+    for (int i = 0; i < BZ_COUNT(texts); i++)
+        if (bz_contains(head_of(file), texts[i].word)) return texts[i].what;
+    if (*text == '<') return "an HTML or XML page, probably from a failed download";
+    return *text == '{' ? "JSON text, such as settings or the answer to a failed download" : NULL;
 }
 
 static bool read_varint(bz_bytes file, size_t *at, uint64_t *out) {
@@ -54,30 +108,61 @@ static bool read_varint(bz_bytes file, size_t *at, uint64_t *out) {
     return false;
 }
 
-/* Whether the bytes start as a message with small field numbers, and end inside a field. */
-static bool is_truncated(bz_bytes file) {
-    enum { VARINT = 0, SIZED = 2, LAST_FIELD = 31 };
+/* How the bytes end, read as a protobuf message whose nested ones are skipped. */
+typedef enum { MALFORMED, CUT, WHOLE } ending;
+
+static ending ending_of(bz_bytes file) {
+    enum { VARINT = 0, SIZED = 2, LAST_FIELD = 31, LAST_FOREIGN_FIELD = 4095 };
     for (size_t at = 0, fields = 0; at < file.size; fields++) {
         uint64_t tag, value;
-        if (!read_varint(file, &at, &tag)) return fields && at == file.size;
-        if (tag >> 3 == 0 || tag >> 3 > LAST_FIELD || (tag % 8 != VARINT && tag % 8 != SIZED)) return false;
-        if (!read_varint(file, &at, &value)) return at == file.size;
-        if (tag % 8 == SIZED && value > file.size - at) return fields > 0;
+        if (!read_varint(file, &at, &tag)) return fields && at == file.size ? CUT : MALFORMED;
+        if (tag >> 3 == 0 || tag >> 3 > LAST_FOREIGN_FIELD || (tag % 8 != VARINT && tag % 8 != SIZED)) return MALFORMED;
+        if (!read_varint(file, &at, &value)) return at == file.size ? CUT : MALFORMED;
+        if (tag % 8 == SIZED && value > file.size - at) return fields && tag >> 3 <= LAST_FIELD ? CUT : MALFORMED;
         if (tag % 8 == SIZED) at += value;
     }
-    return false;
+    return WHOLE;
+}
+
+/* A transfer as text leaves no line feed alone, or replaces whatever is not UTF-8. */
+static bool went_as_text(bz_bytes file) {
+    enum { ENOUGH = 8 };
+    const char *bytes = file.data;
+    int pairs = 0;
+    for (size_t i = 1; i < file.size && pairs >= 0 && pairs < ENOUGH; i++)
+        if (bytes[i] == '\n') pairs = bytes[i - 1] == '\r' ? pairs + 1 : -1;
+    return pairs == ENOUGH || bz_contains((bz_bytes){bytes, BZ_MIN(file.size, 1 << 16)}, "\uFFFD\uFFFD");
+}
+
+static const char *fault_of(bz_bytes file) {
+    static const char zeros[64];
+    const size_t edge = BZ_MIN(file.size, sizeof zeros);
+    const ending end = ending_of(file);
+    if (went_as_text(file)) return "damaged, as by a transfer or an editor that took it for text";
+    if (end == CUT) return "truncated: it ends inside a field";
+    if (!memcmp(file.data, zeros, edge) || !memcmp((const char *)file.data + file.size - edge, zeros, edge))
+        return "damaged or incomplete: it starts or ends with zeros, as an unfinished download does";
+    if (file.size > INT32_MAX) return "larger than the 2 GiB that protobuf allows; a model keeps more as external data";
+    if (end == WHOLE)
+        return "damaged, incomplete, or a protobuf message of another kind, such as a tensor, Caffe's weights or a "
+               "model of TensorFlow or Core ML";
+    return "damaged, incomplete or of another format";
 }
 
 bz_status bz_diagnose(bz_status status, bz_bytes file, const char *expected) {
-    const char *what = file.size ? NULL : "empty";
-    for (int i = 0; i < BZ_COUNT(signatures) && !what; i++) {
-        const size_t offset = signatures[i].offset, size = signatures[i].size;
-        if (file.size >= offset + size && !memcmp((const char *)file.data + offset, signatures[i].magic, size))
-            what = signatures[i].what;
-    }
-    if (!what) what = kind_of_text(file);
+    enum { MOST_QUOTED = 60 };
+    const char *what = known_kind(file), *text = bz_text_start(file);
     if (what) return bz_error(status, "not %s: the file is %s", expected, what);
-    if (is_truncated(file))
-        return bz_error(status, "the file is truncated: it ends inside a field, after %zu bytes", file.size);
-    return bz_error(status, "not %s: the file is damaged, incomplete or of another format", expected);
+    if (!text) return bz_error(status, "not %s: the file, of size %zu, is %s", expected, file.size, fault_of(file));
+    const char *end = text, *last = (const char *)file.data + file.size;
+    while (end < last && end - text < MOST_QUOTED && *end >= ' ' && *end <= '~') end++;
+    return bz_error(status, "not %s: the file is a text file that begins '%.*s'", expected, (int)(end - text), text);
+}
+
+bz_status bz_refuse_stand_in(bz_bytes file, const char *expected) {
+    static const char *const marks[] = {"version https://git-lfs", "annex/objects/", "<!DOCTYPE", "<!doctype", "<html"};
+    for (int i = 0; i < BZ_COUNT(marks); i++)
+        if (bz_contains(head_of(file), marks[i]) && bz_text_start(file))
+            return bz_diagnose(BZ_INVALID_MODEL, file, expected);
+    return BZ_OK;
 }

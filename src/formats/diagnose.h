@@ -6,5 +6,11 @@
 
 /* Sets an error saying why the bytes are not `expected`, a protobuf message such as "an ONNX model". */
 bz_status bz_diagnose(bz_status status, bz_bytes file, const char *expected);
+/* For a file that may hold any bytes: fails if it is a pointer or a web page that was fetched in its place. */
+bz_status bz_refuse_stand_in(bz_bytes file, const char *expected);
+
+/* The first character that is neither blank nor of a byte-order mark; NULL if the file does not start as text. */
+const char *bz_text_start(bz_bytes file);
+bool bz_contains(bz_bytes file, const char *word);
 
 #endif

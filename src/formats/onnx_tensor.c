@@ -1,5 +1,6 @@
 /* ONNX's tensors: typed lists, raw bytes, external files and sparse ones. */
 #include "formats/onnx_tensor.h"
+#include "formats/diagnose.h"
 
 #include <errno.h>
 #include <inttypes.h>
@@ -115,6 +116,7 @@ static bz_status external_file(bz_onnx_store *store, const char *location, bz_by
     if (known) return *out = *known, BZ_OK;
     const char *path = bz_path_beside(store->arena, store->path, location);
     BZ_TRY_IN(bz_file_map_beside(store->arena, store->path, path, out), "external data");
+    BZ_TRY_IN(bz_refuse_stand_in(*out, "external data"), "'%s'", location);
     bz_table_put(store->arena, &store->files, location, strlen(location),
                  bz_arena_copy(store->arena, out, sizeof *out));
     return BZ_OK;
@@ -142,8 +144,10 @@ static bz_status external_data(bz_onnx_store *store, const BzOnnx__Tensor *t, si
     bz_bytes file;
     BZ_TRY(external_file(store, location, &file));
     if (offset > file.size || length > file.size - offset)
-        return bz_error(BZ_INVALID_MODEL, "its %zu bytes at offset %zu lie past the end of '%s', which has %zu bytes",
-                        length, offset, location, file.size);
+        return bz_error(
+            BZ_INVALID_MODEL,
+            "its %zu bytes at offset %zu lie past the end of '%s', which has %zu: it is truncated, or another model's",
+            length, offset, location, file.size);
     *out = (bz_bytes){length ? (const char *)file.data + offset : NULL, length};
     return BZ_OK;
 }

@@ -1,5 +1,6 @@
 /* Tells the formats apart, finds weights, and applies the options that all formats share. */
 #include "formats/read.h"
+#include "formats/diagnose.h"
 #include "formats/onnx.h"
 
 #include <ctype.h>
@@ -15,25 +16,22 @@ typedef struct {
     bz_network *network;
 } reading;
 
-static bool contains(bz_bytes file, const char *word) { return memmem(file.data, file.size, word, strlen(word)); }
-
-/* The first byte that is neither blank nor of a byte-order mark; 0 if the file does not start as text. */
-static int first_character(bz_bytes file) {
-    const unsigned char *bytes = file.data;
-    int first = 0;
-    for (size_t i = 0; i < file.size && (i < 256 || !first); i++) {
-        if (bytes[i] < ' ' && !isspace(bytes[i])) return 0;
-        if (!first && bytes[i] > ' ' && bytes[i] < 0x80) first = bytes[i];
-    }
-    return first;
-}
-
+/* Other text speaks of layers too, but does not open a brace after the word. */
 static bool is_prototxt(bz_bytes file) {
-    const int first = first_character(file);
-    return (first == '#' || isalpha(first)) && contains(file, "layer");
+    const char *at = bz_text_start(file), *end = (const char *)file.data + file.size;
+    if (!at || (*at != '#' && !isalpha(*at))) return false;
+    while ((at = memmem(at, (size_t)(end - at), "layer", strlen("layer")))) {
+        at += strlen("layer");
+        while (at < end && (isspace((unsigned char)*at) || *at == 's' || *at == ':' || *at == '[')) at++;
+        if (at < end && (*at == '{' || *at == '<')) return true;
+    }
+    return false;
 }
 
-static bool is_pir(bz_bytes file) { return first_character(file) == '{' && contains(file, "\"base_code\""); }
+static bool is_pir(bz_bytes file) {
+    const char *text = bz_text_start(file);
+    return text && *text == '{' && bz_contains(file, "\"base_code\"");
+}
 
 /* A ProgramDesc starts with a block, whose first fields are its index, 0, and its parent's. */
 static bool is_program(bz_bytes file) {
@@ -158,7 +156,8 @@ static bz_status translate_in_plain_locale(reading *r) {
 }
 
 static bz_status refuse_weights(const char *path) {
-    static const char *const kinds[][2] = {{".caffemodel", ".prototxt"}, {".pdiparams", ".pdmodel or .json"}};
+    static const char *const kinds[][2] = {
+        {".caffemodel", ".prototxt"}, {".onnx_data", ".onnx"}, {".pdiparams", ".pdmodel or .json"}};
     const char *extension = path ? strrchr(path, '.') : NULL;
     for (int i = 0; extension && i < BZ_COUNT(kinds); i++)
         if (!strcmp(extension, kinds[i][0]))
