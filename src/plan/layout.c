@@ -111,8 +111,14 @@ static bz_place next_part(const layout *l, bz_value concat, int part, bz_place *
     return *place;
 }
 
+/* For the readers' sake, or so that a product with long rows stores whole vectors, where any reader can follow. */
 static bool pads_rows(const layout *l, bz_value v) {
-    return bz_note_of(l->p, v)->wants_rows && result_form(l, v) != BZ_RESULT_DENSE;
+    enum { LONG_ROW = 32 };
+    const bz_note *note = bz_note_of(l->p, v);
+    const bool product = note->anchor && (note->anchor->op == BZ_OP_CONV || note->anchor->op == BZ_OP_MATMUL);
+    const bool stores_vectors =
+        product && l->backend->views_inline && bz_dim_hint(l->dims, v->shape.dims[v->shape.rank - 1]) > LONG_ROW;
+    return (note->wants_rows || stores_vectors) && result_form(l, v) != BZ_RESULT_DENSE;
 }
 
 /* Whether `v` would have this form if the value under it were laid out in the usual way. */
