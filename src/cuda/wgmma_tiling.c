@@ -151,7 +151,7 @@ static void vary_rows(survey *v, bz_wgmma_tiling t) {
     static const struct {
         int teams, warpgroups, blocks;
     } crews[] = {{1, 1, 1}, {1, 2, 1}, {1, 1, 2}, {1, 3, 1}, {1, 2, 2}, {1, 1, 4},
-                 {2, 1, 1}, {2, 1, 2}, {2, 2, 1}, {2, 2, 2}, {2, 1, 4}};
+                 {2, 1, 1}, {2, 1, 2}, {2, 2, 1}, {2, 2, 2}, {2, 1, 3}, {2, 1, 4}};
     for (int i = 0; i < BZ_COUNT(crews); i++) {
         t.teams = crews[i].teams, t.warpgroups = crews[i].warpgroups, t.blocks = crews[i].blocks;
         vary_mode(v, t);
