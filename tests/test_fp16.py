@@ -47,6 +47,14 @@ def test_an_input_that_overflows_names_its_reader(braze, gpu, factor):
     assert "'MatMul0': a value overflows the reduced precision, or came in infinite" in log
 
 
+@pytest.mark.parametrize(("low", "high", "status"), [(0, 6, 0), (0, 1e6, 1), (-1e6, 6, 1)])
+def test_only_a_clip_within_the_range_prevents_an_overflow(braze, gpu, low, high, status):
+    text = "(float[16, 32] x) => (float[] y) { a = MatMul(x, up) b = Clip(a, low, high) y = MatMul(b, w) }"
+    model = braze.save(parse(text, up=W * 5e4, w=W, low=np.float32(low), high=np.float32(high)))
+    log = braze("run", model, *braze.input_options({"x": X}), *gpu, "--precision", "fp16", status=status).stderr
+    assert ("a value overflows" in log) == bool(status)
+
+
 def test_a_divisor_may_pass_the_range(braze, gpu):
     """As in linear attention, where a product's last column scales the others."""
     text = """(float[16, 32] x, float[32, 9] v) => (float[] y) {

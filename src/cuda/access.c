@@ -119,7 +119,7 @@ static void write_group(function *f, int number, const bz_index *index) {
     if (number < w->k->followers.count) bz_write_value(w, group->result, index);
     if (w->k->followers.unread >> number & 1) return;
     const bz_term term = bz_write_value(w, before_rounding(group), index);
-    bz_write_store(w, group->result->type, &group->to, index, term);
+    bz_write_store(w, group->result, &group->to, index, term);
     if (w->k->returns_result) write_back(f, term);
 }
 
@@ -190,7 +190,9 @@ void bz_cuda_define_store(bz_cuda_kernel *k, const bz_cuda_space *space, bool fe
 void bz_cuda_define_epilogue(bz_cuda_kernel *k, const char *prefix, const bz_group *group, int lanes) {
     const bz_group *own = k->group;
     const bz_cuda_space channels = {1, {INT64_C(1) << (group->result->shape.rank - 1)}, 0, lanes};
-    k->group = group, k->guards_overflow |= group->to.type == BZ_F16 && group->result->type != BZ_F16;
+    const bool guarded = bz_can_overflow(k->p->g, group->result, group->to.type);
+    k->group = group, k->guards_overflow |= guarded;
+    bz_append(&k->text, "#define %s_watch(pair, peak) %s\n", prefix, guarded ? "WATCH(pair, peak)" : "(pair)");
     const function f = define_fetch(k, bz_format(k->p->arena, "%s_", prefix), &channels, true, write_in_place);
     bz_append(&k->text, "INLINE void %s_apply(%s, const %s_Fetched *f, %s *anchor) {\n%s%s}\n", prefix, f.parameters,
               prefix, bz_cuda_compute_type(group->anchor->type), f.locals, f.w.body.chars);

@@ -2,6 +2,7 @@
 
 #include "graph/fold.h"
 
+#include <math.h>
 #include <string.h>
 
 #define FORMAT(w, ...) bz_format((w)->k->p->arena, __VA_ARGS__)
@@ -150,14 +151,29 @@ static const char *packed_text(bz_writer *w, bz_type type, const char *from, con
     return FORMAT(w, "%s)", text.chars);
 }
 
-void bz_write_store(bz_writer *w, bz_type of, const bz_place *place, const bz_index *index, bz_term term) {
+/* Whether f16 holds the greatest (MINIMUM) or least (MAXIMUM) value that `v` can have, as after ReLU6. */
+static bool is_capped(bz_graph *g, bz_value v, bz_fn cap) {
+    double limit;
+    for (; bz_is_map(v, BZ_FN_MINIMUM) || bz_is_map(v, BZ_FN_MAXIMUM); v = v->in[0]) {
+        if (!bz_fold_uniform(g, v->in[1], &limit) || !(fabs(limit) <= 65504)) return false;
+        if (v->is.fn == cap) return true;
+    }
+    return bz_is_map(v, BZ_FN_SIGMOID) || bz_is_map(v, BZ_FN_TANH);
+}
+
+bool bz_can_overflow(bz_graph *g, bz_value v, bz_type stored) {
+    return stored == BZ_F16 && v->type != BZ_F16 && !(is_capped(g, v, BZ_FN_MINIMUM) && is_capped(g, v, BZ_FN_MAXIMUM));
+}
+
+void bz_write_store(bz_writer *w, bz_value v, const bz_place *place, const bz_index *index, bz_term term) {
     const char *address = bz_cuda_address_text(w->k, place, true);
     const bz_dim offset = offset_in(w, place, index);
     const int bytes = access_bytes(w, place, offset), words = w->lanes * bz_type_size(place->type) / 4;
-    const bool guarded = place->type == BZ_F16 && of != BZ_F16;
-    const char *value = bytes                                          ? packed_text(w, place->type, "result", "l")
-                        : is_encoded(place->type) || place->type != of ? packed_text(w, place->type, term.text, NULL)
-                                                                       : term.text;
+    const bool guarded = bz_can_overflow(w->k->p->g, v, place->type);
+    const char *value = bytes ? packed_text(w, place->type, "result", "l")
+                        : is_encoded(place->type) || place->type != v->type
+                            ? packed_text(w, place->type, term.text, NULL)
+                            : term.text;
     if (guarded) value = FORMAT(w, "watch(%s, peak)", value), w->k->guards_overflow = true;
     if (!bytes) {
         bz_write_each_lane(w, FORMAT(w, "%s[%s] = (%s)%s;", address, bz_index_text(w, offset),

@@ -55,8 +55,10 @@ bz_term bz_write_value(bz_writer *w, bz_value v, const bz_index *index);
 bz_term bz_write_load(bz_writer *w, bz_type of, const bz_place *place, const bz_index *index);
 /* A term of the compute type of `type`, rounded to `type`. */
 bz_term bz_write_rounded(bz_writer *w, bz_type type, bz_term term);
-/* Rounds to the place's type, and saturates to 8 bits. An infinity among values narrowed to f16 shows in *peak. */
-void bz_write_store(bz_writer *w, bz_type of, const bz_place *place, const bz_index *index, bz_term term);
+/* Whether storing `v` in this type needs the overflow guard. */
+bool bz_can_overflow(bz_graph *g, bz_value v, bz_type stored);
+/* Rounds `term`, of `v`, to the place's type, and saturates to 8 bits. An overflow shows in *peak. */
+void bz_write_store(bz_writer *w, bz_value v, const bz_place *place, const bz_index *index, bz_term term);
 /* A statement for each lane. */
 void bz_write_each_lane(bz_writer *w, const char *statement);
 

@@ -126,7 +126,8 @@ bool bz_cuda_is_by_channel(bz_planner *p, const bz_group *group);
 /* For such an epilogue of another group than the kernel's, whose result stays in the kernel; call it first:
  *
  *     void PREFIX_fetch(args, idx channel, PREFIX_Fetched *f)
- *     void PREFIX_apply(args, idx channel, const PREFIX_Fetched *f, T *values)       in place */
+ *     void PREFIX_apply(args, idx channel, const PREFIX_Fetched *f, T *values)       in place
+ *     u32 PREFIX_watch(u32 pair, u32 *peak)                the overflow guard, if the results need it */
 void bz_cuda_define_epilogue(bz_cuda_kernel *k, const char *prefix, const bz_group *group, int lanes);
 
 #endif

@@ -149,7 +149,9 @@ INLINE void run_entry(const Args &args, const Tile t, u32 warp, int channel, u32
                                     (CHANNELS % CH == 0 || c < CHANNELS);
                 u32 bits[4];
                 entry_apply(args, min(c, CHANNELS - 8), &fetched[v], values);
-                EACH_LANE (4) bits[l] = inside ? WATCH(PACK(values[2 * l], values[2 * l + 1]), peak) : PADDING_BITS;
+                EACH_LANE (4) bits[l] = entry_watch(inside ? PACK(values[2 * l], values[2 * l + 1]) : 0, peak);
+                if (PADDING_BITS && !inside)
+                    EACH_LANE (4) bits[l] = PADDING_BITS;
                 if (at < MID_Y * MID_X) store_words(mid + v * PLANE_BYTES + at * 64 + lane % 4 * 16, bits, 4, 16);
 #else
                 idx row;
@@ -195,7 +197,7 @@ INLINE void run_window(const Args &args, const Tile t, int channel, const Window
 #if EXIT
                 window_apply(args, min(c, CHANNELS - 2), fetched, sums[i][j]);
                 *(u32 *)(out + ((y + i) * TILE_X + x + j) * EXIT_PITCH + threadIdx.x % (CH / 2) * 4) =
-                    real ? WATCH(PACK(sums[i][j][0], sums[i][j][1]), peak) : 0;
+                    window_watch(real ? PACK(sums[i][j][0], sums[i][j][1]) : 0, peak);
 #else
                 if (real) finish(args, ((idx)t.n * OUT_Y + out_y) * OUT_X + out_x, c, fetched, sums[i][j], peak);
 #endif
