@@ -1,5 +1,6 @@
 """Reading models and tensors, and refusing broken ones with their cause."""
 
+import collections
 import gzip
 import pickle
 import random
@@ -100,6 +101,12 @@ def test_damaged_models_are_refused_or_built(tmp_path):
         ("g (string x) => (string y) { y = Identity(x) }", "'x': strings"),
         ('g (float[2] x) => (float y) { y = Softmax<axis="last">(x) }', "'axis' must be an integer"),
         ("g (float[1,1,4] x) => (float y) { y = MaxPool<kernel_shape=[2], strides=[0]>(x) }", "'strides'"),
+        ("g (float[1,1,4] x) => (float y) { y = MaxPool<kernel_shape=[2], stride=[2]>(x) }", "'stride' is unknown"),
+        ("g (float[2,2] x) => (float y) { y = Softmax<axis=0, axis=1>(x) }", "'axis' is given twice"),
+        ("g (float[2] x) => (int64[2] y) { y = Relu(x) }", "declared as int64 but computed as float32"),
+        ("g (float[3,1] x, float[4] s) => (float y) { y = LayerNormalization(x, s) }", "broadcast to the input"),
+        ("g (float[4,5] x, int64[3] t) => (float y) { y = NegativeLogLikelihoodLoss(x, t) }", "target does not fit"),
+        ("g (float x) => (float y) <float zero = {0}, float one = {1}> { y = Range(zero, one, zero) }", "step is zero"),
         (
             "g (float x) => (float y) { a = Odd(x) b = Odd(a) y = local.Rare(b) }",
             r"Odd \(2 layers, such as 'a'\); local.Rare \(1 layer, 'y'\)",
@@ -118,6 +125,24 @@ def test_damaged_models_are_refused_or_built(tmp_path):
 )
 def test_malformed_graphs(braze, text, cause):
     assert re.search(cause, refusal(braze, parse_text(text)))
+
+
+def test_an_input_without_an_element_type(braze):
+    model = one_node("Relu", [(2,)], [])
+    model.graph.input[0].type.tensor_type.elem_type = 0
+    assert "no element type" in refusal(braze, model)
+
+
+def test_every_attribute_of_onnx_is_known_and_no_other():
+    defined = collections.defaultdict(set)
+    for schema in onnx.defs.get_all_schemas_with_history():
+        if not schema.domain:
+            defined[schema.name] |= set(schema.attributes) - {"consumed_inputs"}
+    for kind, names in defined.items():
+        with pytest.raises(BrazeError) as failure:
+            Engine(one_node(kind, [(2,)], [], opset=26, odd=1), "cpu")
+        if "unsupported operator" not in str(failure.value):
+            assert set(str(failure.value).split("the operator has: ")[1].split()) == (names or {"none"}), kind
 
 
 def test_functions_that_double_forty_times(braze):

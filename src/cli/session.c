@@ -11,9 +11,11 @@ static cli_status list_inputs(cli_session *s) {
     s->input_count = s->network ? bz_network_input_count(s->network) : bz_engine_input_count(s->engine);
     s->ports = CLI_NEW(bz_tensor_info, s->input_count);
     s->inputs = CLI_NEW(bz_array, s->input_count);
-    for (int i = 0; i < s->input_count; i++)
+    for (int i = 0; i < s->input_count; i++) {
         CLI_CALL(s->network ? bz_network_input(s->network, i, &s->ports[i])
                             : bz_engine_input(s->engine, i, &s->ports[i]));
+        if (!s->ports[i].type) return cli_fail(CLI_FAILED, "input '%s' has no element type", s->ports[i].name);
+    }
     return CLI_OK;
 }
 

@@ -1,6 +1,7 @@
 #include "lower/catalogue.h"
 #include "lower/lower.h"
 #include "lower/plugins.h"
+#include "lower/schemas.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -9,7 +10,8 @@
 typedef struct {
     BZ_LIST(const bz_layer_type *) rows;
     const bz_function *function;
-    int refused; /* how many layers use it in vain */
+    const char *attributes; /* of one of ONNX's operators, once a layer has asked */
+    int refused;            /* how many layers use it in vain */
     const bz_layer *first_refused;
 } entry;
 
@@ -54,7 +56,7 @@ bz_operator bz_find_operator(const bz_catalogue *c, const bz_function *within, c
     for (int i = 0; e && !found.function && i < e->rows.count; i++)
         if (e->rows.at[i]->since <= found.opset && (!found.row || e->rows.at[i]->since > found.row->since))
             found.row = e->rows.at[i];
-    if (!found.row && !found.function) found.row = bz_plugin_row(layer);
+    if (!found.row && !found.function) found.is_plugin = (found.row = bz_plugin_row(layer));
     return found;
 }
 
@@ -77,6 +79,12 @@ static bz_status schedule_whole(bz_catalogue *c, const bz_body *body, const bz_p
                     use.reader->type, use.name);
 }
 
+static bz_status check_attributes(bz_catalogue *c, const bz_layer *layer) {
+    entry *e = entry_for(c, "", layer->type);
+    if (!e->attributes) e->attributes = bz_schema_attributes(layer->type);
+    return e->attributes ? bz_schema_check(layer, e->attributes) : BZ_OK;
+}
+
 static bz_status survey_body(survey *s, const bz_function *within, const bz_body *body);
 
 static bz_status survey_layer(survey *s, const bz_function *within, const bz_layer *layer) {
@@ -85,6 +93,8 @@ static bz_status survey_layer(survey *s, const bz_function *within, const bz_lay
     if (!*layer->domain && (op.opset < 1 || op.opset > BZ_NEWEST_OPSET))
         return bz_error(BZ_UNSUPPORTED, "the model uses ONNX opset %" PRId64 "; opsets 1 to %d are supported", op.opset,
                         BZ_NEWEST_OPSET);
+    if (!*layer->domain && op.row && !op.is_plugin)
+        BZ_TRY_IN(check_attributes(c, layer), "layer '%s' (%s)", layer->name, layer->type);
     if (op.function && !bz_schedule_of(&c->schedules, &op.function->body)) {
         BZ_TRY_IN(schedule_whole(c, &op.function->body, &op.function->body.outputs), "function '%s'", layer->type);
         BZ_PUSH(c->arena, s->called, op.function);

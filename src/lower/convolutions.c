@@ -16,8 +16,7 @@ static void require_channels(bz_graph *g, bz_value x, bz_dim channels) {
                      bz_shape_text(g->dims, BZ_SHAPE(x->shape.dims[1])), bz_shape_text(g->dims, BZ_SHAPE(channels)));
 }
 
-/* Adds the layer's bias, if it has one, to a channels-last result, and puts the channels back in second place. */
-static bz_value finish(bz_graph *g, bz_value y, bz_value bias) {
+bz_value bz_finish_conv(bz_graph *g, bz_value y, bz_value bias) {
     if (g->status) return y;
     const bz_dim channels = y->shape.dims[y->shape.rank - 1];
     if (bias) {
@@ -33,8 +32,8 @@ static bz_value convolve(bz_graph *g, const bz_lowering *n, bz_value x, bz_value
     const int64_t groups = read_groups(g, n, w);
     require_channels(g, x, bz_dim_mul(g->dims, w->shape.dims[1], groups));
     bz_pad_to_same(g, &window, x);
-    return finish(g, bz_conv(g, bz_move_axis(g, x, 1, -1), bz_move_axis(g, w, 1, -1), &window.at, window.after, groups),
-                  bias);
+    return bz_finish_conv(
+        g, bz_conv(g, bz_move_axis(g, x, 1, -1), bz_move_axis(g, w, 1, -1), &window.at, window.after, groups), bias);
 }
 
 bz_value bz_layer_conv(bz_graph *g, const bz_lowering *n, bz_value x, bz_value w) { return convolve(g, n, x, w, NULL); }
@@ -143,7 +142,7 @@ static void conv_transpose(bz_graph *g, bz_lowering *n) {
     bz_value y = bz_conv(g, bz_move_axis(g, x, 1, -1), weights, &window, after, groups);
     y = interleave_phases(g, y, groups, w->shape.dims[1], &given.at);
     for (int i = 0; i < window.rank; i++) y = bz_slice_axis(g, y, 1 + i, start[i], sizes[i], 1);
-    n->out[0] = finish(g, y, n->in[2]);
+    n->out[0] = bz_finish_conv(g, y, n->in[2]);
 }
 
 const bz_layer_type bz_convolution_layers[] = {

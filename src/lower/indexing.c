@@ -94,6 +94,9 @@ static void tensor_scatter(bz_graph *g, bz_lowering *n) {
     int rank = cache->shape.rank, axis = bz_axis(g, bz_attribute_int(g, n, "axis", -2), rank);
     bz_expect(g, axis > 0, "the sequence axis may not be the batch axis");
     if (!bz_expect_rank(g, update, rank, rank, "the update")) return;
+    for (int i = 0; i < rank; i++)
+        if (i != axis)
+            bz_require_equal(g, update->shape.dims[i], cache->shape.dims[i], "the update does not fit axis %d", i);
     bz_value at = bz_coordinate(g, &update->shape, axis);
     if (n->in[2]) at = bz_add(g, at, bz_along(g, indices_of(g, n, 2), rank, 0));
     if (bz_attribute_choice(g, n, "mode", BZ_CHOICES("linear", "circular")))

@@ -10,7 +10,8 @@ static bz_status lower_output(bz_graph *g, const bz_port *port, const bz_item *i
         return bz_error(BZ_UNSUPPORTED, "only a tensor, not a sequence or an empty optional, can be a model's output");
     bz_value value = item->value;
     if (port->type && port->type != item->type) {
-        if (bz_held_type(port->type) != port->type || value->type != item->type)
+        const bool truncates = bz_type_is_float(item->type) && !bz_type_is_float(port->type);
+        if (truncates || bz_held_type(port->type) != port->type || value->type != item->type)
             return bz_error(BZ_INVALID_MODEL, "it is declared as %s but computed as %s", bz_type_of(port->type)->name,
                             bz_type_of(item->type)->name);
         value = bz_cast(g, value, port->type);

@@ -79,6 +79,8 @@ static void normalize(bz_graph *g, bz_lowering *n, bz_value x, int64_t axes, bz_
                       float epsilon) {
     bool centred = n->type->variant == CENTRED;
     n->out[0] = bz_cast(g, affine(g, bz_norm(g, x, axes, epsilon, centred), scale, bias), scale->type);
+    bz_require_equal(g, bz_element_count(g, n->out[0]), bz_element_count(g, x),
+                     "the scale and bias must broadcast to the input's shape");
     if (n->out_count < 2) return;
     bz_value mean = centred ? bz_mean(g, x, axes) : bz_scalar_like(g, x, 0);
     bz_value spread = deviation(g, mean_square(g, bz_sub(g, x, mean), axes), epsilon);

@@ -100,6 +100,9 @@ static void loss(bz_graph *g, bz_lowering *n) {
     enum { AVERAGED, SUMMED, SEPARATE };
     bz_value x = bz_widen(g, n->in[0]), label = bz_cast(g, n->in[1], BZ_I64), counts = bz_integer(g, BZ_BOOL, 1);
     if (!bz_expect_rank(g, x, 2, BZ_MAX_RANK, "the input")) return;
+    if (!bz_expect_rank(g, label, x->shape.rank - 1, x->shape.rank - 1, "the target")) return;
+    for (int i = 0; i < label->shape.rank; i++)
+        bz_require_equal(g, label->shape.dims[i], x->shape.dims[i + (i > 0)], "the target does not fit the input");
     if (n->type->variant == FROM_SCORES) {
         x = log_softmax(g, x, 1);
         n->out[1] = bz_narrow(g, n, x);

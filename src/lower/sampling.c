@@ -261,7 +261,7 @@ static void deform_conv(bz_graph *g, bz_lowering *n) {
     w = bz_reshape(g, bz_move_axis(g, w, 1, -1),
                    BZ_SHAPE(groups, bz_dim_div(g->dims, w->shape.dims[0], groups), x->shape.dims[3]));
     x = bz_reshape(g, bz_move_axis(g, bz_matmul(g, x, bz_move_axis(g, w, 1, 2)), 1, 2), &result);
-    n->out[0] = bz_move_axis(g, n->in[3] ? bz_add(g, x, n->in[3]) : x, -1, 1);
+    n->out[0] = bz_finish_conv(g, x, n->in[3]);
 }
 
 /* Each pixel sums, over the kernel's elements, the one window that puts that element on it. */

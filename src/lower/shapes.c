@@ -134,6 +134,8 @@ static void constant_of_shape(bz_graph *g, bz_lowering *n) {
 
 static bz_dim range_length(bz_graph *g, bz_lowering *n, bz_value start, bz_value limit, bz_value delta) {
     if (bz_type_is_float(n->in[0]->type)) {
+        double number;
+        bz_expect(g, !bz_fold_uniform(g, delta, &number) || number != 0, "the step is zero");
         bz_value steps = bz_unary(g, BZ_FN_CEIL, bz_div(g, bz_sub(g, limit, start), delta));
         return bz_need_dim(g, n, bz_cast(g, steps, BZ_I64));
     }

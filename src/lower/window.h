@@ -27,5 +27,7 @@ void bz_pad_to_same(bz_graph *g, bz_layer_window *w, bz_value x);
 
 /* The layer's convolution of channels-first x and w, without a bias. */
 bz_value bz_layer_conv(bz_graph *g, const bz_lowering *n, bz_value x, bz_value w);
+/* Adds the layer's bias, if it has one, to a channels-last result, and puts the channels back in second place. */
+bz_value bz_finish_conv(bz_graph *g, bz_value y, bz_value bias);
 
 #endif

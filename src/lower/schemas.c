@@ -1,0 +1,137 @@
+#include "lower/schemas.h"
+
+#include <string.h>
+
+static const struct {
+    const char *types, *attributes;
+} schemas[] = {
+    {"Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Det "
+     "DynamicQuantizeLinear Erf Exp Expand Floor GlobalAveragePool GlobalMaxPool GreaterOrEqual HardSwish Identity "
+     "IsNaN LessOrEqual Log MatMul MatMulInteger Max Mean Min Mish Neg NonZero Not OptionalGetElement "
+     "OptionalHasElement PRelu QLinearMatMul Range Reciprocal Relu Round SequenceAt SequenceConstruct "
+     "SequenceErase SequenceInsert SequenceLength Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt StringConcat "
+     "Sum Tan Tanh Tile Where",
+     ""},
+    {"Add And Div Equal Greater Less Mul Or Pow Sub Xor", "axis broadcast"},
+    {"AffineGrid", "align_corners"},
+    {"ArgMax ArgMin", "axis keepdims select_last_index"},
+    {"Attention", "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision"},
+    {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
+    {"BatchNormalization", "epsilon is_test momentum spatial training_mode"},
+    {"Bernoulli", "dtype seed"},
+    {"BitCast", "to"},
+    {"BitShift", "direction"},
+    {"BlackmanWindow HammingWindow HannWindow", "output_datatype periodic"},
+    {"Cast", "round_mode saturate to"},
+    {"CastLike", "round_mode saturate"},
+    {"Celu Elu LeakyRelu Swish ThresholdedRelu", "alpha"},
+    {"CenterCropPad MeanVarianceNormalization Squeeze Unsqueeze", "axes"},
+    {"Clip", "max min"},
+    {"Col2Im", "dilations pads strides"},
+    {"Compress Concat Flatten Gather GatherElements Hardmax LogSoftmax OneHot Scatter Softmax", "axis"},
+    {"ConcatFromSequence", "axis new_axis"},
+    {"Constant", "sparse_value value value_float value_floats value_int value_ints value_string value_strings"},
+    {"ConstantOfShape", "value"},
+    {"Conv ConvInteger QLinearConv", "auto_pad dilations group kernel_shape pads strides"},
+    {"ConvTranspose", "auto_pad dilations group kernel_shape output_padding output_shape pads strides"},
+    {"CumProd CumSum", "exclusive reverse"},
+    {"DFT", "axis inverse onesided"},
+    {"DeformConv", "dilations group kernel_shape offset_group pads strides"},
+    {"DepthToSpace", "blocksize mode"},
+    {"DequantizeLinear", "axis block_size output_dtype"},
+    {"Dropout", "is_test ratio seed"},
+    {"Einsum", "equation"},
+    {"EyeLike", "dtype k"},
+    {"GRU", "activation_alpha activation_beta activations clip direction hidden_size layout linear_before_reset "
+            "output_sequence"},
+    {"GatherND", "batch_dims"},
+    {"Gelu", "approximate"},
+    {"Gemm", "alpha beta broadcast transA transB"},
+    {"GlobalLpPool", "p"},
+    {"GridSample", "align_corners mode padding_mode"},
+    {"GroupNormalization", "epsilon num_groups stash_type"},
+    {"HardSigmoid", "alpha beta"},
+    {"If", "else_branch then_branch"},
+    {"InstanceNormalization", "epsilon"},
+    {"IsInf", "detect_negative detect_positive"},
+    {"LRN", "alpha beta bias size"},
+    {"LSTM",
+     "activation_alpha activation_beta activations clip direction hidden_size input_forget layout output_sequence"},
+    {"LayerNormalization RMSNormalization", "axis epsilon stash_type"},
+    {"Loop SequenceMap", "body"},
+    {"LpNormalization", "axis p"},
+    {"LpPool", "auto_pad ceil_mode dilations kernel_shape p pads strides"},
+    {"MaxPool", "auto_pad ceil_mode dilations kernel_shape pads storage_order strides"},
+    {"MaxRoiPool", "pooled_shape spatial_scale"},
+    {"MaxUnpool", "kernel_shape pads strides"},
+    {"MelWeightMatrix", "output_datatype"},
+    {"Mod", "fmod"},
+    {"Multinomial", "dtype sample_size seed"},
+    {"NegativeLogLikelihoodLoss SoftmaxCrossEntropyLoss", "ignore_index reduction"},
+    {"NonMaxSuppression", "center_point_box"},
+    {"Optional", "type"},
+    {"Pad", "mode paddings pads value"},
+    {"QuantizeLinear", "axis block_size output_dtype precision saturate"},
+    {"RNN", "activation_alpha activation_beta activations clip direction hidden_size layout output_sequence"},
+    {"RandomNormal", "dtype mean scale seed shape"},
+    {"RandomNormalLike", "dtype mean scale seed"},
+    {"RandomUniform", "dtype high low seed shape"},
+    {"RandomUniformLike", "dtype high low seed"},
+    {"ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
+     "ReduceSumSquare",
+     "axes keepdims noop_with_empty_axes"},
+    {"Reshape", "allowzero shape"},
+    {"Resize", "antialias axes coordinate_transformation_mode cubic_coeff_a exclude_outside extrapolation_value "
+               "keep_aspect_ratio_policy mode nearest_mode"},
+    {"ReverseSequence", "batch_axis time_axis"},
+    {"RoiAlign", "coordinate_transformation_mode mode output_height output_width sampling_ratio spatial_scale"},
+    {"RotaryEmbedding", "interleaved num_heads rotary_embedding_dim"},
+    {"STFT", "onesided"},
+    {"Scan", "body directions num_scan_inputs scan_input_axes scan_input_directions scan_output_axes "
+             "scan_output_directions"},
+    {"ScatterElements", "axis reduction"},
+    {"ScatterND", "reduction"},
+    {"Selu", "alpha gamma"},
+    {"SequenceEmpty", "dtype"},
+    {"Shape", "end start"},
+    {"Shrink", "bias lambd"},
+    {"Slice", "axes ends starts"},
+    {"SpaceToDepth", "blocksize"},
+    {"Split", "axis num_outputs split"},
+    {"SplitToSequence", "axis keepdims"},
+    {"TensorScatter", "axis mode"},
+    {"TfIdfVectorizer",
+     "max_gram_length max_skip_count min_gram_length mode ngram_counts ngram_indexes pool_int64s pool_strings "
+     "weights"},
+    {"TopK", "axis k largest sorted"},
+    {"Transpose", "perm"},
+    {"Trilu", "upper"},
+    {"Unique", "axis sorted"},
+    {"Upsample", "height_scale mode scales width_scale"},
+};
+
+static bool has_word(const char *words, const char *word) {
+    const size_t length = strlen(word);
+    for (size_t size; *words; words += size + (words[size] == ' '))
+        if ((size = strcspn(words, " ")) == length && !memcmp(words, word, length)) return true;
+    return false;
+}
+
+const char *bz_schema_attributes(const char *type) {
+    for (int i = 0; i < BZ_COUNT(schemas); i++)
+        if (has_word(schemas[i].types, type)) return schemas[i].attributes;
+    return NULL;
+}
+
+bz_status bz_schema_check(const bz_layer *layer, const char *names) {
+    for (const bz_attribute *a = layer->attributes.at; a && a < layer->attributes.at + layer->attributes.count; a++) {
+        /* Tools keep notes under names with an underscore, and the first opset had a hint about memory. */
+        if (*a->name == '_' || !strcmp(a->name, "consumed_inputs")) continue;
+        if (!has_word(names, a->name))
+            return bz_error(BZ_INVALID_MODEL, "attribute '%s' is unknown; the operator has: %s", a->name,
+                            *names ? names : "none");
+        if (bz_attribute_named(&layer->attributes, a->name) != a)
+            return bz_error(BZ_INVALID_MODEL, "attribute '%s' is given twice", a->name);
+    }
+    return BZ_OK;
+}
