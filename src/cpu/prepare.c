@@ -31,6 +31,15 @@ static bz_value widen(bz_rewriter *r, bz_value v) {
     return bz_cast(r->g, bz_cpu_with_operands(r->g, v, in), v->type);
 }
 
+/* So do maps, and only f32 has vector loops for them. */
+static bz_value widen_map(bz_rewriter *r, bz_value v) {
+    const bz_fn fn = (bz_fn)v->is.fn;
+    if (!is_half(v->in[v->in_count - 1]->type) || bz_fns[fn].result == BZ_RESULT_GIVEN) return NULL;
+    bz_value in[3];
+    for (int i = 0; i < v->in_count; i++) in[i] = is_half(v->in[i]->type) ? bz_cast(r->g, v->in[i], BZ_F32) : v->in[i];
+    return bz_cast(r->g, bz_map(r->g, fn, is_half(v->type) ? BZ_F32 : v->type, in), v->type);
+}
+
 int64_t bz_cpu_first_axes(bz_value node) {
     const bz_shape *shape = &node->in[0]->shape;
     bool started = false;
@@ -64,6 +73,7 @@ static bz_value unroll_short_rows(bz_rewriter *r, bz_value v) {
 
 bz_status bz_cpu_prepare(bz_planner *p) {
     static const bz_rule rules[] = {
+        {"widen", BZ_OP_MAP, widen_map},
         {"widen", BZ_OP_REDUCE, widen},
         {"widen", BZ_OP_SOFTMAX, widen},
         {"widen", BZ_OP_NORM, widen},

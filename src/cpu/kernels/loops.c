@@ -60,6 +60,10 @@ INLINE vec damping(vec x) {
     X(WHERE, I64, BOOL, I64, a ? b : c)      \
     X(CAST, F32, BOOL, BOOL, a)              \
     X(CAST, F32, I32, I32, a)                \
+    X(CAST, F32, U16, U16, a)                \
+    X(CAST, F32, I16, I16, a)                \
+    X(CAST, U16, F32, F32, (int32_t)a)       \
+    X(CAST, I16, F32, F32, (int32_t)a)       \
     X(CAST, I32, U8, U8, a)                  \
     X(CAST, I32, I8, I8, a)                  \
     X(CAST, U8, F32, F32, (int32_t)a)        \
@@ -69,6 +73,8 @@ INLINE vec damping(vec x) {
 
 typedef uint8_t C_BOOL, C_U8;
 typedef int8_t C_I8;
+typedef uint16_t C_U16;
+typedef int16_t C_I16;
 typedef int32_t C_I32;
 typedef int64_t C_I64;
 typedef float C_F32;
