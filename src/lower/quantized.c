@@ -160,7 +160,7 @@ static void multiply_integers(bz_graph *g, bz_lowering *n) {
     const bz_dim length = sum_length(g, &p, w), depth = w->shape.dims[p.w_axis];
     const bool halves = length <= LONGEST_IN_F32 && depth == x->shape.dims[p.x_axis] && length <= depth * SHORT_SUM;
     /* A fast convolution of what is not levels would not be exact. */
-    if (halves && (!convolves || !n->in[2] || bz_element_count(g, n->in[2]) == 1))
+    if ((halves || sums_fit_f32(g, &p, sizes)) && (!convolves || !n->in[2] || bz_element_count(g, n->in[2]) == 1))
         n->out[0] = product_of_levels(g, &p, x, w, sizes);
     else n->out[0] = multiplied(g, &p, bz_cast(g, x, BZ_I32), bz_cast(g, w, BZ_I32));
 }
