@@ -168,10 +168,22 @@ def test_unsigned_filters_with_zero_points_keep_bytes(braze, untuned, groups, fi
         result = f"t{i + 1}" if i < 2 else "y"
         nodes.append(helper.make_node("QLinearConv", operands, [result], f"conv{i}", pads=[1, 0, 2, 1], group=group))
     model = model_of(nodes, {"t0": X}, weights)
-    np.testing.assert_array_equal(*both(braze, untuned, model, {"t0": X}))
-    steps = [step for step in steps_of(braze, untuned, model) if PRODUCTS.search(step["tactic"])]
+    options = [*untuned, "--precision", "fp16"]
+    np.testing.assert_array_equal(*both(braze, options, model, {"t0": X}))
+    steps = [step for step in steps_of(braze, options, model) if PRODUCTS.search(step["tactic"])]
     assert {(step["precision"], step["inputs"][0]["dtype"]) for step in steps} == {("int8", "uint8")}
     assert [step["outputs"][0]["dtype"] for step in steps if {"conv1", "conv2"} <= {*step["layers"]}] == ["uint8"]
+
+
+@pytest.mark.parametrize("groups", [4, 16])
+def test_grouped_integer_convolutions_run_on_levels(braze, untuned, groups):
+    operands = [X, levels(U8, 16, 16 // groups, 3, 3), ZERO, U8(140)]
+    model, inputs = one_node("ConvInteger", operands, [0, 2], group=groups, pads=[1] * 4)
+    options = [*untuned, "--precision", "fp16"]
+    np.testing.assert_array_equal(*both(braze, options, model, inputs))
+    assert {step["precision"] for step in steps_of(braze, options, model) if PRODUCTS.search(step["tactic"])} == {
+        "int8"
+    }
 
 
 def quantised(folder, model, shape, **options):

@@ -105,18 +105,27 @@ static bool pad_with_zero_point(bz_graph *g, bz_node *conv, bz_quantised *x) {
     return fits;
 }
 
-/* The sum of the levels that each element of the product reads: a product with ones, which reads them as bytes too. */
+static bz_value ones(bz_graph *g, const bz_shape *shape) {
+    return bz_to_levels(g, bz_broadcast(g, bz_real(g, BZ_F32, 1), shape), BZ_I8);
+}
+
+/* The sum of the levels that each element of the product reads: a product with ones, which reads them as bytes too.
+ * Where pixels are deep, each is summed once, and then the windows. */
 static bz_value sums_read(bz_graph *g, bz_value product) {
-    const bz_value x = product->in[0], one = bz_real(g, BZ_F32, 1);
-    if (product->op == BZ_OP_MATMUL)
-        return bz_matmul(g, x, bz_to_levels(g, bz_broadcast(g, one, BZ_SHAPE(bz_last_size(x), 1)), BZ_I8));
+    enum { DEEP_PIXEL = 8 };
+    const bz_value x = product->in[0];
+    if (product->op == BZ_OP_MATMUL) return bz_matmul(g, x, ones(g, BZ_SHAPE(bz_last_size(x), 1)));
+    const bz_window *window = &product->is.window, point = {window->rank, .stride = {1, 1, 1}, .dilation = {1, 1, 1}};
     const int64_t groups = product->is.groups;
+    const bool pooled =
+        bz_last_size(product->in[1]) >= DEEP_PIXEL && bz_dim_product(g->dims, window->size, (int)window->rank) != 1;
     bz_shape filters = product->in[1]->shape;
-    bz_dim after[BZ_MAX_SPATIAL];
-    filters.dims[0] = groups;
+    bz_dim after[BZ_MAX_SPATIAL], none[BZ_MAX_SPATIAL] = {0};
     bz_window_after(g, product, after);
-    const bz_value ones = bz_to_levels(g, bz_broadcast(g, one, &filters), BZ_I8);
-    const bz_value sums = bz_conv(g, x, ones, &product->is.window, after, groups);
+    filters.dims[0] = groups;
+    for (int i = 0; pooled && i < window->rank; i++) filters.dims[1 + i] = 1;
+    bz_value sums = bz_conv(g, x, ones(g, &filters), pooled ? &point : window, pooled ? none : after, groups);
+    if (pooled) sums = bz_pool(g, BZ_FN_ADD, sums, window, after);
     return groups == 1 ? sums
                        : bz_repeat(g, sums, filters.rank - 1, bz_dim_div(g->dims, bz_last_size(product), groups));
 }

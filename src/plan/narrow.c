@@ -123,16 +123,18 @@ static bool takes_narrow(const bz_planner *p, bz_value v) {
     return bz_note_of(p, v)->is_anchor && v->in_count > 0 && bz_operand_need_of(p, v, 0).type;
 }
 
-/* Levels and their sums say nothing of a tensor's magnitude until they have been scaled. */
-static bool dequantises(bz_value v) {
-    return bz_is_map(v, BZ_FN_MUL) && (v->in[0]->levels || bz_product_levels(v->in[0])) &&
-           bz_view_source(v->in[1])->constant;
+/* Levels and their sums say nothing of a tensor's magnitude until they have been scaled. A sum's factor of 1 or more is
+ * no scale, but a zero point. */
+static bool dequantises(bz_planner *p, bz_value v) {
+    if (!bz_is_map(v, BZ_FN_MUL) || !bz_view_source(v->in[1])->constant) return false;
+    return v->in[0]->levels ||
+           (bz_product_levels(v->in[0]) && magnitude(constant_range(p, bz_view_source(v->in[1]))) < 1);
 }
 
 static interval range_of(bz_planner *p, bz_value v, const usage *usages) {
     if (v->type != BZ_F32 || v->in_count == 0) return UNKNOWN;
     if (bz_product_levels(v)) return UNKNOWN;
-    if (takes_narrow(p, v) || dequantises(v)) return (interval){-USUAL, USUAL, true};
+    if (takes_narrow(p, v) || dequantises(p, v)) return (interval){-USUAL, USUAL, true};
     if (v->op == BZ_OP_MAP) return map_range(p, v, usages);
     if (!moves(v, 0) && v->op != BZ_OP_POOL) return UNKNOWN;
     interval range = operand_range(p, v->in[0], usages);
