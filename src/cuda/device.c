@@ -4,6 +4,7 @@
 #include "cuda/driver.h"
 
 #include <inttypes.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -63,11 +64,20 @@ static bz_status find_gpu(int index, bz_cuda_device *d) {
 }
 
 static bz_status pick_context(bz_cuda_device *d) {
-    int current = -1;
-    BZ_TRY(BZ_CU(cuCtxGetCurrent, &d->context));
-    if (d->context && !bz_cu.cuCtxGetDevice(&current) && current == d->handle) return BZ_OK;
-    BZ_TRY(BZ_CU(cuDevicePrimaryCtxRetain, &d->context, d->handle));
-    d->primary = true;
+    int owner = -1;
+    void *current;
+    BZ_TRY(BZ_CU(cuCtxGetCurrent, &current));
+    d->primary = !current || bz_cu.cuCtxGetDevice(&owner) || owner != d->handle;
+    if (!d->primary) d->context = current;
+    return BZ_OK;
+}
+
+/* Starting and ending a context takes tenths of a second, and a build that times nothing needs none. */
+static bz_status need_context(bz_cuda_device *d) {
+    if (d->context) return BZ_OK;
+    void *primary, *none = NULL;
+    BZ_TRY(BZ_CU(cuDevicePrimaryCtxRetain, &primary, d->handle));
+    if (!atomic_compare_exchange_strong(&d->context, &none, primary)) bz_cu.cuDevicePrimaryCtxRelease(d->handle);
     return BZ_OK;
 }
 
@@ -95,12 +105,13 @@ bz_status bz_cuda_open(const bz_device_request *request, bz_device **out) {
 
 void bz_cuda_close(bz_device *device) {
     bz_cuda_device *d = (bz_cuda_device *)device;
-    if (d && d->primary) bz_cu.cuDevicePrimaryCtxRelease(d->handle);
+    if (d && d->primary && d->context) bz_cu.cuDevicePrimaryCtxRelease(d->handle);
     free(d);
 }
 
 bz_status bz_cuda_enter(const bz_device *device) {
     if (!device->present) return bz_error(BZ_DEVICE_ERROR, "there is no %s GPU here to run on", device->target);
+    BZ_TRY(need_context((bz_cuda_device *)device));
     return BZ_CU(cuCtxPushCurrent, ((const bz_cuda_device *)device)->context);
 }
 
@@ -153,7 +164,8 @@ bz_status bz_cuda_allocate(bz_device *device, int64_t bytes, void **out) {
 }
 
 void bz_cuda_drain(const bz_device *device) {
-    if (bz_cu.cuCtxPushCurrent(((const bz_cuda_device *)device)->context)) return;
+    void *context = ((const bz_cuda_device *)device)->context;
+    if (!context || bz_cu.cuCtxPushCurrent(context)) return;
     bz_cu.cuCtxSynchronize();
     bz_cuda_leave(BZ_OK);
 }

@@ -6,14 +6,14 @@
 
 typedef struct {
     bz_device base;
-    int sm;              /* compute capability, as 90 */
-    int multiprocessors; /* a typical count where the device is absent */
-    int shared_bytes;    /* the most that one block may have */
-    void *context;       /* a CUcontext */
-    int handle;          /* a CUdevice */
-    bool primary;        /* the context is the primary one, which the device has retained */
-    bool programmatic;   /* a launch may start before those it depends on have ended */
-    bool chained;        /* branches do not run side by side */
+    int sm;                /* compute capability, as 90 */
+    int multiprocessors;   /* a typical count where the device is absent */
+    int shared_bytes;      /* the most that one block may have */
+    void *_Atomic context; /* a CUcontext */
+    int handle;            /* a CUdevice */
+    bool primary;          /* the context is the primary one, which the device retains when first entered */
+    bool programmatic;     /* a launch may start before those it depends on have ended */
+    bool chained;          /* branches do not run side by side */
     char name[256], target[16];
 } bz_cuda_device;
 
