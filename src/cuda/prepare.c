@@ -1,4 +1,5 @@
 /* Rewrites that suit the GPU's kernels. */
+#include "base/parallel.h"
 #include "cuda/tactic.h"
 #include "cuda/tactics.h"
 #include "graph/fold.h"
@@ -154,11 +155,34 @@ static bz_status measure_peak(bz_arena *scratch, void *argument) {
     return BZ_OK;
 }
 
-/* Whether f16 would turn some of these weights into infinities, or all of them into subnormals. */
-static bool outside_f16(bz_graph *g, bz_value w) {
-    measurement m = {g, bz_view_source(w)};
-    if (!g->status) g->status = bz_with_arena(measure_peak, &m);
-    return (m.peak > 0x1p15f && m.peak <= FLT_MAX) || (m.peak < 0x1p-13f && m.peak > 0);
+/* The weights that a product could have rescaled, or NULL. */
+static bz_value float_weights(bz_value product) {
+    if (product->op != BZ_OP_CONV && product->op != BZ_OP_MATMUL) return NULL;
+    const bz_value w = product->in[product->op == BZ_OP_CONV || product->in[1]->constant];
+    return w->constant && w->type == BZ_F32 && !bz_product_levels(product) ? w : NULL;
+}
+
+static bz_status measure_one(void *measurements, int index) {
+    return bz_with_arena(measure_peak, (measurement *)measurements + index);
+}
+
+/* Marks, by id, the constants that f16 would turn partly into infinities, or wholly into subnormals. */
+static bz_status find_misfits(bz_graph *g, bz_table *out) {
+    enum { THREADS = 4 }; /* few, as each may hold a weight in several forms */
+    const bz_values order = bz_graph_order(g, g->outputs.at, g->outputs.count, false);
+    BZ_LIST(measurement) all = {0};
+    bz_table listed = {0};
+    for (int i = 0; i < order.count; i++) {
+        bz_value w = order.at[i]->constant ? NULL : float_weights(order.at[i]);
+        if (!w || (w = bz_view_source(w), bz_table_find(&listed, &w->id, sizeof w->id))) continue;
+        bz_table_put(g->arena, &listed, &w->id, sizeof w->id, w);
+        BZ_PUSH(g->arena, all, (measurement){g, w});
+    }
+    BZ_TRY(bz_parallel_on(THREADS, all.count, measure_one, all.at, NULL, NULL));
+    for (const measurement *m = all.at; m < all.at + all.count; m++)
+        if ((m->peak > 0x1p15f && m->peak <= FLT_MAX) || (m->peak < 0x1p-13f && m->peak > 0))
+            bz_table_put(g->arena, out, &m->constant->id, sizeof m->constant->id, m->constant);
+    return BZ_OK;
 }
 
 /* x w -> (x (w / s)) s, where s is each channel's greatest weight. That leaves weights of up to 1, so it ends. */
@@ -167,8 +191,7 @@ static bz_value rescale_weights(bz_rewriter *r, bz_value product) {
     const int k = product->in[1]->constant;
     bz_value in[] = {product->in[0], product->in[1]}, w = in[k];
     const bool conv = product->op == BZ_OP_CONV;
-    if (!w->constant || w->type != BZ_F32 || (conv && !k) || bz_product_levels(product) || !outside_f16(g, w))
-        return NULL;
+    if (!float_weights(product) || !bz_table_find(r->context, &bz_view_source(w)->id, sizeof w->id)) return NULL;
     const int64_t depth = conv ? BZ_AXES_BELOW(w->shape.rank) - 1 : INT64_C(1) << (w->shape.rank - 1 - k);
     bz_value scale = bz_clamp(g, bz_reduce(g, BZ_FN_MAXIMUM, bz_unary(g, BZ_FN_ABS, w), depth), FLT_MIN, FLT_MAX);
     in[k] = bz_div(g, w, scale);
@@ -197,6 +220,8 @@ bz_status bz_cuda_prepare(bz_planner *p) {
     const bz_precision precision = p->options.precision;
     p->narrow = precision == BZ_PRECISION_FP16 ? BZ_F16 : precision == BZ_PRECISION_BF16 ? BZ_BF16 : BZ_NO_TYPE;
     BZ_TRY(bz_unpack_in_runs(p->g, DECODED_ROWS));
-    if (p->narrow == BZ_F16) BZ_TRY(bz_rewrite(p->g, f16_rules, BZ_COUNT(f16_rules), p));
+    bz_table misfits = {0};
+    if (p->narrow == BZ_F16) BZ_TRY(find_misfits(p->g, &misfits));
+    if (misfits.count) BZ_TRY(bz_rewrite(p->g, f16_rules, BZ_COUNT(f16_rules), &misfits));
     return bz_rewrite(p->g, rules, BZ_COUNT(rules), p);
 }

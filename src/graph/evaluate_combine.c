@@ -72,6 +72,14 @@ static cell *walked(const bz_rows *rows, int array, int64_t i) {
     return (cell *)(rows->at[array] + i * rows->step[array]);
 }
 
+static cell join_all(int64_t fn, bz_type wide, cell total, const cell *x, int64_t count) {
+    if (fn == BZ_FN_ADD && wide == BZ_F64)
+        for (int64_t i = 0; i < count; i++) total.real += x[i].real;
+    else
+        for (int64_t i = 0; i < count; i++) total = join(fn, wide, total, x[i]);
+    return total;
+}
+
 /* Widens a block at a time, as `x` may be a whole weight. */
 static void reduce(const job *j, int64_t fn, bz_strided x, const cells *totals) {
     enum { BLOCK = 256 };
@@ -87,7 +95,9 @@ static void reduce(const job *j, int64_t fn, bz_strided x, const cells *totals) 
             cell gathered[BLOCK], block[BLOCK], *total = walked(&rows, 1, first);
             bz_copy_row(rows.at[0] + first * rows.step[0], rows.step[0], (char *)gathered, size, size, count);
             bz_convert(x.type, gathered, wide, block, count);
-            for (int64_t i = 0; i < count; i++) total[i * step] = join(fn, wide, total[i * step], block[i]);
+            if (step)
+                for (int64_t i = 0; i < count; i++) total[i * step] = join(fn, wide, total[i * step], block[i]);
+            else *total = join_all(fn, wide, *total, block, count);
         }
     } while (bz_rows_next(&rows));
 }
@@ -210,14 +220,22 @@ static void add_multiple(bz_type wide, cell *sum, cell factor, const cell *x, in
     for (int64_t i = 0; i < count; i++) sum[i].real += factor.real * x[i].real;
 }
 
+/* Widens a row of the second operand at a time, as that may be a whole weight. */
 static void matmul(const job *j) {
-    const bz_shape *b = j->in[1].shape;
-    const int64_t k = b->dims[b->rank - 2], n = b->dims[b->rank - 1];
-    const int64_t rows = size_of(&j->out) / n, per_matrix = rows / product(b, 0, b->rank - 2);
-    for (int64_t row = 0; row < rows; row++)
-        for (int64_t i = 0; i < k; i++)
-            add_multiple(j->wide, j->out.at + row * n, j->in[0].at[row * k + i],
-                         j->in[1].at + (row / per_matrix * k + i) * n, n);
+    const bz_strided *b = &j->operands[1];
+    const int last = b->shape.rank - 1;
+    const int64_t k = b->shape.dims[last - 1], n = b->shape.dims[last], lines = product(&b->shape, 0, last);
+    const int64_t per_matrix = size_of(&j->out) / n / product(&b->shape, 0, last - 1);
+    const cells line = {&(bz_shape){1, {n}}, BZ_NEW(j->arena, cell, n)};
+    const bz_strided to = strided_cells(j, &line);
+    for (int64_t i = 0; i < lines; i++) {
+        bz_strided from = {b->type, *line.shape, {b->strides[last]}, b->data};
+        for (int64_t axis = last - 1, rest = i; axis >= 0; rest /= b->shape.dims[axis--])
+            from.data += rest % b->shape.dims[axis] * b->strides[axis];
+        bz_evaluate_map(BZ_FN_CAST, &from, &to);
+        for (int64_t row = i / k * per_matrix, end = row + per_matrix; row < end; row++)
+            add_multiple(j->wide, j->out.at + row * n, j->in[0].at[row * k + i % k], line.at, n);
+    }
 }
 
 /* Joins one input pixel into an output pixel; `tap` numbers its place in the window, of `taps`. */
@@ -286,7 +304,8 @@ static cells new_cells(bz_arena *arena, const bz_shape *shape) {
 static bz_status run(bz_arena *arena, void *argument) {
     job *j = argument;
     j->arena = arena;
-    for (int k = 0; k < j->count && j->op != BZ_OP_REDUCE; k++) {
+    const int widened = j->op == BZ_OP_REDUCE ? 0 : j->op == BZ_OP_MATMUL ? 1 : j->count;
+    for (int k = 0; k < widened; k++) {
         const bz_strided *x = &j->operands[k];
         j->in[k] = new_cells(arena, &x->shape);
         const bz_strided copy = bz_strided_dense(&(bz_array){wide_type(x->type), x->shape, j->in[k].at});
