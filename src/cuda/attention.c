@@ -4,11 +4,12 @@
 #include <math.h>
 
 enum { WIDEST_HEAD = 256, MOST_STAGES = 4, REGISTER_FILE = 65536, LANES = 8, PADDING = 8 };
+enum { STAGE_STATE = 20 }; /* bytes: two barriers and a count */
 
 typedef struct {
     bz_dim batch, groups, sharing, queries, keys, rows;
     int key_size, value_size;
-    bool mapped; /* a head is one swizzled row, which TMA loads and wgmma reads */
+    bool mapped; /* TMA can load the keys and values, in rows of one width */
 } problem;
 
 typedef struct {
@@ -34,11 +35,13 @@ bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention) {
            attention->shape.dims[3] <= WIDEST_HEAD;
 }
 
-/* In a row of a tile. */
-static int chunks_for(int size) {
-    int chunks = 2;
-    while (8 * chunks < size) chunks *= 2;
-    return chunks;
+/* In a row of a tile, or for wgmma of a panel. */
+static int chunks_for(int size, bool warpgroups) {
+    return BZ_MAX(bz_power_of_two_from(bz_ceil_div(size, 8), warpgroups ? 8 : WIDEST_HEAD / 8), 2);
+}
+
+static int row_bytes(int size, const tiling *t) {
+    return (int)bz_round_up(2 * (int64_t)size, 16 * (int64_t)chunks_for(size, t->warpgroups));
 }
 
 static int threads_of(const tiling *t) { return 32 * t->warps_m * t->warps_n; }
@@ -54,8 +57,8 @@ static void assess(const bz_cuda_search *s, const problem *q, tiling *t) {
     bz_dims *dims = s->p->g->dims;
     const int rows = t->warps_m * t->warp_rows, keys = t->warps_n * t->warp_keys, limit = s->device->shared_bytes;
     const int width = (int)bz_round_up(q->value_size, 16), both = (int)bz_round_up(q->key_size, 16) + width;
-    const int query_bytes = rows * chunks_for(q->key_size) * 16;
-    const int stage = keys * (chunks_for(q->key_size) + chunks_for(q->value_size)) * 16;
+    const int query_bytes = rows * row_bytes(q->key_size, t);
+    const int stage = keys * (row_bytes(q->key_size, t) + row_bytes(q->value_size, t));
     const int registers = (int)bz_round_up(t->warp_rows * (width + t->warp_keys) / 32 + (t->warpgroups ? 40 : 64), 8);
     const int by_registers = registers > 256 ? 0 : REGISTER_FILE / threads_of(t) / registers;
     const double on_sm = fmax(ceil((double)bz_dim_hint(dims, block_count(dims, q, t)) / s->device->multiprocessors), 1);
@@ -64,7 +67,7 @@ static void assess(const bz_cuda_search *s, const problem *q, tiling *t) {
     t->stages =
         (int)BZ_MIN(BZ_MAX(BZ_MIN(room / stage, MOST_STAGES), query_bytes + 2 * stage <= limit ? 2 : 1), most_steps);
     t->shared_bytes = BZ_MAX(query_bytes + t->stages * stage, t->warps_n * rows * (width + PADDING) * 4);
-    t->per_sm = BZ_MIN(by_registers, (limit + 1024) / (t->shared_bytes + 1024 + 16 * MOST_STAGES));
+    t->per_sm = BZ_MIN(by_registers, (limit + 1024) / (t->shared_bytes + 1024 + STAGE_STATE * MOST_STAGES));
 
     if (t->warpgroups && !q->mapped) t->per_sm = 0;
 
@@ -82,14 +85,17 @@ static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
-    k.threads = threads_of(t), k.shared_bytes = t->shared_bytes + (q->mapped ? 16 * t->stages : 0),
+    const int key_chunks = chunks_for(q->key_size, t->warpgroups),
+              value_chunks = chunks_for(q->value_size, t->warpgroups);
+    const bool mapped = q->mapped && BZ_MAX(key_chunks, value_chunks) <= 8;
+    k.threads = threads_of(t), k.shared_bytes = t->shared_bytes + (mapped ? STAGE_STATE * t->stages : 0),
     k.grid[0] = block_count(dims, q, t);
     BZ_CUDA_DEFINE(&k, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm}, {"WARPS_M", t->warps_m},
                    {"WARPS_N", t->warps_n}, {"WM", t->warp_rows}, {"WN", t->warp_keys}, {"STAGES", t->stages},
                    {"ONE_STEP", bz_dim_high(dims, q->keys) <= (int64_t)t->warps_n * t->warp_keys}, {"LANES", LANES},
                    {"GROUPS", q->groups}, {"SHARING", q->sharing}, {"QUERIES", q->queries}, {"KEYS", q->keys},
-                   {"KEY_SIZE", q->key_size}, {"KEY_CHUNKS", chunks_for(q->key_size)}, {"VALUE_SIZE", q->value_size},
-                   {"VALUE_CHUNKS", chunks_for(q->value_size)}, {"MAPPED", q->mapped}, {"BARRIERS_AT", t->shared_bytes},
+                   {"KEY_SIZE", q->key_size}, {"KEY_CHUNKS", key_chunks}, {"VALUE_SIZE", q->value_size},
+                   {"VALUE_CHUNKS", value_chunks}, {"MAPPED", mapped}, {"BARRIERS_AT", t->shared_bytes},
                    {"WARPGROUP", t->warpgroups}, {"BIASED", anchor->in_count > 3},
                    {"CAUSAL", anchor->is.attention.causal}, {"SHIFT", anchor->is.attention.shift});
     bz_append(&k.text, "#define SCALE ((f32)%a)\n", anchor->is.attention.scale);
@@ -97,17 +103,17 @@ static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
     bz_cuda_define_operand_type(&k, type, type);
     if (t->warpgroups) {
         bz_wgmma_define_product(&k, "key_product", t->warp_keys, type, type, 0);
-        bz_wgmma_define_product(&k, "value_product", q->value_size, type, type,
+        bz_wgmma_define_product(&k, "value_product", (int)bz_round_up(q->value_size, 16), type, type,
                                 BZ_WGMMA_FROM_REGISTERS | BZ_WGMMA_TRANSPOSED);
     }
     for (int i = 0; i < 3; i++) {
         const char *name = (const char *[]){"Q", "K", "V"}[i];
         const bz_place place = bz_cuda_operand_rows(s, i);
-        if (i == 0 || !q->mapped) {
+        if (i == 0 || !mapped) {
             bz_cuda_define_rows(&k, name, place);
             continue;
         }
-        bz_cuda_map map = bz_cuda_map_of(dims, &place, 4, 2 * q->key_size);
+        bz_cuda_map map = bz_cuda_map_of(dims, &place, 4, 16 * key_chunks);
         map.box[1] = (int64_t)t->warps_n * t->warp_keys;
         bz_cuda_define_map(&k, name, &place, &map);
     }
@@ -131,8 +137,8 @@ void bz_cuda_offer_attention(bz_cuda_search *s) {
                  .value_size = (int)values[3]};
     q.rows = bz_dim_mul(dims, q.sharing, q.queries);
     const bz_place keys = bz_cuda_operand_rows(s, 1), mixed = bz_cuda_operand_rows(s, 2);
-    q.mapped = bz_wgmma_is_available(s) && q.key_size == q.value_size && q.key_size == 8 * chunks_for(q.key_size) &&
-               q.key_size <= 64 && bz_cuda_can_map(dims, &keys) && bz_cuda_can_map(dims, &mixed);
+    q.mapped = bz_wgmma_is_available(s) && chunks_for(q.key_size, true) == chunks_for(q.value_size, true) &&
+               bz_cuda_can_map(dims, &keys) && bz_cuda_can_map(dims, &mixed);
     tiling tilings[BZ_COUNT(shapes)];
     for (int i = 0; i < BZ_COUNT(shapes); i++) tilings[i] = shapes[i], assess(s, &q, &tilings[i]);
     while (s->choice->ways.count < bz_cuda_ways_wanted(s, USUAL_WAYS)) {

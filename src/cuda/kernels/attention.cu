@@ -4,7 +4,7 @@
 // Keys and values pass through a ring of STAGES stages. Warps divide the rows, WM each, and also the keys of a stage,
 // WN each: that gives short rows of work enough threads, and their sums are merged at the end.
 // On Hopper keys and values may be MAPPED for TMA, and four warps may work as a WARPGROUP: the tiles' swizzle suits
-// both.
+// both. For wgmma, a head of over 64 elements lies in several panels, one after another.
 #include "tiles.cuh"
 #if MAPPED
 #define SPLIT 1
@@ -17,9 +17,11 @@
 #define BLOCKS (WM / 16)
 #define KEY_STEPS CEIL_DIV(KEY_SIZE, 16)
 #define VALUE_STEPS CEIL_DIV(VALUE_SIZE, 16)
-#define Q_BYTES (BM * KEY_CHUNKS * 16)
-#define K_BYTES (BN * KEY_CHUNKS * 16)
-#define STAGE_BYTES (K_BYTES + BN * VALUE_CHUNKS * 16)
+#define KEY_PANELS CEIL_DIV(KEY_SIZE, 8 * KEY_CHUNKS)
+#define VALUE_PANELS CEIL_DIV(VALUE_SIZE, 8 * VALUE_CHUNKS)
+#define Q_BYTES (KEY_PANELS * BM * KEY_CHUNKS * 16)
+#define K_BYTES (KEY_PANELS * BN * KEY_CHUNKS * 16)
+#define STAGE_BYTES (K_BYTES + VALUE_PANELS * BN * VALUE_CHUNKS * 16)
 #define PITCH PITCH_OF(16 * VALUE_STEPS)
 #define LOG2_E 1.44269504f
 // Without a bias, scores stay unscaled until the exponential. With one they cannot: a mask may be the least float.
@@ -61,21 +63,39 @@ INLINE u32 stage_barrier(u32 memory, idx step, int which) {
     return memory + BARRIERS_AT + ((u32)step % STAGES * 2 + which) * 8;
 }
 
+// By one thread if MAPPED, else by all.
 INLINE void copy_stage(const Args &args, const Tile t, u32 memory, idx step) {
     const u32 stage = stage_at(memory, step);
 #if MAPPED
-    if (threadIdx.x < 32 && elect_one())
-        UNROLLED (which, 2) {
-            const u32 barrier = stage_barrier(memory, step, which);
-            barrier_expect(barrier, K_BYTES);
-            tma_load_4d(stage + which * K_BYTES, which ? V : K, barrier, 0, step * BN, t.group, t.batch);
-        }
-    __syncwarp();
+    UNROLLED (which, 2) {
+        const u32 barrier = stage_barrier(memory, step, which);
+        barrier_expect(barrier, which ? STAGE_BYTES - K_BYTES : K_BYTES);
+        UNROLLED (panel, which ? VALUE_PANELS : KEY_PANELS)
+            tma_load_4d(stage + which * K_BYTES + panel * BN * 128, which ? V : K, barrier, 64 * panel, step * BN,
+                        t.group, t.batch);
+    }
 #else
     copy_rows(args, stage, KEY_CHUNKS, K + (t.batch * K_STRIDE_0 + t.group * K_STRIDE_1), K_STRIDE_2, KEY_SIZE,
               step * BN);
     copy_rows(args, stage + K_BYTES, VALUE_CHUNKS, V + (t.batch * V_STRIDE_0 + t.group * V_STRIDE_1), V_STRIDE_2,
               VALUE_SIZE, step * BN);
+#endif
+}
+
+// How many warps are done with each stage.
+INLINE u32 *stage_counts(char *memory) { return (u32 *)(memory + BARRIERS_AT + 16 * STAGES); }
+
+// With TMA, the last warp to leave a stage fills it again. Warps can then drift apart, so that the softmax of one hides
+// behind the products of another.
+INLINE void refill_stage(const Args &args, const Tile t, char *memory, idx step) {
+#if MAPPED
+    __syncwarp();
+    if (elect_one() && arrives_last(stage_counts(memory) + (u32)step % STAGES, THREADS / 32))
+        copy_stage(args, t, shared_address(memory), step);
+    __syncwarp();
+#else
+    __syncthreads();
+    copy_stage(args, t, shared_address(memory), step);
 #endif
 }
 
@@ -120,8 +140,8 @@ INLINE void score(u32 queries, u32 keys, Scores scores) {
     const u32 right = descriptor_start(keys + warp_share() * WN * KEY_CHUNKS * 16);
     wgmma_fence();
     UNROLLED (k, KEY_STEPS)
-        key_product(scores[0], descriptor(left + 2 * k, KEY_CHUNKS * 16, 8),
-                    descriptor(right + 2 * k, KEY_CHUNKS * 16, 8), k);
+        key_product(scores[0], descriptor(left + k / 4 * BM * 8 + k % 4 * 2, KEY_CHUNKS * 16, 8),
+                    descriptor(right + k / 4 * BN * 8 + k % 4 * 2, KEY_CHUNKS * 16, 8), k);
     wgmma_commit();
     wgmma_wait(0);
     UNROLLED (j, WN / 2) pin(&scores[0][j]);
@@ -176,7 +196,7 @@ INLINE void weigh(const Args &args, const Tile t, idx first, bool edge, const Sc
 
 INLINE void add_values(u32 values, const Scores weights, State *state) {
 #if WARPGROUP
-    const u32 right = descriptor_start(values + warp_share() * WN * VALUE_CHUNKS * 16);
+    const u32 right = descriptor_start(values + warp_share() * WN * VALUE_CHUNKS * 16, BN * 128);
     u32 a[WN / 16][4];
     UNROLLED (j, WN / 16)
         EACH_LANE (4) a[j][l] = PACK(weights[0][8 * j + 2 * l], weights[0][8 * j + 2 * l + 1]);
@@ -204,8 +224,8 @@ INLINE void add_values(u32 values, const Scores weights, State *state) {
 }
 
 // One stage, of the `keys` that the block needs.
-INLINE void attend(const Args &args, const Tile t, u32 memory, idx step, idx keys, bool edge, State *state) {
-    const u32 stage = stage_at(memory, step);
+INLINE void attend(const Args &args, const Tile t, char *shared, idx step, idx keys, bool edge, State *state) {
+    const u32 memory = shared_address(shared), stage = stage_at(memory, step);
     const idx first = step * BN + warp_share() * WN;
     const bool early = BLOCKS * WN <= 64; // there are registers to hold the biases while the keys arrive
     Scores scores = {}, biases = {};
@@ -217,9 +237,9 @@ INLINE void attend(const Args &args, const Tile t, u32 memory, idx step, idx key
 #endif
         __syncthreads();
     }
+    await_mapped(memory, step, 0);
     if ((ROWS % BM == 0 || t.row + warp_row() / (WARPGROUP ? 64 : 1) * (WARPGROUP ? 64 : 1) < ROWS) &&
         (!edge || first < keys)) {
-        await_mapped(memory, step, 0);
         score(memory, stage, scores);
         if (!early) load_biases(args, t, first, edge, biases);
         if (!WARPGROUP || ROWS % 64 == 0 || t.row + warp_row() < ROWS)
@@ -227,10 +247,7 @@ INLINE void attend(const Args &args, const Tile t, u32 memory, idx step, idx key
         await_mapped(memory, step, 1);
         add_values(stage + K_BYTES, scores, state);
     }
-    if (STAGES * BN < KEYS && (step + STAGES) * BN < keys) {
-        __syncthreads();
-        copy_stage(args, t, memory, step + STAGES);
-    }
+    if (STAGES * BN < KEYS && (step + STAGES) * BN < keys) refill_stage(args, t, shared, step + STAGES);
     copy_commit();
 }
 
@@ -283,6 +300,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
     if (threadIdx.x < 32 && elect_one()) {
         prefetch_map(K), prefetch_map(V);
         UNROLLED (i, 2 * STAGES) barrier_init(base + BARRIERS_AT + 8 * i, 1);
+        UNROLLED (i, STAGES) stage_counts(memory)[i] = 0;
         publish_barriers();
     }
     __syncwarp();
@@ -290,18 +308,24 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
     wait_for_inputs();
     EACH_ROW (BM, KEY_CHUNKS) {
         const Row row = row_at(args, t, OWN_ROW(KEY_CHUNKS) + down);
-        copy_part(base, KEY_CHUNKS, down, Q + (t.batch * Q_STRIDE_0 + row.head * Q_STRIDE_1 + row.query * Q_STRIDE_2),
-                  KEY_SIZE, true);
+        const OPERAND *query = Q + (t.batch * Q_STRIDE_0 + row.head * Q_STRIDE_1 + row.query * Q_STRIDE_2);
+        UNROLLED (panel, KEY_PANELS)
+            copy_part(base + panel * BM * 128, KEY_CHUNKS, down, query + 64 * panel, KEY_SIZE - 64 * panel, true);
     }
     ROLLED_FOR (int s = 0; s < STAGES; s++) {
+#if MAPPED
+        if (s * BN < keys && threadIdx.x < 32 && elect_one()) copy_stage(args, t, base, s);
+        __syncwarp();
+#else
         if (s * BN < keys) copy_stage(args, t, base, s);
+#endif
         copy_commit();
     }
     State state = {};
     EACH_HELD_ROW () state.greatest[i][half] = -INFINITE;
     const idx whole_steps = ONE_STEP && (CAUSAL || KEYS % BN) ? 0 : max(unmasked, (idx)0) / BN;
-    ROLLED_FOR (idx step = 0; step < whole_steps; step++) attend(args, t, base, step, keys, false, &state);
-    ROLLED_FOR (idx step = whole_steps; step * BN < keys; step++) attend(args, t, base, step, keys, true, &state);
+    ROLLED_FOR (idx step = 0; step < whole_steps; step++) attend(args, t, memory, step, keys, false, &state);
+    ROLLED_FOR (idx step = whole_steps; step * BN < keys; step++) attend(args, t, memory, step, keys, true, &state);
 
     copy_wait(0);
     __syncthreads();

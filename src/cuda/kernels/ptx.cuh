@@ -181,6 +181,16 @@ INLINE bool barrier_passed(u32 barrier, int parity) {
     return passed;
 }
 
+// Counts to `count` in shared memory, and then starts again. What earlier arrivals did is done.
+INLINE bool arrives_last(u32 *counter, u32 count) {
+    u32 before;
+    asm volatile("atom.acq_rel.cta.shared.inc.u32 %0, [%1], %2;"
+                 : "=r"(before)
+                 : "r"(shared_address(counter)), "r"(count - 1)
+                 : "memory");
+    return before == count - 1;
+}
+
 // True in one thread of the warp. The compiler knows that, and issues TMA without a loop over threads.
 INLINE bool elect_one(void) {
     u32 elected;

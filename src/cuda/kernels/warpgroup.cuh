@@ -20,7 +20,10 @@ INLINE u64 descriptor(u32 at, int row_bytes, int pitch) {
     const u64 swizzle = row_bytes == 128 ? 1 : row_bytes == 64 ? 2 : 3;
     return at | (u64)(pitch * row_bytes / 16) << 32 | swizzle << 62;
 }
-INLINE u32 descriptor_start(u32 address) { return (address & 0x3ffff) / 16 | 1 << 16; }
+// A transposed operand that is wider than a row has its next columns `panel_bytes` on.
+INLINE u32 descriptor_start(u32 address, int panel_bytes = 16) {
+    return (address & 0x3ffff) / 16 | panel_bytes / 16 << 16;
+}
 
 // With weights packed for `lanes`: the first channel of a thread's `vector`-th run in a row, and which of its sums is
 // lane `l` of that run in its upper (0) or lower (1) row.

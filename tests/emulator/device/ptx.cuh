@@ -57,6 +57,7 @@ INLINE void barrier_arrive_remote(u32 barrier) { emu_barrier_update(barrier, 1, 
 INLINE void barrier_expect(u32 barrier, int bytes) { emu_barrier_update(barrier, 1, bytes); }
 INLINE bool barrier_passed(u32 barrier, int parity) { return emu_barrier_passed(barrier, parity); }
 
+INLINE bool arrives_last(u32 *counter, u32 count) { return atomicInc(counter, count - 1) == count - 1; }
 INLINE bool elect_one(void) { return threadIdx.x % 32 == 0; }
 INLINE void cluster_arrive(void) { emu_cluster_arrive(); }
 INLINE void cluster_wait(void) { emu_cluster_wait(); }
