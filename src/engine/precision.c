@@ -75,6 +75,12 @@ bz_status bz_engine_check_quantisation(const bz_engine *e, const bz_quantisation
     if (q->lacking.count)
         bz_log(monitor, BZ_LOG_WARNING, "%d products, first '%s', are not %s, as their inputs have no range",
                q->lacking.count, q->titles[q->lacking.at[0].layers[0]], name);
-    bz_log(monitor, BZ_LOG_INFO, "%d products are %s", q->products.count, name);
+    if (q->products.count || q->lacking.count)
+        bz_log(monitor, BZ_LOG_INFO, "%d products are %s", q->products.count, name);
+    else
+        bz_log(monitor, BZ_LOG_WARNING,
+               "no product is %s: those that are not pinned are too small to gain by it, at the "
+               "shapes that the engine is tuned for",
+               name);
     return BZ_OK;
 }
