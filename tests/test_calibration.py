@@ -77,6 +77,21 @@ def test_a_tensor_that_is_stored_only_rearranged_gets_a_range(braze, untuned):
     assert "1 products are int8" in braze.log
 
 
+def test_products_of_the_one_token_that_is_read_get_ranges(braze, untuned):
+    graph = """(float[40, 6, 32] x) => (float[] y) {
+        a = MatMul(x, w) b = Relu(a) c = MatMul(b, v)
+        first = Constant<value = int64 {0}>() y = Gather<axis = 1>(c, first) }"""
+    model, x = parse(graph, w=noise(32, 32) / 6, v=noise(32, 32, seed=1) / 6), samples((40, 6, 32), 2)
+    engine = braze.build(model, *untuned, "--precision", "int8", "--calibrate", folder_of(braze, x))
+    assert "2 products are int8" in braze.log
+    assert 3e-3 < error_of(braze, engine, model, x[0]) < 5e-2
+
+
+def test_an_engine_without_eight_bits_says_why(braze):
+    braze.build(encoder(), *CPU, "--precision", "int8", "--timing-only", "--shape", "x=1x8x32")
+    assert "no product is int8: those that are not pinned are too small" in braze.log
+
+
 def test_one_product_is_the_textbook_formula(braze, untuned):
     x, w = noise(64, 32), noise(32, 48)
     model = parse("(float[64, 32] x) => (float[] y) { y = MatMul(x, w) }", w=w)

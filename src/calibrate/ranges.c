@@ -69,7 +69,8 @@ static bz_status look(bz_arena *scratch, void *argument) {
     const bz_plan_tensors tensors = o->setup->variant->plan->tensors;
     bz_table seen = {0};
     for (const bz_plan_tensor *t = tensors.at; t < tensors.at + tensors.count; t++) {
-        if (t->step != o->step || t->layer < 0 || !is_float(t->place.type)) continue;
+        const int step = BZ_MAX(t->step, 0); /* none writes a part of an input */
+        if (step != o->step || t->layer < 0 || !is_float(t->place.type)) continue;
         const bz_place place = in_memory_order(&t->place, o->setup->values);
         bz_histogram *twin = bz_table_find(&seen, &place, sizeof place), *h = histogram_of(o, t->name, twin);
         if (h == twin) continue;

@@ -37,9 +37,11 @@ bz_status bz_optimise_as(bz_graph *g, bz_quantisation *q) {
     if (bz_any_node(g, is_quantised)) BZ_TRY(simplify_levels(g));
     else if (bz_any_node(g, has_levels)) BZ_TRY(APPLY(g, NULL, bz_level_product_rules));
     q->has_own = bz_any_node(g, bz_product_levels);
+    /* What is cropped is no longer one of the model's own tensors, which may be all that have ranges. */
+    if (!q->keeps_gains) BZ_TRY(bz_crop_to_slices(g));
     if (!q->has_own && (q->type || q->names)) BZ_TRY(bz_quantise(g, q));
     if (q->products.count) BZ_TRY(simplify_levels(g));
-    BZ_TRY(bz_crop_to_slices(g));
+    if (q->keeps_gains) BZ_TRY(bz_crop_to_slices(g));
     BZ_TRY(bz_merge_siblings(g));
     BZ_TRY(APPLY(g, NULL, bz_move_rules, bz_settling_rules));
     return bz_graph_verify(g);
