@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from models import DIGITS, SEVEN, assert_dense, dense, noise, parse
-from PIL import Image
+from PIL import Image, ImageOps
 
 CPU = ("--device", "cpu")
 X = noise(2, 16)
@@ -36,9 +36,44 @@ def test_kinds_of_image(braze, name, stored, meant):
     np.testing.assert_array_equal(pixels_read(braze, braze.folder / name), np.broadcast_to(meant, COLOUR.shape))
 
 
-def test_a_16_bit_pnm_is_refused(braze):
-    Image.fromarray(GREY * np.uint16(256)).save(braze.folder / "deep.pgm")
-    assert "16-bit PNM" in braze("run", DIGITS, "--input", braze.folder / "deep.pgm", *CPU, status=1).stderr
+@pytest.mark.parametrize("header", [b"P5 2 1 65535\n", b"P5\n# 255\n2 1\n15\n"])
+def test_a_pnm_with_another_white_is_refused(braze, header):
+    (braze.folder / "odd.pgm").write_bytes(header + bytes(4))
+    assert "255 as its white" in braze("run", DIGITS, "--input", braze.folder / "odd.pgm", *CPU, status=1).stderr
+
+
+@pytest.mark.parametrize("name", ["photo.jpg", "photo.png"])
+def test_a_photograph_is_turned_upright(braze, name):
+    for orientation in range(1, 9):
+        exif = Image.Exif()
+        exif[274], exif.endian = orientation, "<>"[orientation % 2]
+        stored = COLOUR.transpose(1, 0, 2) if orientation > 4 else COLOUR
+        Image.fromarray(stored).save(braze.folder / name, exif=exif, subsampling=0)
+        shown = ImageOps.exif_transpose(Image.open(braze.folder / name))
+        np.testing.assert_allclose(pixels_read(braze, braze.folder / name).astype(int), shown, atol=3)
+
+
+@pytest.mark.parametrize("ending", ["bmp", "gif", "jpg", "png", "ppm", "tga"])
+def test_a_cut_image_is_refused(braze, ending):
+    path = braze.folder / f"cut.{ending}"
+    Image.fromarray(COLOUR).save(path)
+    braze("run", DIGITS, "--input", path, *CPU)
+    path.write_bytes(path.read_bytes()[:-40])
+    assert "truncated" in braze("run", DIGITS, "--input", path, *CPU, status=1).stderr
+
+
+def test_arrays_that_would_be_misread_are_refused(braze):
+    model, path = braze.save(dense()), braze.folder / "x.npy"
+    np.save(path, np.full((2, 16), 1e300))
+    assert "cannot hold" in braze("run", model, "--input", path, *CPU, status=1).stderr
+    path.write_bytes(path.read_bytes().replace(b"\n", b"\r\n"))
+    assert "line feeds" in braze("run", model, "--input", path, *CPU, status=1).stderr
+
+
+def test_bfloat16_as_ml_dtypes_saves_it(braze):
+    model = parse("(bfloat16[2, 16] x) => (float[2, 16] y) { y = Cast<to = 1>(x) }")
+    x = X.astype(onnx.helper.tensor_dtype_to_np_dtype(onnx.TensorProto.BFLOAT16))
+    np.testing.assert_array_equal(braze.run(model, {"x": x}, *CPU)[0], x.astype(np.float32))
 
 
 def test_a_progressive_jpeg_is_read_as_a_plain_one(braze):

@@ -154,8 +154,16 @@ cli_status cli_read_inputs(const cli_arguments *a, cli_session *s);
 /* The input's first range among the options, or NULL. */
 const bz_shape_range *cli_find_range(const bz_options *options, const char *input);
 
-/* image.c */
+/* picture.c */
+typedef struct {
+    int width, height, channels;
+    unsigned char *pixels;
+} cli_picture;
 bool cli_is_image(const char *path);
+/* The image as a viewer shows it, in that many channels. */
+cli_status cli_read_picture(const char *path, int channels, cli_picture *out);
+
+/* image.c */
 /* `port` may have unknown sizes. */
 cli_status cli_load_image(const char *path, const cli_image_options *options, const bz_tensor_info *port,
                           bz_array *out);

@@ -3,7 +3,6 @@
 
 #include <errno.h>
 #include <math.h>
-#include <stb/stb_image.h>
 #include <stb/stb_image_resize.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -11,31 +10,10 @@
 
 enum { TOP_CLASSES = 5, MAX_SIDE = 16384 };
 
-typedef struct {
-    int width, height, channels;
-    unsigned char *pixels;
-} picture;
-
-bool cli_is_image(const char *path) {
-    const char *extension = strrchr(path, '.'); /* a tensor can look like a TGA image, which has no signature */
-    if (extension && (!strcmp(extension, ".pb") || !strcmp(extension, ".npy"))) return false;
-    int width, height, channels;
-    return stbi_info(path, &width, &height, &channels);
-}
-
-/* stb_image takes these files, and gives wrong pixels. */
-static bool is_deep_pnm(const char *path) {
-    FILE *file = fopen(path, "rb");
-    if (!file) return false;
-    const bool is_pnm = fgetc(file) == 'P';
-    fclose(file);
-    return is_pnm && stbi_is_16_bit(path);
-}
-
 static bool is_channel_count(int64_t size) { return size == 1 || size == 3 || size == 4; }
 
 /* Scales the middle of `from`, or all of it if `crop` is 0, to the size of `to`. */
-static bool resize(const picture *from, double crop, picture *to) {
+static bool resize(const cli_picture *from, double crop, cli_picture *to) {
     int width = from->width, height = from->height;
     if (crop > 0) {
         const double scale = crop * fmin((double)width / to->width, (double)height / to->height);
@@ -56,7 +34,7 @@ static const char *normalisation(const cli_image_options *o, bz_type type, int c
 }
 
 /* Writes channel `channel` of the picture to every `step`-th number of `to`. */
-static void write_channel(const picture *p, const cli_image_options *o, const char *kind, int channel, float *to,
+static void write_channel(const cli_picture *p, const cli_image_options *o, const char *kind, int channel, float *to,
                           int64_t step) {
     static const float imagenet[4][2] = {{0.485F, 0.229F}, {0.456F, 0.224F}, {0.406F, 0.225F}, {0, 1}};
     const int source = o->bgr && p->channels >= 3 && channel < 3 ? 2 - channel : channel;
@@ -79,15 +57,12 @@ cli_status cli_load_image(const char *path, const cli_image_options *options, co
         *height > MAX_SIDE || *width > MAX_SIDE)
         return cli_fail(CLI_FAILED, "input '%s' has the shape %s, which is not that of an image", port->name,
                         bz_shape_format(&port->shape).chars);
-    if (is_deep_pnm(path)) return cli_fail(CLI_FAILED, "cannot read the 16-bit PNM image '%s'; save it as PNG", path);
-    picture file = {.channels = (int)dims[planar ? 0 : 2]};
-    file.pixels = stbi_load(path, &file.width, &file.height, &(int){0}, file.channels);
-    if (!file.pixels) return cli_fail(CLI_FAILED, "cannot read the image '%s': %s", path, stbi_failure_reason());
-    cli_own(file.pixels, stbi_image_free);
+    cli_picture file;
+    CLI_TRY(cli_read_picture(path, (int)dims[planar ? 0 : 2], &file));
     if (*height < 0) *height = file.height;
     if (*width < 0) *width = file.width;
     if (values.shape.dims[0] < 0) values.shape.dims[0] = 1;
-    picture fitted = {(int)*width, (int)*height, file.channels};
+    cli_picture fitted = {(int)*width, (int)*height, file.channels};
     const int64_t count = bz_array_count(&values), plane = *height * *width;
     if (count < 0 || !resize(&file, options->crop, &fitted))
         return cli_fail(CLI_FAILED, "cannot resize the image '%s'", path);

@@ -1,6 +1,7 @@
 /* The inputs of a run: from files, or generated. */
 #include "cli/cli.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -52,13 +53,19 @@ static cli_status convert(const bz_array *from, bz_type type, bz_array *to) {
     return CLI_OK;
 }
 
+static bool overflowed(const bz_array *from, const bz_array *to) {
+    for (int64_t i = 0, count = bz_array_count(from); i < count; i++)
+        if (!isfinite(bz_array_element(to, i)) && isfinite(bz_array_element(from, i))) return true;
+    return false;
+}
+
 /* Another type is converted if no value changes, or if it is NumPy's default for real numbers. */
 static cli_status adopt(const bz_array *file, const bz_tensor_info *port, bz_array *out) {
     *out = *file;
     if (file->type == port->type) return CLI_OK;
     bz_array back;
     bool same = !convert(file, port->type, out) && !convert(out, file->type, &back);
-    if (same && file->type == BZ_F64 && bz_type_is_real(port->type)) return CLI_OK;
+    if (same && file->type == BZ_F64 && bz_type_is_real(port->type) && !overflowed(file, out)) return CLI_OK;
     same = same && !memcmp(back.data, file->data, (size_t)bz_array_bytes(file));
     for (int64_t i = 0; same && i < bz_array_count(file); i++) /* a change of sign survives the round trip */
         same = (bz_array_element(file, i) < 0) == (bz_array_element(out, i) < 0);

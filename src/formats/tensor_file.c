@@ -27,8 +27,8 @@ static const char *header_value(const char *header, const char *key) {
 static bz_status parse_type(const char *text, bz_type *type, bool *big_endian) {
     char order = 0, letter = 0, size = 0, end = 0;
     if (sscanf(text, "%*1['\"]%c%c%c%c", &order, &letter, &size, &end) == 4 && end == text[0])
-        for (*type = BZ_F32; *type < BZ_BF16; ++*type)
-            if (type_letter(*type) == letter && bz_type_size(*type) == size - '0')
+        for (*type = BZ_F32; *type <= BZ_BF16; ++*type) /* which is the only type that is saved as two raw bytes */
+            if ((*type == BZ_BF16 ? 'V' : type_letter(*type)) == letter && bz_type_size(*type) == size - '0')
                 return *big_endian = order == '>', BZ_OK;
     return bz_error(BZ_INVALID_ARGUMENT, "the array's type %.*s is not a supported number type",
                     (int)strcspn(text, ","), text);
@@ -74,6 +74,8 @@ static bz_status read_npy(bz_arena *arena, bz_bytes file, bz_array *out) {
     if (file.size >= start) memcpy(&length, bytes + start - length_bytes, length_bytes);
     if (file.size < start + length) return bz_error(BZ_INVALID_ARGUMENT, "the .npy file is truncated in its header");
     const char *header = memcpy(BZ_NEW(arena, char, length + 1), bytes + start, length);
+    if (length && header[length - 1] == '\r')
+        return bz_error(BZ_INVALID_ARGUMENT, "the .npy file is damaged: its line feeds were converted, as for text");
     bool big_endian = false;
     BZ_TRY(parse_type(header_value(header, "descr"), &out->type, &big_endian));
     BZ_TRY(parse_shape(header_value(header, "shape"), &out->shape));
