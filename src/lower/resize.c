@@ -118,7 +118,12 @@ static bool changes_nothing(bz_graph *g, const method *m, const stretch *s) {
 
 static bz_value resample(bz_graph *g, const method *m, bz_value x, const stretch *stretches, int count) {
     bz_value inside = NULL;
-    for (const stretch *s = stretches; s < stretches + count && !g->status; s++) {
+    /* Outer axes move whole rows, which is cheapest; so they are interpolated while the tensor is largest. */
+    const bool backwards =
+        m->filter != NEAREST && count && !g->status &&
+        bz_dim_hint(g->dims, stretches[count - 1].to) > bz_dim_hint(g->dims, stretches[count - 1].from);
+    for (int i = 0; i < count && !g->status; i++) {
+        const stretch *s = &stretches[backwards ? count - 1 - i : i];
         if (changes_nothing(g, m, s)) continue;
         int64_t times = repetitions(g, m, s);
         bz_value at = source_positions(g, m, s);
