@@ -110,8 +110,10 @@ static int cheapest_first(const void *left, const void *right) {
 static void choose_points(bz_cpu_emitter *e, bz_cpu_winograd *a) {
     const bz_cpu_axis *down = &a->windows.axes[BZ_CPU_HEIGHT], *across = &a->windows.axes[BZ_CPU_WIDTH];
     int64_t lanes = e->isa->lanes, columns = bz_round_up(a->columns, lanes);
-    double batch = (double)bz_dim_hint(e->dims, a->windows.batch), matrix = (double)(a->windows.channels * columns);
-    double vectors = (double)bz_ceil_div(a->windows.channels + columns, lanes);
+    const bz_cpu_axis *deep = &a->windows.axes[BZ_CPU_DEPTH];
+    const int64_t depth = deep->size * a->windows.channels;
+    double batch = (double)bz_dim_hint(e->dims, a->windows.batch) * (double)bz_dim_hint(e->dims, deep->out);
+    double matrix = (double)(depth * columns), vectors = (double)bz_ceil_div(depth + columns, lanes);
     double pixels = batch * tile_count(e, down, down->size) * tile_count(e, across, across->size);
     candidate all[MOST * MOST] = {
         {product_cycles(e, pixels, matrix * (double)(down->size * across->size), a->levels ? 1 : sizeof(float)) /
@@ -121,8 +123,7 @@ static void choose_points(bz_cpu_emitter *e, bz_cpu_winograd *a) {
         for (int64_t j = 1; j <= MOST; j++) {
             if (!has_points(a, down, i) || !has_points(a, across, j) || i * j == 1) continue;
             double tiles = batch * tile_count(e, down, i) * tile_count(e, across, j), positions = (double)(i * j);
-            double scratch =
-                fmin(tiles, BZ_CPU_MOST_TILES) * positions * (double)(a->windows.channels + columns) * sizeof(float);
+            double scratch = fmin(tiles, BZ_CPU_MOST_TILES) * positions * (double)(depth + columns) * sizeof(float);
             if (scratch > (double)e->p->options.workspace) continue;
             double cycles = product_cycles(e, tiles, positions * matrix, a->levels ? 2 : sizeof(float)) +
                             tiles * (positions * vectors * transform_cycles + tile_cycles);
@@ -144,17 +145,19 @@ static bool suits_levels(const bz_cpu_emitter *e) {
 
 bool bz_cpu_try_winograd(bz_cpu_emitter *e) {
     bz_value v = e->anchor, w = v->in[1];
-    if (!w->constant || v->is.groups != 1 || v->is.window.rank > 2) return false;
+    if (!w->constant || v->is.groups != 1) return false;
+    const bool volume = v->is.window.rank > 2;
     const bool levels = bz_cpu_multiplies_levels(v);
-    if (levels ? !suits_levels(e) : bz_product_levels(v) || bz_cpu_holds_integers(e->p->g, v->in[0]))
+    if (levels ? volume || !suits_levels(e) : bz_product_levels(v) || bz_cpu_holds_integers(e->p->g, v->in[0]))
         return false; /* quantised sums must stay exact */
-    for (int i = 0; i < v->is.window.rank; i++)
+    for (int i = volume; i < v->is.window.rank; i++)
         if (v->is.window.stride[i] != 1 || v->is.window.dilation[i] != 1) return false;
     const bz_place x = bz_cpu_operand_place(e, 0);
     bz_cpu_winograd a = {bz_cpu_windows_of(e, &x), .columns = w->shape.dims[0], .levels = levels ? x.type : BZ_NO_TYPE};
     int64_t channels = a.windows.channels = w->shape.dims[w->shape.rank - 1];
     if (channels >= FEWEST_CHANNELS && a.columns >= FEWEST_CHANNELS) choose_points(e, &a);
     if (!a.points_down) return false;
+    if (volume) w = bz_move_axis(e->p->g, w, 1, 3), channels *= a.windows.axes[BZ_CPU_DEPTH].size;
     bz_cpu_weights how = {1,
                           a.columns,
                           channels,

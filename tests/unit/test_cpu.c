@@ -18,6 +18,16 @@ static bz_value winograd(trial *t) {
     return convolve(t, 1, channels, channels > 64 ? 19 : ONE_OF(t, 24, 67), true);
 }
 
+/* Along its first axis the window may have any stride and dilation. */
+static bz_value volume(trial *t) {
+    const int64_t channels = ONE_OF(t, 16, 21), planes = between(t, 1, 3), margin = between(t, 0, planes - 1);
+    bz_value x = input(t, BZ_SHAPE(2, varying(t, between(t, 5, 6)), between(t, 3, 9), between(t, 7, 13), channels));
+    bz_value w = weights(t, BZ_SHAPE(ONE_OF(t, 24, 35), planes, ONE_OF(t, 1, 3, 3), 3, channels));
+    const bz_window window = {
+        3, {planes, w->shape.dims[2], 3}, {between(t, 1, 2), 1, 1}, {between(t, 1, 2), 1, 1}, {margin, 0, 1}};
+    return epilogue(t, bz_conv(t->g, x, bz_div(t->g, w, bz_scalar_like(t->g, w, 12)), &window, window.before, 1));
+}
+
 static bz_value matmul(trial *t) {
     int64_t m = ONE_OF(t, 1, 2, 7, 8, 17, 230), k = ONE_OF(t, 1, 6, 33, m > 99 ? 9 : 301, m > 99 ? 20 : 600);
     int64_t n = ONE_OF(t, 1, 3, 16, 45, k > 99 ? 70 : 290), batch = between(t, 1, 3);
@@ -157,11 +167,13 @@ static bz_value reflection(trial *t) {
 static bz_value sliding(trial *t) {
     int64_t channels = ONE_OF(t, 16, 21), size = ONE_OF(t, 3, 3, 5, 7), stride = between(t, 1, 2),
             margin = between(t, 0, size - 1);
-    bz_value x = input(t, BZ_SHAPE(1, 7, between(t, 7, 45), channels));
-    bz_window window = {2, {size, size}, {stride, stride}, {1, 1}, {margin, margin}};
+    const int64_t gap = ONE_OF(t, 1, 1, 2, 3), side = between(t, 0, (size - 1) * gap);
+    bz_value x = input(t, BZ_SHAPE(1, 7, between(t, 7 * gap, 45), channels));
+    bz_window window = {2, {size, size}, {stride, stride}, {1, gap}, {margin, side}};
     if (one_in(t, 2))
         return epilogue(t, bz_pool(t->g, one_in(t, 3) ? BZ_FN_ADD : BZ_FN_MAXIMUM, x, &window, window.before));
-    return bz_conv(t->g, x, weights(t, BZ_SHAPE(channels, size, size, 1)), &window, window.before, channels);
+    bz_value y = bz_conv(t->g, x, weights(t, BZ_SHAPE(channels, size, size, 1)), &window, window.before, channels);
+    return one_in(t, 2) ? y : bz_add(t->g, y, input(t, &y->shape));
 }
 
 static bz_value pointwise(trial *t, bz_value x, int64_t filters) {
@@ -391,7 +403,7 @@ int main(void) {
         FAMILY(stem, 50, "stem"),
         FAMILY(reflection, 40, "strided"),
         FAMILY(clamped_indices, 20, "strided"),
-        FAMILY(sliding, 100, "depthwise"),
+        FAMILY(sliding, 160, "depthwise"),
         FAMILY(chains, 24, "conv/tiles + conv/depthwise + "),
         FAMILY(planar_pool, 40, "channelwise"),
         FAMILY(sparse_conv, 10, "tiles"),
@@ -401,6 +413,7 @@ int main(void) {
         FAMILY(depthwise, 80, "depthwise"),
         FAMILY(conv, 150, "dots"),
         FAMILY(winograd, 90, "winograd"),
+        FAMILY(volume, 16, "winograd"),
         FAMILY(matmul, 120, "tiles"),
         FAMILY(attention, 40, "blocks"),
         cmocka_unit_test(threads_follow_the_affinity),

@@ -139,11 +139,27 @@ typedef void slider(const windows *w, const bz_cpu_axis *axis);
 
 static slider *slider_for(const bz_cpu_chain *a) {
     const bz_cpu_axis *axis = &a->windows.axes[BZ_CPU_WIDTH];
-    if (a->windows.channels < LANES || axis->out < PIXELS || axis->dilation != 1) return NULL;
+    if (a->windows.channels < LANES || axis->out / axis->dilation < PIXELS) return NULL;
+    if (axis->dilation > 1 && axis->stride > 1) return NULL;
 #define MATCH_SLIDE(name, taps, by) \
     if (a->fn == BZ_FN_##name && axis->size == (taps) && axis->stride == (by)) return slide_##name##_##taps##_##by;
     SLIDES(MATCH_SLIDE)
     return NULL;
+}
+
+/* With a dilation of d, every d-th window slides over every d-th column. */
+static void slide_dilated(slider *sliding, const windows *line, const bz_cpu_axis *axis) {
+    const int64_t d = axis->dilation;
+    for (int64_t first = 0; first < d; first++) {
+        const int64_t start = first - axis->before, before = start < 0 ? bz_ceil_div(-start, d) : -(start / d);
+        const bz_cpu_axis part = {.in = bz_ceil_div(BZ_MAX(axis->in - start - before * d, 0), d),
+                                  .out = bz_ceil_div(axis->out - first, d),
+                                  .before = before};
+        windows w = *line;
+        w.origin += first * w.step, w.sink = sink_from(w.sink, first, 0);
+        w.step *= d, w.across *= d, w.sink.to_down *= d, w.sink.addend_down *= d;
+        sliding(&w, &part);
+    }
 }
 
 /* Offsets are from the first line that is held of the window's plane. */
@@ -179,7 +195,7 @@ void bz_combine_line(const bz_cpu_chain *a, const float *image, int64_t line, co
             list_taps(a, plane, line % high->out, sliding ? (range){0, 1} : taps_inside(wide, start_of(wide, x)), taps);
         w.origin = start_of(deep, plane) * deep->step + start_of(wide, x) * wide->step;
         w.sink = sink_from(*s, x, 0);
-        if (sliding) return sliding(&w, wide);
+        if (sliding) return wide->dilation > 1 ? slide_dilated(sliding, &w, wide) : sliding(&w, wide);
         if (a->fn == BZ_FN_MUL) combine_windows(w, count, BZ_FN_MUL);
         else if (a->fn == BZ_FN_ADD) combine_windows(w, count, BZ_FN_ADD);
         else combine_windows(w, count, BZ_FN_MAXIMUM);

@@ -1,5 +1,6 @@
 /* Winograd's convolution. A task transforms its tiles of x, multiplies them by the weights of each position, and
- * transforms the products back, a strip of columns at a time so that they stay in cache. */
+ * transforms the products back, a strip of columns at a time so that they stay in cache. Of a volume, the planes under
+ * a window count as further channels. */
 #include "cpu/kernels/kernels.h"
 
 enum {
@@ -24,13 +25,17 @@ static int64_t results_across(const bz_cpu_winograd *a) {
     return a->points_across - a->windows.axes[BZ_CPU_WIDTH].size + 1;
 }
 
+static int64_t depth_of(const bz_cpu_winograd *a) { return a->windows.axes[BZ_CPU_DEPTH].size * a->windows.channels; }
+
 /* Floats from one line of a local result to the next. It holds a strip of the tiles that lie side by side. */
 static int64_t local_line(const bz_cpu_winograd *a) { return a->task_tiles * results_across(a) * SPAN; }
 
 static workspace lay_out(const bz_cpu_winograd *a, pile *p) {
     int64_t positions = a->points_down * a->points_across;
-    workspace w = {.depth = a->levels ? bz_cpu_level_steps(BZ_CPU_SHORTS, a->windows.channels) : a->windows.channels};
-    w.padded_channels = bz_round_up(w.depth, LANES);
+    const int64_t channels = a->windows.channels;
+    workspace w = {.depth = a->levels ? bz_cpu_level_steps(BZ_CPU_SHORTS, channels) : depth_of(a)};
+    /* The last plane's channels are stored in whole vectors too. */
+    w.padded_channels = bz_round_up(a->levels ? w.depth : w.depth - channels + bz_round_up(channels, LANES), LANES);
     w.input_step = a->task_tiles * w.padded_channels + SKEW;
     w.product_step = a->task_tiles * SPAN + SKEW;
     w.table = take(p, a->task_tiles, sizeof *w.table);
@@ -43,13 +48,15 @@ static workspace lay_out(const bz_cpu_winograd *a, pile *p) {
     return w;
 }
 
-static int64_t tile_count(const bz_cpu_winograd *a) { return a->windows.batch * a->tiles_down * a->tiles_across; }
+static int64_t tile_count(const bz_cpu_winograd *a) {
+    return a->windows.batch * a->windows.axes[BZ_CPU_DEPTH].out * a->tiles_down * a->tiles_across;
+}
 
 static bz_cpu_work prepare(void *arguments, int threads) {
     bz_cpu_winograd *a = arguments;
     a->tiles_down = bz_ceil_div(a->windows.axes[BZ_CPU_HEIGHT].out, results_down(a));
     a->tiles_across = bz_ceil_div(a->windows.axes[BZ_CPU_WIDTH].out, results_across(a));
-    int64_t tiles = tile_count(a), weights = a->points_down * a->points_across * a->windows.channels * a->columns;
+    int64_t tiles = tile_count(a), weights = a->points_down * a->points_across * depth_of(a) * a->columns;
     int64_t blocks = bz_ceil_div(tiles, weights <= BZ_CPU_CACHED_WEIGHTS ? FEW_TILES : BZ_CPU_MOST_TILES);
     if (tiles >= FEW_TILES * threads) blocks = bz_round_up(blocks, threads);
     a->task_tiles = BZ_MAX(bz_ceil_div(tiles, BZ_MAX(blocks, 1)), 1);
@@ -136,7 +143,7 @@ INLINE void transform_output(const float *from, int64_t step, sink s, int64_t re
 
 /* Where a tile's results start. */
 typedef struct {
-    int64_t image, y, x;
+    int64_t plane, y, x; /* planes are counted through all images */
 } corner;
 
 static corner corner_of(const bz_cpu_winograd *a, int64_t tile) {
@@ -145,12 +152,21 @@ static corner corner_of(const bz_cpu_winograd *a, int64_t tile) {
                     tile % a->tiles_across * results_across(a)};
 }
 
-/* The pixel at a point of a tile, which has elements of this size; or zeros. */
-INLINE const void *pixel_at(const bz_cpu_winograd *a, const workspace *w, corner at, int64_t i, int64_t j, int size) {
+/* The plane of x under one tap of a tile's window, which has elements of this size; or NULL. */
+INLINE const char *plane_at(const bz_cpu_winograd *a, corner at, int64_t tap, int size) {
+    const bz_cpu_axis *deep = &a->windows.axes[BZ_CPU_DEPTH];
+    const int64_t z = start_of(deep, at.plane % deep->out) + tap * deep->dilation;
+    if ((uint64_t)z >= (uint64_t)deep->in) return NULL;
+    return (const char *)a->windows.x + (at.plane / deep->out * a->windows.batch_step + z * deep->step) * size;
+}
+
+/* The pixel at a point of a tile, or zeros. */
+INLINE const void *pixel_at(const bz_cpu_winograd *a, const workspace *w, const char *plane, corner at, int64_t i,
+                            int64_t j, int size) {
     const bz_cpu_axis *high = &a->windows.axes[BZ_CPU_HEIGHT], *wide = high + 1;
     const int64_t y = at.y - high->before + i, x = at.x - wide->before + j;
-    if ((uint64_t)y >= (uint64_t)high->in || (uint64_t)x >= (uint64_t)wide->in) return w->zeros;
-    return (const char *)a->windows.x + (at.image * a->windows.batch_step + y * high->step + x * wide->step) * size;
+    if (!plane || (uint64_t)y >= (uint64_t)high->in || (uint64_t)x >= (uint64_t)wide->in) return w->zeros;
+    return plane + (y * high->step + x * wide->step) * size;
 }
 
 /* transform_input() of four points, in integers. */
@@ -163,7 +179,8 @@ INLINE void transform_shorts(shorts *d, int step) {
 INLINE void transform_levels(const bz_cpu_winograd *a, const workspace *w, corner at, float *to, bool is_signed) {
     const uint8_t *pixels[16];
     const int64_t channels = a->windows.channels, step = w->input_step;
-    UNROLL for (int i = 0; i < 16; i++) pixels[i] = pixel_at(a, w, at, i / 4, i % 4, 1);
+    const char *plane = plane_at(a, at, 0, 1);
+    UNROLL for (int i = 0; i < 16; i++) pixels[i] = pixel_at(a, w, plane, at, i / 4, i % 4, 1);
     for (int64_t next = 0; next < channels; next += 2 * LANES) {
         const int64_t c = BZ_MIN(next, channels - 2 * LANES);
         shorts d[16];
@@ -174,14 +191,12 @@ INLINE void transform_levels(const bz_cpu_winograd *a, const workspace *w, corne
     }
 }
 
-static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner at, float *to) {
-    if (a->levels == BZ_I8) return transform_levels(a, w, at, to, true);
-    if (a->levels) return transform_levels(a, w, at, to, false);
+static void transform_plane(const bz_cpu_winograd *a, const workspace *w, const char *plane, corner at, float *to) {
     const int64_t down = a->points_down, across = a->points_across, step = w->input_step;
     const float *pixels[MOST][MOST], *halfway[MOST];
     for (int64_t j = 0; j < across; j++) {
         halfway[j] = w->halfway + j * SPAN;
-        for (int64_t i = 0; i < down; i++) pixels[j][i] = pixel_at(a, w, at, i, j, sizeof(float));
+        for (int64_t i = 0; i < down; i++) pixels[j][i] = pixel_at(a, w, plane, at, i, j, sizeof(float));
     }
     for (int64_t c = 0; c < a->windows.channels; c += SPAN) {
         int64_t count = BZ_MIN(SPAN, a->windows.channels - c), padded = bz_round_up(count, LANES);
@@ -192,8 +207,15 @@ static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner 
     }
 }
 
+static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner at, float *to) {
+    if (a->levels == BZ_I8) return transform_levels(a, w, at, to, true);
+    if (a->levels) return transform_levels(a, w, at, to, false);
+    for (int64_t tap = 0; tap < a->windows.axes[BZ_CPU_DEPTH].size; tap++)
+        transform_plane(a, w, plane_at(a, at, tap, sizeof(float)), at, to + tap * a->windows.channels);
+}
+
 static int64_t row_of(const bz_cpu_winograd *a, corner at) {
-    return (at.image * a->windows.axes[BZ_CPU_HEIGHT].out + at.y) * a->windows.axes[BZ_CPU_WIDTH].out + at.x;
+    return (at.plane * a->windows.axes[BZ_CPU_HEIGHT].out + at.y) * a->windows.axes[BZ_CPU_WIDTH].out + at.x;
 }
 
 /* Where a tile's results go: `line` has the sink of each of its lines. Some of them and their pixels may be too many.
