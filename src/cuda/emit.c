@@ -211,10 +211,10 @@ static void link_weights(bz_planner *p, int first_step) {
         bool prefetches = false;
         for (bz_word *word = words.at; word && word < words.at + words.count; word++) {
             const bz_buffer *buffer = &p->buffers.at[word->buffer];
-            if (word->kind == BZ_WORD_READ && buffer->kind == BZ_BUFFER_CONSTANT &&
-                (largest < 0 || buffer->bytes > p->buffers.at[largest].bytes))
-                largest = word->buffer;
-            if (word->kind == BZ_WORD_READ && word->buffer == next) bytes = 0; /* it reads them itself */
+            const bool constant = word->kind == BZ_WORD_READ && buffer->kind == BZ_BUFFER_CONSTANT;
+            if (constant && (largest < 0 || buffer->bytes > p->buffers.at[largest].bytes)) largest = word->buffer;
+            /* It reads them itself, or its own weights would push them out again. */
+            if (constant && (word->buffer == next || buffer->bytes > 2 * MOST_BYTES)) bytes = 0;
             if (word->kind != BZ_WORD_BITS) continue;
             prefetches |= word->value == BZ_CUDA_NEXT_WEIGHTS;
             if (word->value == BZ_CUDA_NEXT_WEIGHT_BYTES) *word = bz_word_dim(bytes);

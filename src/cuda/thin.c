@@ -37,6 +37,18 @@ static double cost_of(const bz_cuda_search *s, const bz_cuda_product *problem, c
     return waves * (rounds * (600 + 30 * t->held) + 8 * t->warps) + on_sm * (t->columns + rows) * pieces / 2;
 }
 
+/* As [columns / 8, piece, 8 columns, PIECE_BYTES], filled up with zeros. */
+static bz_place pack_weights(bz_cuda_search *s, const bz_cuda_product *problem) {
+    bz_graph *g = s->p->g;
+    const int64_t eights = bz_ceil_div(problem->columns, 8), pieces = pieces_of(problem);
+    const int64_t piece = PIECE_BYTES / bz_type_size(problem->weight_type);
+    bz_value w =
+        bz_pad_axis(g, bz_stored_as(g, problem->weights, problem->weight_type), 0, 0, 8 * eights - problem->columns);
+    w = bz_reshape(g, bz_pad_axis(g, w, -1, 0, pieces * piece - problem->group_depth),
+                   BZ_SHAPE(eights, 8, pieces, piece));
+    return bz_constant_place(s->p, bz_move_axis(g, w, 1, 2));
+}
+
 static void offer_shape(bz_cuda_search *s, const bz_cuda_product *problem, const shape *t) {
     bz_graph *g = s->p->g;
     const int lanes = problem->lanes ? problem->lanes : t->columns / 4, depth = problem->group_depth;
@@ -46,10 +58,11 @@ static void offer_shape(bz_cuda_search *s, const bz_cuda_product *problem, const
     k.grid[1] = bz_dim_ceil_div(g->dims, problem->rows, TILE_ROWS);
     BZ_CUDA_DEFINE(&k, {"WARPS", t->warps}, {"BN", t->columns}, {"HALVES", t->halves}, {"HELD", t->held},
                    {"LANES", lanes}, {"ROWS", problem->rows}, {"COLUMNS", problem->columns}, {"DEPTH", depth},
-                   {"NORMALISES", !!problem->norm}, {"WIDE", problem->pixels.type == BZ_F32});
+                   {"PIECES", pieces_of(problem)}, {"NORMALISES", !!problem->norm},
+                   {"WIDE", problem->pixels.type == BZ_F32});
     bz_cuda_define_operand_type(&k, s->group->operands[0].type, problem->weight_type);
     bz_cuda_define_rows(&k, "A", problem->pixels);
-    bz_cuda_define_rows(&k, "B", bz_cuda_constant_rows(s, problem->weights, 1));
+    bz_cuda_define_rows(&k, "WEIGHTS", pack_weights(s, problem));
     bz_cuda_define_next_weights(&k);
     if (problem->norm) bz_cuda_define_norm(s, &k, problem);
     const bz_cuda_space space = bz_cuda_result_space(s->group->anchor, lanes / k.followers.parts);

@@ -10,18 +10,16 @@
 // The first of this thread's chunk in the `i`-th piece of the round at `start`.
 #define ELEMENT (int)(start + ((i * WARPS + threadIdx.x / 32) * 4 + threadIdx.x % 4) * CHUNK)
 
-// That chunk, from row `first` + lane / 4 of a matrix; zeros past its ends.
-#define LOAD_CHUNK(to, matrix, stride, first, rows, constant)                               \
-    {                                                                                       \
-        const idx row = first + threadIdx.x % 32 / 4;                                       \
-        EACH_LANE (sizeof to / 4) to[l] = 0;                                                \
-        if (row < rows && (DEPTH % ROUND == 0 || ELEMENT < DEPTH))                          \
-            load_words(to, matrix + (row * stride + ELEMENT), sizeof to / 4, 16, constant); \
-    }
-
+// A piece of 8 columns is 512 adjacent bytes, so memory streams even when the warps drift apart.
 INLINE void load_weights(const Args &args, u32 b[HELD][BLOCKS][4], int start) {
     UNROLLED (i, HELD)
-        UNROLLED (j, BLOCKS) LOAD_CHUNK(b[i][j], B, B_STRIDE_0, blockIdx.x * BN + 8 * j, COLUMNS, true)
+        UNROLLED (j, BLOCKS) {
+            const idx column = blockIdx.x * BN + 8 * j, piece = (u32)start / (4 * CHUNK) + i * WARPS + threadIdx.x / 32;
+            EACH_LANE (4) b[i][j][l] = 0;
+            if ((COLUMNS % BN == 0 || column < COLUMNS) && (DEPTH % ROUND == 0 || piece < PIECES))
+                load_words(b[i][j], (const uint4 *)WEIGHTS + (column / 8 * PIECES + piece) * 32 + threadIdx.x % 32, 4,
+                           16, true);
+        }
 }
 
 typedef struct {
@@ -74,7 +72,11 @@ INLINE void measure(Rows x, int half, Share *s) {
 INLINE void multiply(const Args &args, const u32 b[HELD][BLOCKS][4], int start, Share *s) {
     Rows x = {};
     UNROLLED (i, HELD)
-        UNROLLED (half, HALVES) LOAD_CHUNK(x[i][half], A, A_STRIDE_2, blockIdx.y * 16 + 8 * half, ROWS, false)
+        UNROLLED (half, HALVES) {
+            const idx row = blockIdx.y * 16 + 8 * half + threadIdx.x % 32 / 4;
+            if (row < ROWS && (DEPTH % ROUND == 0 || ELEMENT < DEPTH))
+                load_words(x[i][half], A + (row * A_STRIDE_2 + ELEMENT), WIDE ? 8 : 4, 16, false);
+        }
 #if NORMALISES
     UNROLLED (half, WIDE && CENTRED ? HALVES : 0) centre(x, half, start, s);
     UNROLLED (half, HALVES) measure(x, half, s);
