@@ -50,6 +50,10 @@ def steps_of(braze, options, model):
     return braze.json("inspect", braze.build(model, *options))["steps"]
 
 
+def product_precisions(braze, options, model):
+    return {step["precision"] for step in steps_of(braze, options, model) if PRODUCTS.search(step["tactic"])}
+
+
 X, Y, SCALE, ZERO = levels(U8, 2, 16, 5, 6), levels(U8, 16, 1, 6), F32(0.031), U8(121)
 A, B, COLUMNS = levels(U8, 5, 48), levels(I8, 48, 24) // 2, np.abs(noise(24)) / 100 + F32(0.003)
 TOKENS = levels(U8, 2, 7).astype(np.int32)
@@ -135,9 +139,7 @@ def test_a_dynamically_quantised_lstm(braze, untuned, steps, per_channel):
     got, expected = both(braze, untuned, model, {"x": x})
     assert np.median(np.abs(got - expected)) < 1e-5
     assert np.abs(got - expected).max() < 1e-2
-    assert {step["precision"] for step in steps_of(braze, untuned, model) if PRODUCTS.search(step["tactic"])} == {
-        "int8"
-    }
+    assert product_precisions(braze, untuned, model) == {"int8"}
 
 
 @pytest.mark.parametrize("inputs", [[0], [0, 2], [0, 1, 2]])
@@ -181,9 +183,21 @@ def test_grouped_integer_convolutions_run_on_levels(braze, untuned, groups):
     model, inputs = one_node("ConvInteger", operands, [0, 2], group=groups, pads=[1] * 4)
     options = [*untuned, "--precision", "fp16"]
     np.testing.assert_array_equal(*both(braze, options, model, inputs))
-    assert {step["precision"] for step in steps_of(braze, options, model) if PRODUCTS.search(step["tactic"])} == {
-        "int8"
-    }
+    assert product_precisions(braze, options, model) == {"int8"}
+
+
+@pytest.mark.parametrize(("side", "zero", "dilation"), [(2, U8(140), 1), (3, I8(0), 1), (3, U8(128), 2), (4, I8(0), 1)])
+def test_transposed_convolutions_run_on_levels(braze, untuned, side, zero, dilation):
+    sizes = {"strides": [2, 2], "pads": [1, 0, 0, 1], "dilations": [dilation, 1]}
+    nodes = [
+        helper.make_node("DequantizeLinear", ["x", "scale", "zero"], ["a"]),
+        helper.make_node("DequantizeLinear", ["w", "columns", "zeros"], ["b"], axis=1),
+        helper.make_node("ConvTranspose", ["a", "b"], ["y"], **sizes),
+    ]
+    weights = {"w": levels(zero.dtype, 16, 24, side, side), "zeros": np.full(24, zero), "columns": COLUMNS}
+    model = model_of(nodes, {"x": X}, weights | {"scale": SCALE, "zero": ZERO})
+    np.testing.assert_allclose(*both(braze, untuned, model, {"x": X}), atol=1e-4)
+    assert product_precisions(braze, untuned, model) == {"int8"}
 
 
 def quantised(folder, model, shape, **options):

@@ -12,48 +12,6 @@ static bool is_invariant(bz_value v, int64_t axes) {
     return true;
 }
 
-static bool match_operand(bz_graph *g, bz_value v, bz_quantised *out, int depth);
-
-/* The weights of merged siblings. */
-static bool match_concat(bz_graph *g, bz_value v, bz_quantised *out) {
-    bz_value *levels = BZ_NEW(g->arena, bz_value, 3 * v->in_count), *shifts = levels + v->in_count,
-             *scales = shifts + v->in_count;
-    for (int k = 0; k < v->in_count; k++) {
-        bz_quantised part;
-        if (!match_operand(g, v->in[k], &part, 2) || !part.scale) return false;
-        levels[k] = part.levels, scales[k] = bz_broadcast(g, part.scale, &part.levels->shape);
-        shifts[k] = bz_broadcast(g, part.shift ? part.shift : bz_real(g, BZ_F32, 0), &part.levels->shape);
-    }
-    *out = (bz_quantised){bz_rebuild_as(g, v, levels), bz_rebuild_as(g, v, shifts), bz_rebuild_as(g, v, scales)};
-    return out->levels->levels;
-}
-
-/* A model in 16 bits is spared the rounding of its dequantised operands. */
-static bool match_operand(bz_graph *g, bz_value v, bz_quantised *out, int depth) {
-    *out = (bz_quantised){v};
-    if (v->levels) return true;
-    if (v->op == BZ_OP_CONCAT && v->constant && depth <= 1) return match_concat(g, v, out);
-    if (depth == LONGEST_CHAIN || (v->op != BZ_OP_MAP && !bz_op_is_view(v->op))) return false;
-    if (bz_type_of(v->type)->compute != BZ_F32 || !match_operand(g, v->in[0], out, depth + 1)) return false;
-    if (v->op != BZ_OP_MAP) {
-        *out = (bz_quantised){bz_rebuild_as(g, v, &out->levels), out->shift ? bz_rebuild_as(g, v, &out->shift) : NULL,
-                              out->scale ? bz_rebuild_as(g, v, &out->scale) : NULL};
-        return true;
-    }
-    if (v->in_count != 2) return v->is.fn == BZ_FN_CAST;
-    bz_value other = bz_cast(g, v->in[1], BZ_F32);
-    if (v->is.fn == BZ_FN_MUL || v->is.fn == BZ_FN_DIV) {
-        out->scale = bz_binary(g, (bz_fn)v->is.fn, out->scale ? out->scale : bz_real(g, BZ_F32, 1), other);
-        return true;
-    }
-    if (out->scale || (v->is.fn != BZ_FN_ADD && v->is.fn != BZ_FN_SUB)) return false;
-    if (v->is.fn == BZ_FN_SUB) other = bz_unary(g, BZ_FN_NEG, other);
-    out->shift = out->shift ? bz_add(g, out->shift, other) : other;
-    return true;
-}
-
-bool bz_match_quantised(bz_graph *g, bz_value v, bz_quantised *out) { return match_operand(g, v, out, 0); }
-
 static bool extremes(bz_graph *g, bz_value v, double *low, double *high) {
     v = bz_unbroadcast(v);
     const int64_t all = (INT64_C(1) << v->shape.rank) - 1;
@@ -78,6 +36,71 @@ static void absorb_shift(bz_graph *g, bz_quantised *x, bool may_widen) {
     else if (may_widen && low >= INT16_MIN && high <= INT16_MAX)
         *x = (bz_quantised){bz_cast(g, bz_cast(g, centred, BZ_I16), BZ_F32), NULL, x->scale};
 }
+
+/* Whether *v is the same all along the axes. A constant that is so only by its numbers becomes a broadcast. */
+static bool make_invariant(bz_graph *g, bz_value *v, int64_t axes) {
+    double low, high;
+    if (is_invariant(*v, axes)) return true;
+    const bz_value most = bz_reduce(g, BZ_FN_MAXIMUM, *v, axes);
+    if (!extremes(g, bz_sub(g, most, bz_reduce(g, BZ_FN_MINIMUM, *v, axes)), &low, &high) || high != 0) return false;
+    *v = bz_broadcast(g, most, &(*v)->shape);
+    return true;
+}
+
+static bool match_operand(bz_graph *g, bz_value v, bz_quantised *out, int depth);
+
+/* The weights of merged siblings. */
+static bool match_concat(bz_graph *g, bz_value v, bz_quantised *out) {
+    bz_value *levels = BZ_NEW(g->arena, bz_value, 3 * v->in_count), *shifts = levels + v->in_count,
+             *scales = shifts + v->in_count;
+    for (int k = 0; k < v->in_count; k++) {
+        bz_quantised part;
+        if (!match_operand(g, v->in[k], &part, 2) || !part.scale) return false;
+        levels[k] = part.levels, scales[k] = bz_broadcast(g, part.scale, &part.levels->shape);
+        shifts[k] = bz_broadcast(g, part.shift ? part.shift : bz_real(g, BZ_F32, 0), &part.levels->shape);
+    }
+    *out = (bz_quantised){bz_rebuild_as(g, v, levels), bz_rebuild_as(g, v, shifts), bz_rebuild_as(g, v, scales)};
+    return out->levels->levels;
+}
+
+/* The filters of a transposed convolution, filled up with zeros. */
+static bool match_pad(bz_graph *g, bz_value v, bz_quantised *out, int depth) {
+    int64_t padded = 0;
+    for (int i = 0; i < v->shape.rank; i++) padded |= (int64_t)(v->shape.dims[i] != v->in[0]->shape.dims[i]) << i;
+    if (!bz_is_number(g, v->in[1], 0) || !match_operand(g, v->in[0], out, depth + 1)) return false;
+    absorb_shift(g, out, false);
+    if (out->shift || !out->scale || !make_invariant(g, &out->scale, padded)) return false;
+    out->levels = bz_rebuild_as(g, v, (bz_value[]){out->levels, bz_real(g, BZ_F32, 0)});
+    out->scale = bz_broadcast(g, bz_unbroadcast(out->scale), &v->shape);
+    return true;
+}
+
+/* A model in 16 bits is spared the rounding of its dequantised operands. */
+static bool match_operand(bz_graph *g, bz_value v, bz_quantised *out, int depth) {
+    *out = (bz_quantised){v};
+    if (v->levels) return true;
+    if (v->op == BZ_OP_CONCAT && v->constant && depth <= 1) return match_concat(g, v, out);
+    if (v->op == BZ_OP_PAD && v->constant && depth < LONGEST_CHAIN) return match_pad(g, v, out, depth);
+    if (depth == LONGEST_CHAIN || (v->op != BZ_OP_MAP && !bz_op_is_view(v->op))) return false;
+    if (bz_type_of(v->type)->compute != BZ_F32 || !match_operand(g, v->in[0], out, depth + 1)) return false;
+    if (v->op != BZ_OP_MAP) {
+        *out = (bz_quantised){bz_rebuild_as(g, v, &out->levels), out->shift ? bz_rebuild_as(g, v, &out->shift) : NULL,
+                              out->scale ? bz_rebuild_as(g, v, &out->scale) : NULL};
+        return true;
+    }
+    if (v->in_count != 2) return v->is.fn == BZ_FN_CAST;
+    bz_value other = bz_cast(g, v->in[1], BZ_F32);
+    if (v->is.fn == BZ_FN_MUL || v->is.fn == BZ_FN_DIV) {
+        out->scale = bz_binary(g, (bz_fn)v->is.fn, out->scale ? out->scale : bz_real(g, BZ_F32, 1), other);
+        return true;
+    }
+    if (out->scale || (v->is.fn != BZ_FN_ADD && v->is.fn != BZ_FN_SUB)) return false;
+    if (v->is.fn == BZ_FN_SUB) other = bz_unary(g, BZ_FN_NEG, other);
+    out->shift = out->shift ? bz_add(g, out->shift, other) : other;
+    return true;
+}
+
+bool bz_match_quantised(bz_graph *g, bz_value v, bz_quantised *out) { return match_operand(g, v, out, 0); }
 
 /* The convolution of `x`, whose padding has become part of it and holds the level that stands for zero. */
 static bool pad_with_zero_point(bz_graph *g, bz_node *conv, bz_quantised *x) {
@@ -137,12 +160,13 @@ static bz_value multiply_levels(bz_rewriter *r, bz_value v) {
     const int64_t summed = bz_summed_axes(v), across = conv ? -1 : INT64_C(1) << (v->in[0]->shape.rank - 1);
     bz_quantised x, w;
     if (bz_product_levels(v) || !match_operand(g, v->in[1], &w, 0) || !match_operand(g, v->in[0], &x, 0)) return NULL;
-    if (!is_invariant(x.scale, across) || !is_invariant(x.shift, across) || !is_invariant(w.scale, summed)) return NULL;
+    if (!is_invariant(x.scale, across) || !is_invariant(x.shift, across) || !make_invariant(g, &w.scale, summed))
+        return NULL;
     const bool integers = bz_is_byte(x.levels->levels);
     if (integers != bz_is_byte(w.levels->levels)) return NULL;
     absorb_shift(g, &x, false);
     absorb_shift(g, &w, bz_is_depthwise(v));
-    if ((!integers && (x.shift || w.shift)) || !is_invariant(w.shift, summed)) return NULL;
+    if ((!integers && (x.shift || w.shift)) || !make_invariant(g, &w.shift, summed)) return NULL;
     if (w.shift && w.levels->levels == BZ_U8 && w.levels->constant) { /* kernels like signed weights */
         w.levels = bz_to_levels(g, bz_add(g, w.levels, bz_real(g, BZ_F32, INT8_MIN)), BZ_I8);
         w.shift = bz_sub(g, w.shift, bz_real(g, BZ_F32, INT8_MIN));
