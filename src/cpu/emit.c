@@ -1,4 +1,4 @@
-/* Which tactic runs each group. Maps are light; any other node is an anchor. */
+/* Which tactic runs each group. Maps and look-ups of rows are light; any other node is an anchor. */
 #include "cpu/emit.h"
 
 #include "cpu/device.h"
@@ -64,8 +64,7 @@ static const tactic *tactic_for(bz_value anchor) {
 }
 
 bool bz_cpu_is_light(const bz_planner *p, bz_value node) {
-    (void)p;
-    return node->op == BZ_OP_MAP;
+    return node->op == BZ_OP_MAP || bz_cpu_looks_up_rows(p->g, node);
 }
 
 /* Whether the anchor's tactic takes its first operand as bytes. */
@@ -76,7 +75,8 @@ static bool reads_levels(bz_value v) {
 }
 
 bz_operand_need bz_cpu_operand(const bz_planner *p, bz_value node, int operand) {
-    if (bz_cpu_is_light(p, node))
+    if (bz_cpu_looks_up_rows(p->g, node)) return (bz_operand_need){BZ_OPERAND_STRIDED};
+    if (node->op == BZ_OP_MAP)
         return (bz_operand_need){bz_op_is_view(node->in[operand]->op) ? BZ_OPERAND_STRIDED : BZ_OPERAND_INLINE};
     return (bz_operand_need){tactic_for(node)->forms[BZ_MIN(operand, 3)],
                              operand == 0 && reads_levels(node) ? node->in[0]->levels : BZ_NO_TYPE};

@@ -29,12 +29,29 @@ typedef struct {
 } compiler;
 
 bool bz_cpu_find_place(bz_cpu_emitter *e, bz_value v, bz_place *out) {
-    if (v == e->anchor || (v->op == BZ_OP_MAP && !bz_is_stored(e->p, e->group, v))) return false;
+    if (v == e->anchor || ((v->op == BZ_OP_MAP || v->op == BZ_OP_GATHER) && !bz_is_stored(e->p, e->group, v)))
+        return false;
     return bz_find_place(e->p, e->group, v, out);
 }
 
 static bz_cpu_instruction instruction(int64_t fn, bz_type type, bz_type operand_type) {
     return (bz_cpu_instruction){fn, type, operand_type, .ramp = {1, -0.0, -INFINITY, INFINITY}};
+}
+
+/* Adds the two tensors of a gather that the map does itself. */
+static term *add_lookup(compiler *c, term *t) {
+    bz_cpu_emitter *e = c->e;
+    bz_place x, indices;
+    bz_find_place(e->p, e->group, t->node->in[0], &x);
+    bz_find_place(e->p, e->group, t->node->in[1], &indices);
+    const bz_place along = bz_cpu_gathered_place(e->dims, t->node, &x);
+    bz_cpu_tensor tensor = bz_cpu_tensor_at(bz_cpu_reads(e, &x), &along);
+    for (int axis = 0; axis < x.shape.rank; axis++)
+        if (t->node->is.indexing.from[axis] < 0) tensor.indexed = true, tensor.index_stride = x.strides[axis];
+    t->reg = t->tensor = c->tensors.count;
+    BZ_PUSH(c->arena, c->tensors, tensor);
+    BZ_PUSH(c->arena, c->tensors, bz_cpu_tensor_at(bz_cpu_reads(e, &indices), &indices));
+    return t;
 }
 
 /* A node that is stored as bytes is a cast of them. */
@@ -46,7 +63,7 @@ static term *term_of(compiler *c, bz_value v) {
     bz_table_put(c->arena, &c->seen, &v->id, sizeof v->id, t);
     bz_place place;
     if (v == c->known) place = *c->known_place;
-    else if (!bz_cpu_find_place(c->e, v, &place)) return t;
+    else if (!bz_cpu_find_place(c->e, v, &place)) return v->op == BZ_OP_GATHER ? add_lookup(c, t) : t;
     term *stored = t;
     if (place.type != v->type) {
         t->does = instruction(BZ_FN_CAST, v->type, place.type);

@@ -37,6 +37,7 @@ typedef struct {
     char *at;
     int64_t size; /* of an element */
     int64_t strides[BZ_MAX_RANK];
+    int64_t indexed, index_stride; /* in a map, the next tensor may have i64 indices into these floats */
 } bz_cpu_tensor;
 
 typedef struct {

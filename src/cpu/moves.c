@@ -1,15 +1,45 @@
 /* Tactics for gathers and padding. */
 #include "cpu/emit.h"
+#include "graph/fold.h"
+
+enum { SHORTEST_LOOKED_UP = 16, MOST_LOOKED_UP = 1 << 16 };
+
+bool bz_cpu_looks_up_rows(bz_graph *g, bz_value v) {
+    if (v->op != BZ_OP_GATHER || v->type != BZ_F32 || v->in_count != 2) return false;
+    const bz_value x = v->in[0], indices = v->in[1]->op == BZ_OP_BROADCAST ? v->in[1]->in[0] : v->in[1];
+    const int last = v->shape.rank - 1;
+    if (!indices->constant || v->levels || x->levels || last < 1 || indices->shape.dims[last] != 1 ||
+        v->is.indexing.from[x->shape.rank - 1] != last ||
+        bz_dim_hint(g->dims, v->shape.dims[last]) < SHORTEST_LOOKED_UP)
+        return false;
+    int64_t size = 0, indexed = 0;
+    for (int axis = 0; axis < x->shape.rank; axis++)
+        if (v->is.indexing.from[axis] < 0) size = bz_dim_low(g->dims, x->shape.dims[axis]), indexed++;
+    const int64_t count = bz_shape_count(&indices->shape);
+    const bz_array *data = indexed == 1 && count <= MOST_LOOKED_UP ? bz_fold(g, indices) : NULL;
+    for (int64_t i = 0; data && i < count; i++)
+        if (((const uint64_t *)data->data)[i] >= (uint64_t)size) return false;
+    return data;
+}
+
+bz_place bz_cpu_gathered_place(bz_dims *dims, bz_value gather, const bz_place *x) {
+    bz_place place = {x->buffer, x->type, gather->shape, x->offset};
+    for (int axis = 0; axis < x->shape.rank; axis++) {
+        const int64_t from = gather->is.indexing.from[axis];
+        if (from >= 0) place.strides[from] = bz_dim_add(dims, place.strides[from], x->strides[axis]);
+    }
+    return place;
+}
 
 void bz_cpu_emit_gather(bz_cpu_emitter *e) {
     bz_place x = bz_cpu_operand_place(e, 0), to = bz_cpu_anchor_place(e, x.type, true);
     bz_cpu_gather a = {bz_cpu_shape_of(&to.shape), bz_cpu_fault_of(e), .tensor_count = 1 + e->anchor->in_count};
     bz_cpu_tensor tensors[2] = {bz_cpu_tensor_at(bz_cpu_writes(e, &to), &to)};
-    tensors[1] = (bz_cpu_tensor){bz_cpu_reads(e, &x), tensors[0].size};
+    const bz_place along = bz_cpu_gathered_place(e->dims, e->anchor, &x);
+    tensors[1] = bz_cpu_tensor_at(bz_cpu_reads(e, &x), &along);
     for (int axis = 0; axis < x.shape.rank; axis++) {
         int64_t from = e->anchor->is.indexing.from[axis];
-        if (from >= 0) tensors[1].strides[from] = bz_dim_add(e->dims, tensors[1].strides[from], x.strides[axis]);
-        else a.indices[a.index_count++] = (bz_cpu_index){x.shape.dims[axis], x.strides[axis], 1 - from};
+        if (from < 0) a.indices[a.index_count++] = (bz_cpu_index){x.shape.dims[axis], x.strides[axis], 1 - from};
     }
     bz_cpu_launch(e, "gather", &a, sizeof a);
     bz_cpu_append(e, tensors, sizeof tensors);

@@ -163,6 +163,27 @@ static bz_value reflection(trial *t) {
     return epilogue(t, bz_take(t->g, input(t, &shape), indices, axis));
 }
 
+static bz_value some_rows(trial *t, bz_value x, int64_t axis, int64_t count) {
+    int64_t *values = BZ_NEW(t->arena, int64_t, count);
+    for (int64_t i = 0; i < count; i++) values[i] = between(t, t->seed % 8 ? 0 : -1, x->shape.dims[axis] - 1);
+    return bz_take(t->g, x, bz_constant(t->g, &(bz_array){BZ_I64, {1, {count}}, values}), axis);
+}
+
+/* Gathers that a map or an epilogue does as it reads. */
+static bz_value looked_up(trial *t) {
+    bz_graph *g = t->g;
+    const int64_t axis = between(t, 1, 2), count = ONE_OF(t, 2, 9, 70), channels = ONE_OF(t, 16, 21, 1100);
+    bz_value x = input(t, BZ_SHAPE(varying(t, 2), between(t, 1, 5), between(t, 1, 5), channels));
+    if (one_in(t, 2)) x = bz_unary(g, BZ_FN_TANH, x);
+    bz_value y = some_rows(t, x, axis, count);
+    if (one_in(t, 4)) return y;
+    y = bz_add(g, y, bz_mul(g, some_rows(t, x, axis, count), y));
+    if (one_in(t, 2)) return epilogue(t, y);
+    bz_shape narrow = y->shape;
+    narrow.dims[3] = 5;
+    return bz_add(g, bz_matmul(g, input(t, &narrow), weights(t, BZ_SHAPE(5, channels))), y);
+}
+
 /* Windows of the sizes that slide, on lines long enough for whole groups of them. */
 static bz_value sliding(trial *t) {
     int64_t channels = ONE_OF(t, 16, 21), size = ONE_OF(t, 3, 3, 5, 7), stride = between(t, 1, 2),
@@ -403,6 +424,7 @@ int main(void) {
         FAMILY(stem, 50, "stem"),
         FAMILY(reflection, 40, "strided"),
         FAMILY(clamped_indices, 20, "strided"),
+        FAMILY(looked_up, 80, "map"),
         FAMILY(sliding, 160, "depthwise"),
         FAMILY(chains, 24, "conv/tiles + conv/depthwise + "),
         FAMILY(planar_pool, 40, "channelwise"),

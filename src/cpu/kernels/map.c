@@ -56,18 +56,50 @@ static bool is_usable(block b, int64_t rows, int64_t columns) {
     return b.across == 1 && (b.down == columns || rows == 1 || columns % LANES == 0 || columns > 4 * LANES);
 }
 
+static const int64_t *index_at(block indices, int64_t row, int64_t column) {
+    return (const int64_t *)indices.at + row * indices.down + column * indices.across;
+}
+
+/* The block of a tensor that has indices: where it lies if they are all one, else gathered into `spare`. */
+INLINE block look_up(block x, int64_t stride, block indices, int64_t rows, int64_t columns, block spare) {
+    if ((!indices.down || rows == 1) && !indices.across)
+        return (block){(float *)x.at + *index_at(indices, 0, 0) * stride, x.down, x.across};
+    for (int64_t i = 0; i < rows; i++) {
+        float *from = (float *)x.at + i * x.down, *to = (float *)spare.at + i * spare.down;
+        if (indices.across || x.across != 1 || columns < LANES) {
+            for (int64_t j = 0; j < columns; j++) to[j] = from[j * x.across + *index_at(indices, i, j) * stride];
+            continue;
+        }
+        from += *index_at(indices, i, 0) * stride;
+        for (int64_t j = 0; j < columns - LANES; j += LANES) store(to + j, load(from + j));
+        store(to + columns - LANES, load(from + columns - LANES));
+    }
+    return spare;
+}
+
+/* `spare` is the tensor's register. */
+INLINE block operand_at(const bz_cpu_map *map, const bz_cpu_tensor *t, cursor *c, range rows, range columns,
+                        block spare) {
+    const block b = block_at(map, t, c, rows.first, columns.first);
+    if (!t->indexed) return b;
+    c->held = NULL;
+    return look_up(b, t->index_stride, block_at(map, t + 1, c + 1, rows.first, columns.first), rows.count,
+                   columns.count, spare);
+}
+
 static void run_block(const bz_cpu_map *map, range rows, range columns, char *memory, block *registers,
                       cursor *cursors) {
     const bz_cpu_tensor *tensors = tensors_of(map);
     block result = block_at(map, tensors, cursors, rows.first, columns.first);
     if (!map->instructions)
-        return bz_copy_block(result, block_at(map, tensors + 1, cursors + 1, rows.first, columns.first), rows.count,
-                             columns.count, tensors->size);
+        return bz_copy_block(
+            result, operand_at(map, tensors + 1, cursors + 1, rows, columns, (block){memory, columns.count, 1}),
+            rows.count, columns.count, tensors->size);
     for (int64_t r = 0; r < map->registers; r++) {
         registers[r] = (block){memory + r * map->register_bytes, columns.count, 1};
-        if (r >= map->tensors) continue;
+        if (r >= map->tensors || (r && tensors[r - 1].indexed)) continue;
         cursor *c = &cursors[r];
-        block b = block_at(map, &tensors[r], c, rows.first, columns.first);
+        block b = operand_at(map, &tensors[r], c, rows, columns, registers[r]);
         if (is_usable(b, rows.count, columns.count)) {
             registers[r] = b;
         } else if (r && (c->held != b.at || c->held_rows < rows.count || c->held_columns != columns.count)) {
