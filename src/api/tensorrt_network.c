@@ -10,13 +10,6 @@
 
 enum { PLUGIN_TYPE = 21 };
 
-static bool is_among(const char *word, const char *words) {
-    const size_t length = strlen(word);
-    for (const char *at = words; length && at && (at = strstr(at, word)); at++)
-        if ((at == words || at[-1] == ' ') && (!at[length] || at[length] == ' ')) return true;
-    return false;
-}
-
 typedef struct {
     const char *path;
     bz_bytes bytes;
@@ -119,12 +112,12 @@ int bz_tensorrt_layer_type(const char *type) {
         "FullyConnected",
     };
     for (int i = 0; type && i < BZ_COUNT(types); i++)
-        if (is_among(type, types[i])) return i;
+        if (bz_is_among(type, types[i])) return i;
     return PLUGIN_TYPE;
 }
 
 int bz_tensorrt_plugin_outputs(const char *name) {
-    return name && is_among(name, "EfficientNMS_TRT BatchedNMS_TRT BatchedNMSDynamic_TRT") ? 4 : 1;
+    return name && bz_is_among(name, "EfficientNMS_TRT BatchedNMS_TRT BatchedNMSDynamic_TRT") ? 4 : 1;
 }
 
 /* The tensor that the operand is or becomes; "" if it is left out, which a first one never is. */
@@ -146,7 +139,7 @@ static bz_status add_layer(bz_network *network, const bz_edit *e) {
     bz_arena *arena = &network->arena;
     const char *kind = e->name, *shown = given->plugin_outputs ? "PluginV2" : kind;
     const char *name = bz_format(arena, "(Unnamed Layer* %d) [%s]", network->main.layers.count, shown);
-    const int count = given->plugin_outputs ? given->plugin_outputs : is_among(kind, "TopK NMS") ? 2 : 1;
+    const int count = given->plugin_outputs ? given->plugin_outputs : bz_is_among(kind, "TopK NMS") ? 2 : 1;
     const char **inputs = BZ_NEW(arena, const char *, given->count), **outputs = BZ_NEW(arena, const char *, count);
     for (int i = 0; i < given->count; i++) BZ_TRY(name_operand(network, &given->operands[i], name, i, &inputs[i]));
     for (int i = 0; i < count; i++)
@@ -154,7 +147,8 @@ static bz_status add_layer(bz_network *network, const bz_edit *e) {
                                                       : bz_format(arena, "%s_output", name));
     bz_layer_info layer = {kind, name, inputs, given->count, outputs, count, BZ_TENSORRT_DOMAIN};
     if (given->plugin_outputs) layer.domain = BZ_PLUGIN_DOMAIN;
-    else if (is_among(kind, "Quantize Dequantize")) layer.type = bz_format(arena, "%sLinear", kind), layer.domain = "";
+    else if (bz_is_among(kind, "Quantize Dequantize"))
+        layer.type = bz_format(arena, "%sLinear", kind), layer.domain = "";
     return bz_network_add_layer(network, &layer, NULL, 0);
 }
 

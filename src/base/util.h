@@ -1,7 +1,8 @@
-/* Small arithmetic helpers. The macros evaluate their arguments more than once. */
+/* Small helpers. The macros evaluate their arguments more than once. */
 #ifndef BZ_BASE_UTIL_H
 #define BZ_BASE_UTIL_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define BZ_COUNT(array) ((int)(sizeof(array) / sizeof *(array)))
@@ -19,5 +20,7 @@ static inline int bz_power_of_two_from(int64_t n, int most) {
 }
 /* Sorts them, and gives the lower one of two in the middle. */
 double bz_median(double *values, int count);
+/* `words` has spaces between them, and may be NULL. */
+bool bz_is_among(const char *word, const char *words);
 
 #endif

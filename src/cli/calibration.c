@@ -52,26 +52,17 @@ static cli_status read_samples(const cli_arguments *a, const cli_session *s, bz_
     return cli_fail(CLI_FAILED, "'%s' has no samples: .npy files, images, or folders of input_K.npy", a->calibrate);
 }
 
-static void close_file(void *file) { fclose(file); }
-
 cli_status cli_read_cache(const char *path, bz_calibration *out) {
-    FILE *file = fopen(path, "rb");
-    struct stat status;
-    if (!file || fstat(fileno(cli_own(file, close_file)), &status))
-        return cli_fail(CLI_FAILED, "cannot read '%s': %s", path, strerror(errno));
-    char *bytes = CLI_NEW(char, status.st_size + 1);
-    out->cache = bytes, out->cache_size = fread(bytes, 1, (size_t)status.st_size, file);
-    return out->cache_size ? CLI_OK : cli_fail(CLI_FAILED, "the calibration cache '%s' is empty or no file", path);
+    char *bytes;
+    CLI_TRY(cli_read_file(path, &bytes, &out->cache_size));
+    out->cache = bytes;
+    return out->cache_size ? CLI_OK : cli_fail(CLI_FAILED, "the calibration cache '%s' is empty", path);
 }
 
 static cli_status write_cache(const char *path, const bz_engine *engine) {
     char *text;
     CLI_CALL(bz_engine_calibration_cache(engine, &text));
-    cli_own(text, bz_free);
-    FILE *file = fopen(path, "wb");
-    const bool written = file && fputs(text, file) >= 0;
-    if (file && !fclose(file) && written) return CLI_OK;
-    return cli_fail(CLI_FAILED, "cannot write '%s': %s", path, strerror(errno));
+    return cli_write_text(path, text);
 }
 
 cli_status cli_build_calibrated(const cli_arguments *a, bz_options options, cli_session *s) {

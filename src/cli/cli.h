@@ -93,6 +93,11 @@ const void *cli_mark(void);
 void cli_release_to(const void *mark);
 #define CLI_NEW(type, count) ((type *)cli_allocate((size_t)(count), sizeof(type)))
 json_t *cli_own_json(json_t *value);
+/* A file or a pipe, whole. The bytes are owned, and a NUL follows them. */
+cli_status cli_read_file(const char *path, char **bytes, size_t *size);
+cli_status cli_write_file(const char *path, const void *bytes, size_t size);
+/* Takes text that the library has allocated. */
+cli_status cli_write_text(const char *path, char *text);
 const char *cli_bytes_text(int64_t bytes);
 /* A copy that JSON can hold. */
 const char *cli_utf8(const char *text);

@@ -1,10 +1,8 @@
 /* Images in, and a classifier's answer out. */
 #include "cli/cli.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stb/stb_image_resize.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -80,18 +78,12 @@ cli_status cli_load_image(const char *path, const cli_image_options *options, co
     return CLI_OK;
 }
 
-static void close_file(void *file) { fclose(file); }
-
 static cli_status read_labels(const char *path, int64_t count, const char **labels) {
-    FILE *file = fopen(path, "r");
-    if (!file) return cli_fail(CLI_FAILED, "cannot open '%s': %s", path, strerror(errno));
-    cli_own(file, close_file);
-    char *line = NULL;
-    const ssize_t size = getdelim(&line, &(size_t){0}, 0, file); /* all of it, unless it has a NUL */
-    cli_own(line, free);
-    if (size < 0)
-        return cli_fail(CLI_FAILED, "cannot read '%s': %s", path, ferror(file) ? strerror(errno) : "it is empty");
-    if (!line[size - 1]) return cli_fail(CLI_FAILED, "'%s' is not UTF-8 text", path);
+    char *line;
+    size_t size;
+    CLI_TRY(cli_read_file(path, &line, &size));
+    if (!size || strlen(line) < size)
+        return cli_fail(CLI_FAILED, "'%s' is %s", path, size ? "not UTF-8 text" : "empty");
     if (!strncmp(line, "\uFEFF", 3)) line += 3; /* a byte-order mark */
     int64_t found = 0;
     for (size_t length; line[strspn(line, "\r\n")]; found++, line += length + (line[length] != 0)) {

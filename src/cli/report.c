@@ -1,19 +1,10 @@
 #include "cli/report.h"
 
-#include <errno.h>
 #include <math.h>
 #include <stdio.h>
 #include <string.h>
 
 enum { NAMES_WIDTH = 100, WIDEST_COLUMN = 90 };
-
-static cli_status write_text(const char *path, char *text) {
-    cli_own(text, bz_free);
-    FILE *file = fopen(path, "w");
-    const bool written = file && fputs(text, file) >= 0;
-    if (file && !fclose(file) && written) return CLI_OK;
-    return cli_fail(CLI_FAILED, "cannot write '%s': %s", path, strerror(errno));
-}
 
 cli_status cli_take_report(const cli_arguments *a, char *report, json_t *result) {
     json_error_t error;
@@ -22,11 +13,11 @@ cli_status cli_take_report(const cli_arguments *a, char *report, json_t *result)
     char *text;
     if (a->html) {
         CLI_CALL(bz_report_html(report, basename(a->operands.at[0]), &text));
-        CLI_TRY(write_text(a->html, text));
+        CLI_TRY(cli_write_text(a->html, text));
     }
     if (!a->trace) return CLI_OK;
     CLI_CALL(bz_report_trace(report, &text));
-    return write_text(a->trace, text);
+    return cli_write_text(a->trace, text);
 }
 
 const char *cli_text(const json_t *string) {

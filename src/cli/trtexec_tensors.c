@@ -69,10 +69,7 @@ static cli_status write_raw(const char *name, const char *side, const bz_array *
     for (int i = 0; i < array->shape.rank; i++) path = cli_format("%s.%lld", path, (long long)array->shape.dims[i]);
     path = cli_format("%s.%s.raw", path, type ? type : bz_type_name(array->type));
     for (char *at = path; (at = strpbrk(at, "/\\:")); at++) *at = '_';
-    FILE *file = fopen(path, "wb");
-    const size_t size = (size_t)bz_array_bytes(array);
-    const bool written = file && fwrite(array->data, 1, size, file) == size;
-    return file && !fclose(file) && written ? CLI_OK : cli_fail(CLI_FAILED, "cannot write '%s'", path);
+    return cli_write_file(path, array->data, (size_t)bz_array_bytes(array));
 }
 
 enum { L0, L1, L2, L_INF, COSINE, LOSSES };

@@ -1,7 +1,5 @@
 #include "lower/schemas.h"
 
-#include <string.h>
-
 static const struct {
     const char *types, *attributes;
 } schemas[] = {
@@ -110,24 +108,17 @@ static const struct {
     {"Upsample", "height_scale mode scales width_scale"},
 };
 
-static bool has_word(const char *words, const char *word) {
-    const size_t length = strlen(word);
-    for (size_t size; *words; words += size + (words[size] == ' '))
-        if ((size = strcspn(words, " ")) == length && !memcmp(words, word, length)) return true;
-    return false;
-}
-
 const char *bz_schema_attributes(const char *type) {
     for (int i = 0; i < BZ_COUNT(schemas); i++)
-        if (has_word(schemas[i].types, type)) return schemas[i].attributes;
+        if (bz_is_among(type, schemas[i].types)) return schemas[i].attributes;
     return NULL;
 }
 
 bz_status bz_schema_check(const bz_layer *layer, const char *names) {
     for (const bz_attribute *a = layer->attributes.at; a && a < layer->attributes.at + layer->attributes.count; a++) {
-        /* Tools keep notes under names with an underscore, and the first opset had a hint about memory. */
-        if (*a->name == '_' || !strcmp(a->name, "consumed_inputs")) continue;
-        if (!has_word(names, a->name))
+        /* Notes: those of other tools, the first opset's about memory, and that of the TensorRT fronts. */
+        if (*a->name == '_' || bz_is_among(a->name, "consumed_inputs implicit_batch")) continue;
+        if (!bz_is_among(a->name, names))
             return bz_error(BZ_INVALID_MODEL, "attribute '%s' is unknown; the operator has: %s", a->name,
                             *names ? names : "none");
         if (bz_attribute_named(&layer->attributes, a->name) != a)

@@ -1,17 +1,8 @@
 /* The public API, on the CPU and on a GPU or its emulator. Networks are made by hand. */
+#include "by_hand.h"
 #include "engine/context.h"
 #include "gpu.h"
 #include "scarcity.h"
-
-#define OK(call)                                   \
-    do {                                           \
-        if (call) fail_msg("%s", bz_last_error()); \
-    } while (0)
-#define REFUSED(call, status, text)                                          \
-    do {                                                                     \
-        assert_int_equal(call, status);                                      \
-        if (!strstr(bz_last_error(), text)) fail_msg("%s", bz_last_error()); \
-    } while (0)
 
 enum { TABLE = 300, THREADS = 8, BUILDERS = 2, PIXELS = 64, CLASSES = 10 };
 static const char digits[] = "examples/digits/digits.onnx";

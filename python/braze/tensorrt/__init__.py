@@ -26,7 +26,9 @@ _public: dict[str, Any] = {
         _builder,
     )
     for name, value in vars(module).items()
-    if isinstance(value, type) and value.__module__.startswith(__name__) and not name.startswith(("_", "Scoped"))
+    if isinstance(value, type)
+    and value.__module__.startswith(__name__)
+    and not name.startswith(("_", "Scoped", "Flagged"))
 }
 _public |= {function.__name__: function for function in (nptype, volume, get_plugin_registry, init_libnvinfer_plugins)}
 _public |= {"get_builder_plugin_registry": lambda _: get_plugin_registry(), "shutdown_protobuf_library": lambda: None}

@@ -30,6 +30,19 @@ class Scoped:
         pass
 
 
+class Flagged:
+    flags = 0
+
+    def set_flag(self, flag: Any) -> None:
+        self.flags |= 1 << flag
+
+    def clear_flag(self, flag: Any) -> None:
+        self.flags &= ~(1 << flag)
+
+    def get_flag(self, flag: Any) -> bool:
+        return bool(self.flags >> flag & 1)
+
+
 def alias(name: str) -> Any:
     return property(lambda self: getattr(self, name), lambda self, value: setattr(self, name, value))
 

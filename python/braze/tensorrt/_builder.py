@@ -9,7 +9,7 @@ from .._arrays import type_number
 from .._calibration import tensor_ranges
 from .._monitor import watching
 from . import _enums as e
-from ._basics import Dims, IHostMemory, ILogger, Scoped, load_options, only, reporting
+from ._basics import Dims, Flagged, IHostMemory, ILogger, Scoped, load_options, only, reporting
 from ._calibrators import IInt8Calibrator, attach
 from ._layers import ILayer
 from ._library import Config, Pin, lib
@@ -83,7 +83,7 @@ class _Phases:
             self.monitor.phase_finish(self.phase)
 
 
-class IBuilderConfig(Scoped):
+class IBuilderConfig(Flagged, Scoped):
     algorithm_selector = only("algorithm_selector", None, "algorithm selectors")
     default_device_type = only("default_device_type", e.DeviceType.GPU, "DLA")
     engine_capability = only("engine_capability", e.EngineCapability.STANDARD, "safety or DLA engines")
@@ -114,15 +114,6 @@ class IBuilderConfig(Scoped):
             lambda self: self.get_memory_pool_limit(e.MemoryPoolType.WORKSPACE),
             lambda self, size: self.set_memory_pool_limit(e.MemoryPoolType.WORKSPACE, size),
         )
-
-    def set_flag(self, flag: Any) -> None:
-        self.flags |= 1 << flag
-
-    def clear_flag(self, flag: Any) -> None:
-        self.flags &= ~(1 << flag)
-
-    def get_flag(self, flag: Any) -> bool:
-        return bool(self.flags >> flag & 1)
 
     def set_memory_pool_limit(self, pool: Any, pool_size: int) -> None:
         self._limits[pool] = int(pool_size)

@@ -5,7 +5,7 @@ from typing import Any
 from .. import Error, Network, _c
 from .._network import byte_array
 from . import _enums as e
-from ._basics import ILogger, Scoped, reporting, unsupported
+from ._basics import Flagged, ILogger, Scoped, reporting, unsupported
 from ._library import lib
 from ._network import INetworkDefinition
 from ._refit import Refitter
@@ -73,10 +73,10 @@ class OnnxParserRefitter(_Reader):
         return self._read(None, model)
 
 
-class OnnxParser(_Reader):
+class OnnxParser(Flagged, _Reader):
     def __init__(self, network: INetworkDefinition, logger: ILogger) -> None:
         super().__init__(logger)
-        self._definition, self.flags = network, 0
+        self._definition = network
 
     def _use(self, network: Network) -> None:
         if self._definition.has_implicit_batch_dimension:
@@ -90,15 +90,6 @@ class OnnxParser(_Reader):
 
     def supports_operator(self, op_name: str) -> bool:
         return bool(lib.tensorrt_has_operator(_c.encode(op_name)))
-
-    def set_flag(self, flag: Any) -> None:
-        self.flags |= 1 << flag
-
-    def clear_flag(self, flag: Any) -> None:
-        self.flags &= ~(1 << flag)
-
-    def get_flag(self, flag: Any) -> bool:
-        return bool(self.flags >> flag & 1)
 
     def get_used_vc_plugin_libraries(self) -> list[str]:
         return []
