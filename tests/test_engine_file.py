@@ -158,6 +158,17 @@ def test_a_failed_save_keeps_the_earlier_file(braze, engine):
     assert "No such file" in braze("build", DIGITS, "-o", braze.folder / "absent/engine", status=1).stderr
 
 
+def test_a_replaced_engine_keeps_its_permissions(braze, engine):
+    engine.chmod(0o600)
+    braze("build", braze.save(dense()), "-o", engine, "--device", "cpu")
+    assert engine.stat().st_mode & 0o777 == 0o600
+
+
+def test_an_engine_whose_line_ends_were_converted(braze, engine):
+    engine.write_bytes(engine.read_bytes().replace(b"\r\n", b"\n"))
+    assert "a braze engine that is damaged" in braze("run", engine, status=1).stderr
+
+
 def test_a_killed_save_leaves_the_old_file_or_the_new(braze, engine):
     """Each build is killed as soon as anything in the folder changes."""
 

@@ -125,6 +125,8 @@ bool bz_file_replace(const char *path, const bz_bytes *parts, int count, bool du
     char temporary[PATH_MAX];
     const int fd = create_beside(path, temporary);
     if (fd < 0) return false;
+    struct stat old;
+    if (!stat(path, &old)) fchmod(fd, old.st_mode & ACCESSPERMS); /* a private file stays private */
     if (write_and_close(fd, parts, count, durable) && !rename(temporary, path)) return true;
     const int cause = errno;
     unlink(temporary);

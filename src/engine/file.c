@@ -1,6 +1,7 @@
 #include "engine/file.h"
 
 #include "engine/messages.h"
+#include "formats/diagnose.h"
 
 #include <inttypes.h>
 
@@ -130,10 +131,7 @@ bz_bytes bz_engine_copy_file(bz_arena *arena, bz_bytes file) {
 
 static bz_status check_header(bz_bytes file) {
     const header *h = file.data;
-    if (file.size >= 4 && !memcmp(file.data, "ftrt", 4))
-        return bz_error(BZ_INVALID_ENGINE, "this is a TensorRT engine, which braze cannot run; build from the model");
-    if (!bz_has_engine_magic(file))
-        return bz_error(BZ_INVALID_ENGINE, file.size ? "this is not a braze engine" : "the engine is empty");
+    if (!bz_has_engine_magic(file)) return bz_diagnose(BZ_INVALID_ENGINE, file, "a braze engine");
     if (file.size >= sizeof *h && h->version != FORMAT_VERSION)
         return bz_error(BZ_INVALID_ENGINE, "the engine has format %" PRIu32 ", but braze %s reads format %d",
                         h->version, BZ_VERSION, FORMAT_VERSION);

@@ -32,6 +32,8 @@ static const struct {
     {AT(4, "ET12"), "an ExecuTorch program; export the model to ONNX"},
     {AT(4, "TFL3"), "a TensorFlow Lite model; convert it to ONNX"},
     {AT(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it was made from"},
+    {AT(0, "\211BRAZE\r\n"), "a braze engine"},
+    {AT(1, "BRAZE"), "a braze engine that is damaged or truncated in its first bytes"},
     {AT(0, "ftrt"), "a TensorRT engine; use the .onnx file that it was built from"},
     {AT(0, "ptrt"), "a TensorRT engine; use the .onnx file that it was built from"},
     {AT(2, "\0\0{\"description\""), "a TensorRT engine of Ultralytics'; use the .onnx file that it was built from"},

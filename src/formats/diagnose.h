@@ -4,7 +4,7 @@
 
 #include "base/file.h"
 
-/* Sets an error saying why the bytes are not `expected`, a protobuf message such as "an ONNX model". */
+/* Sets an error saying why the bytes are not `expected`, such as "an ONNX model". */
 bz_status bz_diagnose(bz_status status, bz_bytes file, const char *expected);
 /* For a file that may hold any bytes: fails if it is a pointer or a web page that was fetched in its place. */
 bz_status bz_refuse_stand_in(bz_bytes file, const char *expected);
