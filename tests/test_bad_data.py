@@ -28,6 +28,13 @@ def test_an_index_out_of_range_is_an_error(name, device):
         np.testing.assert_array_equal(wrapped, first)
 
 
+def test_a_length_out_of_range_is_an_error():
+    with Engine(parse("(float[3, 2] x, int64[2] n) => (float y) { y = ReverseSequence(x, n) }"), "cpu") as engine:
+        for length in 4, -1:
+            with pytest.raises(BrazeError, match="out of range"):
+                engine.run([noise(3, 2), np.int64([3, length])])
+
+
 @pytest.mark.parametrize("kind", ["int32", "int64"])
 def test_integer_division_does_not_trap(kind, device):
     least = np.iinfo(kind).min

@@ -138,7 +138,7 @@ def test_a_cache_of_the_models_own_tensors_is_enough(braze):
     """As TensorRT writes it, with nothing for a norm's result before its gain."""
     cache, x = braze.folder / "cache", samples((2, 40, 32), 1)[0]
     bits = struct.pack(">f", 6 / 127).hex()
-    cache.write_bytes(f"TRT-100300-MinMaxCalibration\r\nh: {bits}\r\nmixed: {bits}\r\nunknown: 1: {bits}\r\n".encode())
+    cache.write_bytes(f"TRT-100300-MinMaxCalibration\rh: {bits}\r\n \nmixed: {bits}\r\nunknown: 1: {bits}\r\n".encode())
     engine = braze.build(encoder(), *CPU, "--precision", "int8", "--ranges", cache, "--shape", "x=2x40x32")
     assert "4 products are int8" in braze.log
     assert error_of(braze, engine, encoder(), x) < 5e-2

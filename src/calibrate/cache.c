@@ -20,16 +20,21 @@ static bool read_line(char *line, bz_tensor_range *out) {
     return end - colon <= 2 + DIGITS && !end[strspn(end, " ")] && isfinite(out->limit) && out->limit >= 0;
 }
 
+static char *next_line(char **rest) {
+    const bool two_ends = !strncmp(*rest + strcspn(*rest, "\r\n"), "\r\n", 2);
+    char *line = strsep(rest, "\r\n");
+    if (two_ends) ++*rest;
+    return line;
+}
+
 bz_status bz_calibration_cache_read(bz_arena *arena, bz_bytes cache, bz_ranges *out) {
     char *rest = memcpy(BZ_NEW(arena, char, cache.size + 1), cache.data, cache.size);
-    if (strncmp(strsep(&rest, "\n"), "TRT-", 4) != 0)
+    if (strncmp(next_line(&rest), "TRT-", 4) != 0)
         return bz_error(BZ_INVALID_ARGUMENT, "the calibration cache does not start with 'TRT-'");
     for (int number = 2; rest; number++) {
-        char *line = strsep(&rest, "\n");
-        const size_t length = strlen(line);
+        char *line = next_line(&rest);
         bz_tensor_range range;
-        if (length && line[length - 1] == '\r') line[length - 1] = '\0';
-        if (!*line) continue;
+        if (!line[strspn(line, " \t")]) continue;
         if (!read_line(line, &range))
             return bz_error(BZ_INVALID_ARGUMENT,
                             "line %d of the calibration cache is not 'name: scale', with a finite scale in hexadecimal",

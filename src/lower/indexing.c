@@ -121,6 +121,7 @@ static void reverse_sequence(bz_graph *g, bz_lowering *n) {
     bz_expect(g, batch != time, "the batch and time axes are the same");
     bz_value lengths = bz_along(g, indices_of(g, n, 1), rank, batch), step = bz_coordinate(g, &x->shape, time);
     bz_value at = bz_where(g, bz_less(g, step, lengths), bz_plus(g, bz_sub(g, lengths, step), -1), step);
+    at = bz_where(g, bz_with(g, BZ_FN_LESS, lengths, 0), bz_dim_scalar(g, x->shape.dims[time]), at); /* out of range */
     n->out[0] = bz_take_along(g, x, bz_broadcast(g, at, &x->shape), time);
 }
 
