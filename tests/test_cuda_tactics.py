@@ -253,11 +253,19 @@ def test_layers_match_onnx_runtime(braze, gpu, name, precision, tolerance):
     assert np.linalg.norm(got - expected) <= tolerance * np.linalg.norm(expected)
 
 
+@pytest.mark.parametrize("precision", ["fp16", "fp32"])
 @pytest.mark.parametrize(("name", "most"), [("gated", 5), ("preactivated", 4), ("lstm, few rows", 9), ("gru", 7)])
-def test_cells_and_gates_take_no_launch_of_their_own(braze, gpu, name, most):
+def test_cells_and_gates_take_no_launch_of_their_own(braze, gpu, name, most, precision):
     net, output = LAYERS[name]()
-    engine = braze.build(net.model(output), *gpu[:2], "--effort", "0", "--precision", "fp16")
-    assert len(braze.json("inspect", engine)["steps"]) <= most
+    engine = braze.build(net.model(output), *gpu[:2], "--effort", "0", "--precision", precision)
+    assert sum(not step["tactic"].startswith("norm/") for step in braze.json("inspect", engine)["steps"]) <= most
+
+
+def test_a_norm_between_products_takes_no_launch_on_hopper(braze, gpu, monkeypatch):
+    monkeypatch.delenv("BRAZE_CUDA_PORTABLE", raising=False)
+    net, output = LAYERS["gated"]()
+    engine = braze.build(net.model(output), *gpu[:2], "--arch", "sm_90", "--effort", "0", "--precision", "fp16")
+    assert len(braze.json("inspect", engine)["steps"]) == 5
 
 
 @pytest.mark.parametrize("portable", [False, True])

@@ -155,7 +155,8 @@ static function define_fetch(bz_cuda_kernel *k, const char *prefix, const bz_cud
     const bz_group *group = k->group, *last = group + k->followers.count;
     function f = begin_function(k, last->result, space);
     if (k->followers.parts > 1)
-        f.locals = bz_format(k->p->arena, "c%d /= %d;\n%s", space->vector, k->followers.parts, f.locals);
+        f.locals = bz_format(k->p->arena, "c%d /= %d;\n%s", space->vector, k->followers.parts + k->followers.idle_parts,
+                             f.locals);
     bz_text *fetches = BZ_NEW(k->p->arena, bz_text, 2);
     fetches[0].arena = fetches[1].arena = k->p->arena;
     f.w.fetches = fetches, f.w.fetch_constants = fetch_constants;

@@ -1,6 +1,7 @@
 /* Pointwise groups that run in the store of the product or norm before them: a second form of its result, a gated
  * activation, a recurrent cell. */
 #include "cuda/fusion.h"
+#include "graph/build.h"
 
 enum { MOST_FOLLOWERS = 3, MOST_PARTS = 4 };
 
@@ -28,12 +29,23 @@ static bool is_spent(const bz_planner *p, const bz_cuda_links *links, const bz_g
 static bool state_followers(bz_cuda_search *s, const bz_cuda_links *links, int count) {
     const bz_group *leader = s->group;
     const int first = (int)(leader - s->p->groups.at), parts = parts_of(leader, leader + 1);
-    s->followers = (bz_cuda_followers){count, parts};
+    s->followers = (bz_cuda_followers){.count = count, .parts = parts};
     for (int i = 0; i < count; i++) {
         if (!parts || parts_of(leader, leader + i + 1) != parts) return false;
         s->followers.unread |= (unsigned)is_spent(s->p, links, leader + i, first + count) << i;
     }
     return links->readers[leader->result->id].last > first;
+}
+
+bool bz_cuda_interleave(bz_cuda_search *s, int slots, bz_value *weights) {
+    bz_graph *g = s->p->g;
+    const int64_t parts = s->followers.parts, run = bz_cuda_part_lanes(s);
+    const bz_dim *n = (*weights)->shape.dims;
+    if (n[0] % (parts * run)) return false;
+    bz_value runs = bz_reshape(g, *weights, BZ_SHAPE(parts, n[0] / parts / run, run * n[1] * n[2]));
+    runs = bz_move_axis(g, bz_pad_axis(g, runs, 0, 0, slots - parts), 0, 1);
+    *weights = bz_reshape(g, runs, BZ_SHAPE(n[0] / parts * slots, n[1], n[2]));
+    return true;
 }
 
 void bz_cuda_fuse_followers(bz_cuda_search *s, const bz_cuda_links *links, bz_cuda_members *members) {

@@ -14,6 +14,7 @@ typedef struct {
     bz_place b;
     bool across, constant_b;
     int lanes;
+    int slots; /* the followers' parts, filled up to a power of two */
 } problem;
 
 static int chunk_of(const problem *q) { return BZ_CUDA_ROW_ALIGNMENT / q->size.element_bytes; }
@@ -38,14 +39,23 @@ static bz_value merge_weights(bz_graph *g, bz_value w, int64_t merged) {
 }
 
 /* Constant w[batch, column, tap, depth], laid out as the inner product likes it. */
-static void pack_weights(bz_cuda_search *s, bz_value w, problem *q) {
+static bool pack_weights(bz_cuda_search *s, bz_value w, problem *q) {
     bz_graph *g = s->p->g;
+    if (q->slots > 1) {
+        if (q->size.batches != 1 || (s->group->anchor->op == BZ_OP_CONV && s->group->anchor->is.groups > 1))
+            return false;
+        w = bz_squeeze(g, w, 0);
+        if (!bz_cuda_interleave(s, q->slots, &w)) return false;
+        q->size.columns = w->shape.dims[0], q->lanes = q->slots * bz_cuda_part_lanes(s);
+        w = bz_unsqueeze(g, w, 0);
+    }
     const bz_dim *n = w->shape.dims, depth = bz_round_up(n[3], chunk_of(q));
     q->across = q->size.scalar, q->constant_b = true;
     if (q->across)
         w = bz_move_axis(g, bz_reshape(g, bz_pad_axis(g, w, 3, 0, depth - n[3]), BZ_SHAPE(n[0], n[1], n[2] * depth)), 1,
                          2);
     q->b = bz_cuda_constant_rows(s, w, 1);
+    return true;
 }
 
 static bool state_conv(bz_cuda_search *s, problem *q) {
@@ -68,8 +78,7 @@ static bool state_conv(bz_cuda_search *s, problem *q) {
                bz_place_has_rows(g->dims, &q->b, 3, BZ_CUDA_ROW_ALIGNMENT);
     const int64_t merged = groups_to_merge(q, groups, q->size.columns);
     q->size.batches /= merged, q->size.columns *= merged, q->depth *= merged;
-    pack_weights(s, merge_weights(g, bz_reshape(g, w, weights), merged), q);
-    return true;
+    return pack_weights(s, merge_weights(g, bz_reshape(g, w, weights), merged), q);
 }
 
 static bool state_matmul(bz_cuda_search *s, problem *q) {
@@ -82,11 +91,9 @@ static bool state_matmul(bz_cuda_search *s, problem *q) {
     q->size.columns = b->shape.dims[leading + 1];
     q->taps = 1, q->depth = b->shape.dims[leading];
     q->a = bz_cuda_operand_rows(s, 0);
-    if (b->constant) {
-        pack_weights(
+    if (b->constant)
+        return pack_weights(
             s, bz_reshape(g, bz_move_axis(g, b, -2, -1), BZ_SHAPE(q->size.batches, q->size.columns, 1, q->depth)), q);
-        return true;
-    }
     q->b = s->group->operands[1];
     q->across = bz_place_has_rows(g->dims, &q->b, leading + 1, BZ_CUDA_ROW_ALIGNMENT);
     if (q->across) return true;
@@ -104,7 +111,9 @@ static bool state_problem(bz_cuda_search *s, problem *q) {
     if (bz_type_of(s->group->anchor->type)->compute != BZ_F32) return false;
     *q =
         (problem){.size = {.element_bytes = bz_type_size(type), .scalar = type == BZ_F32 && !bz_cuda_rounds_to_tf32(s)},
-                  .lanes = bz_type_size(s->group->to.type) <= 2 ? 8 : 4};
+                  .lanes = bz_type_size(s->group->to.type) <= 2 ? 8 : 4,
+                  .slots = bz_power_of_two_from(s->followers.parts, 4)};
+    if (q->slots > 1 && !s->group->anchor->in[1]->constant) return false;
     if (!(conv ? state_conv(s, q) : state_matmul(s, q))) return false;
     q->size.chunks = bz_dim_mul(dims, q->taps, bz_dim_ceil_div(dims, q->depth, chunk_of(q)));
     /* A thread's lanes must not run on into the next group. */
@@ -155,31 +164,34 @@ static void define_operands(bz_cuda_kernel *k, const problem *q) {
 
 static void define_epilogue(bz_cuda_kernel *k, const problem *q) {
     const int64_t last = INT64_C(1) << (k->group->anchor->shape.rank - 1);
-    bz_cuda_define_store(k, &(bz_cuda_space){2, {last - 1, last}, 1, q->lanes}, true);
+    k->followers.idle_parts = q->slots - k->followers.parts;
+    bz_cuda_define_store(k, &(bz_cuda_space){2, {last - 1, last}, 1, q->lanes / q->slots}, true);
 }
 
 static bz_place shares_place(bz_cuda_search *s, const problem *q, int split) {
     bz_dims *dims = s->p->g->dims;
     const bz_shape *result = &s->group->anchor->shape;
-    const bz_dim columns = bz_dim_mul(dims, bz_dim_ceil_div(dims, result->dims[result->rank - 1], q->lanes), q->lanes);
+    const bz_dim width = q->slots > 1 ? q->size.columns : result->dims[result->rank - 1];
+    const bz_dim columns = bz_dim_mul(dims, bz_dim_ceil_div(dims, width, q->lanes), q->lanes);
     return bz_scratch_place(s->p, BZ_F32,
                             BZ_SHAPE(split, bz_dim_product(dims, result->dims, result->rank - 1), columns));
 }
 
 static bz_launch finish_shares(bz_cuda_search *s, const problem *q, const bz_place *shares) {
     bz_dims *dims = s->p->g->dims;
-    bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    bz_cuda_kernel k = bz_cuda_begin(s);
     const bz_dim *n = shares->shape.dims;
     k.threads = FINISH_THREADS;
     k.grid[0] = bz_dim_ceil_div(dims, bz_dim_mul(dims, n[1], n[2]), (int64_t)q->lanes * k.threads);
     BZ_CUDA_DEFINE(&k, {"THREADS", k.threads}, {"LANES", q->lanes}, {"SPLIT", n[0]}, {"ROWS", n[1]}, {"COLUMNS", n[2]});
     bz_cuda_define_place(&k, "SHARES", shares, false);
     define_epilogue(&k, q);
+    s->strays |= k.strays;
     return bz_cuda_kernel_end(&k, "gemm_finish.cu");
 }
 
 static void offer_tiling(bz_cuda_search *s, const problem *q, const bz_gemm_tiling *t) {
-    bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    bz_cuda_kernel k = bz_cuda_begin(s);
     k.threads = bz_gemm_threads(t), k.shared_bytes = t->shared_bytes;
     k.grid[0] = bz_gemm_tile_count(s->p->g->dims, &q->size, t), k.grid[1] = t->split;
     const bool small = t->rows * t->columns <= 16 * k.threads; /* so there are registers to spare */

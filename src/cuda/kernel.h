@@ -18,6 +18,7 @@ typedef struct {
  * the result's last axis is `parts` times as long as theirs, at the same place in each part. */
 typedef struct {
     int count, parts;
+    int idle_parts;  /* that the kernel holds besides */
     unsigned unread; /* bit i: nothing later reads the result of the kernel's group + i, so it is not stored */
 } bz_cuda_followers;
 

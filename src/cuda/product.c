@@ -109,16 +109,10 @@ static bool state_stored_product(bz_cuda_search *s, bz_cuda_product *problem) {
            bz_cuda_can_map(dims, &problem->stored);
 }
 
-/* Orders the columns so that a thread holds the same few channels of each part that the followers read. */
 static bool interleave_parts(bz_cuda_search *s, bz_cuda_product *problem) {
-    bz_graph *g = s->p->g;
-    const int parts = s->followers.parts, run = parts == 2 ? 4 : 2;
-    if (parts < 2) return true;
-    if (problem->groups > 1 || problem->columns % (parts * run)) return false;
-    bz_value w = problem->weights;
-    const bz_shape *runs = BZ_SHAPE(parts, problem->columns / parts / run, run * w->shape.dims[1] * w->shape.dims[2]);
-    problem->weights = bz_reshape(g, bz_move_axis(g, bz_reshape(g, w, runs), 0, 1), &w->shape);
-    problem->lanes = parts * run;
+    if (s->followers.parts < 2) return true;
+    if (problem->groups > 1 || !bz_cuda_interleave(s, s->followers.parts, &problem->weights)) return false;
+    problem->lanes = s->followers.parts * bz_cuda_part_lanes(s);
     return true;
 }
 
@@ -130,5 +124,5 @@ void bz_cuda_offer_product(bz_cuda_search *s) {
     if (stated && constant && bz_cuda_is_thin(s, &problem)) bz_cuda_offer_thin(s, &problem);
     if (stated && bz_wgmma_is_available(s) && problem.pixels.type == s->group->operands[0].type)
         bz_wgmma_offer(s, &problem);
-    else if (!s->norm && !s->followers.count) bz_cuda_offer_gemm(s);
+    else if (!s->norm) bz_cuda_offer_gemm(s);
 }

@@ -28,6 +28,11 @@ static inline bz_cuda_kernel bz_cuda_begin(const bz_cuda_search *s) {
     return k;
 }
 
+/* Where followers read several parts of a product's result, a thread holds the same few channels of each. */
+static inline int bz_cuda_part_lanes(const bz_cuda_search *s) { return s->followers.parts == 2 ? 4 : 2; }
+/* Orders weights[column, tap, depth] for that, if they divide so. Zeros fill the parts up to `slots`. */
+bool bz_cuda_interleave(bz_cuda_search *s, int slots, bz_value *weights);
+
 /* Adds a way of one step, which is the kernel ended by `file`. `tactic` is a format. Returns the step. */
 bz_step *bz_cuda_offer(bz_cuda_search *s, bz_cuda_kernel *k, const char *file, const char *tactic, ...) BZ_PRINTF(4);
 /* How many ways are worth timing for a group, given how many a usual effort times. At least 1. */
