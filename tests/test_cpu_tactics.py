@@ -71,3 +71,18 @@ def test_a_residual_sum_overwrites_its_term_only_if_nothing_else_needs_it(braze,
     (y,), (expected,) = braze.run(engine, {"x": x}), runtime_answers(model)(x)
     np.testing.assert_allclose(y, expected, atol=1e-5 * np.abs(expected).max())
     assert braze.json("inspect", engine)["device_memory_bytes"] // (3 * 70 * 41 * 37 * 4) == tensors
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize("sizes", ["2, 19, 7, 10", "n, 19, h, w"])
+def test_resizing_channels_needs_no_gather_of_its_own(braze, mode, sizes):
+    graph = f"""(float[{sizes}] x) => (float[?, 3, ?, ?] y) {{
+        a = Conv<pads = [1, 1, 1, 1]>(x, first) b = Resize<mode = "{mode}">(a, , scales)
+        c = Relu(b) y = Conv(c, last) }}"""
+    model = parse(graph, first=noise(21, 19, 3, 3), scales=np.float32([1, 1, 2.5, 3]), last=noise(3, 21, 1, 1))
+    profile = ["--shape", "x=1x19x1x1:2x19x7x10:3x19x50x50"] if "n" in sizes else []
+    engine = braze.build(model, "--device", "cpu", *profile)
+    assert not any(step["tactic"].startswith("gather") for step in braze.json("inspect", engine)["steps"])
+    for x in [noise(2, 19, 7, 10), noise(1, 19, 3, 3), noise(3, 19, 24, 41)][: 3 if "n" in sizes else 1]:
+        (y,), (expected,) = braze.run(engine, {"x": x}), runtime_answers(model)(x)
+        np.testing.assert_allclose(y, expected, atol=1e-5 * np.abs(expected).max())

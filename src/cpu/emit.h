@@ -106,7 +106,7 @@ void *bz_cpu_pack(bz_cpu_emitter *e, bz_value w, bz_cpu_packer *pack, const bz_c
 /* Where BZ_CPU_PANELS has the first element of a column; *down is the stride to its next. */
 int64_t bz_cpu_panel_offset(const bz_cpu_isa *isa, int64_t columns, int64_t depth, int64_t column, int64_t *down);
 
-/* Whether this is a gather that a map can do as it reads: of long rows of floats, by constant indices that are all in
+/* Whether this is a gather that a map can do as it reads: of long rows of floats, by indices that are known to be in
  * range, as a resizing has them. */
 bool bz_cpu_looks_up_rows(bz_graph *g, bz_value node);
 /* The place of x with the strides that a gather's result runs along; the indexed axes are left out. */

@@ -4,22 +4,36 @@
 
 enum { SHORTEST_LOOKED_UP = 16, MOST_LOOKED_UP = 1 << 16 };
 
+/* Whether they are min(max(..., 0), size - 1), or constants that need no such clamp. */
+static bool lie_inside(bz_graph *g, bz_value indices, bz_dim size) {
+    const int64_t least = bz_dim_low(g->dims, size);
+    if (indices->constant) {
+        const int64_t count = bz_shape_count(&indices->shape);
+        const bz_array *data = count <= MOST_LOOKED_UP ? bz_fold(g, indices) : NULL;
+        for (int64_t i = 0; data && i < count; i++)
+            if (((const uint64_t *)data->data)[i] >= (uint64_t)least) return false;
+        return data;
+    }
+    const bz_value top = bz_view_source(indices);
+    if (least < 1 || !bz_is_map(top, BZ_FN_MINIMUM)) return false;
+    const bz_value raised = bz_view_source(top->in[0]), limit = bz_view_source(top->in[1]);
+    double low, high;
+    if (!bz_is_map(raised, BZ_FN_MAXIMUM) || !bz_fold_uniform(g, raised->in[1], &low) || low != 0) return false;
+    if (limit->op == BZ_OP_DIM) return limit->is.dim == bz_dim_sub(g->dims, size, 1);
+    return bz_fold_uniform(g, limit, &high) && high >= 0 && high < (double)least;
+}
+
 bool bz_cpu_looks_up_rows(bz_graph *g, bz_value v) {
-    if (v->op != BZ_OP_GATHER || v->type != BZ_F32 || v->in_count != 2) return false;
+    if (v->op != BZ_OP_GATHER || v->type != BZ_F32 || v->in_count != 2 || v->shape.rank < 2) return false;
     const bz_value x = v->in[0], indices = v->in[1]->op == BZ_OP_BROADCAST ? v->in[1]->in[0] : v->in[1];
     const int last = v->shape.rank - 1;
-    if (!indices->constant || v->levels || x->levels || last < 1 || indices->shape.dims[last] != 1 ||
-        v->is.indexing.from[x->shape.rank - 1] != last ||
+    if (v->levels || x->levels || indices->shape.dims[last] != 1 || v->is.indexing.from[x->shape.rank - 1] != last ||
         bz_dim_hint(g->dims, v->shape.dims[last]) < SHORTEST_LOOKED_UP)
         return false;
-    int64_t size = 0, indexed = 0;
+    int along = 0, indexed = 0;
     for (int axis = 0; axis < x->shape.rank; axis++)
-        if (v->is.indexing.from[axis] < 0) size = bz_dim_low(g->dims, x->shape.dims[axis]), indexed++;
-    const int64_t count = bz_shape_count(&indices->shape);
-    const bz_array *data = indexed == 1 && count <= MOST_LOOKED_UP ? bz_fold(g, indices) : NULL;
-    for (int64_t i = 0; data && i < count; i++)
-        if (((const uint64_t *)data->data)[i] >= (uint64_t)size) return false;
-    return data;
+        if (v->is.indexing.from[axis] < 0) along = axis, indexed++;
+    return indexed == 1 && lie_inside(g, indices, x->shape.dims[along]);
 }
 
 bz_place bz_cpu_gathered_place(bz_dims *dims, bz_value gather, const bz_place *x) {
