@@ -48,6 +48,12 @@ def convolution(batch, channels, height, width, filters, **geometry):
     return n, n.add("Relu", n.conv("x", channels, filters, **geometry))
 
 
+def volume(shape, filters, size, strides=(1, 1, 1), dilations=(1, 1, 1)):
+    n = Net(*shape)
+    w, pads = n.weight(filters, shape[1], *size, depth=shape[1] * np.prod(size)), [k // 2 for k in size] * 2
+    return n, n.add("Relu", n.add("Conv", "x", w, n.weight(filters), strides=strides, dilations=dilations, pads=pads))
+
+
 def bottleneck(batch, channels, size):
     n = Net(batch, channels, size, size)
     x = n.add("Relu", n.conv("x", channels, 4 * channels))
@@ -214,6 +220,10 @@ LAYERS = {
     "3x3 strided": lambda: convolution(2, 40, 23, 30, 64, size=3, stride=2),
     "3x3 dilated": lambda: convolution(1, 32, 24, 24, 33, size=3, dilation=2),
     "7x7 odd": lambda: convolution(1, 121, 14, 18, 38, size=7),
+    "volume": lambda: volume((2, 72, 5, 16, 15), 40, (3, 3, 3), (2, 1, 1), (2, 1, 1)),
+    "volume strided": lambda: volume((2, 24, 7, 9, 12), 64, (3, 3, 3), (2, 2, 2)),
+    "volume along time": lambda: volume((3, 45, 6, 7, 7), 32, (3, 1, 1)),
+    "volume stem": lambda: volume((2, 3, 4, 31, 28), 64, (3, 7, 7), (1, 2, 2)),
     "grouped": lambda: convolution(2, 128, 16, 12, 128, size=3, group=32),
     "depthwise": lambda: convolution(3, 24, 29, 31, 24, size=5, stride=2, group=24),
     "bottleneck": lambda: bottleneck(3, 32, 20),

@@ -118,7 +118,8 @@ def test_processes_plan_once_for_another_device(braze, gpu, monkeypatch):
         assert_dense(braze.run(engine, {"x": X}, "--device", "cuda")[0], X, weights)
 
 
-def test_plans_for_another_gpu_are_rebuilt(braze, gpu):
+def test_plans_for_another_gpu_are_rebuilt(braze, gpu, monkeypatch):
+    monkeypatch.setenv("BRAZE_CACHE_DIR", str(braze.folder / "cache"))
     engine = braze.build(dense(), *gpu)
     file = engine.read_bytes()
     file = resealed(flipped(file, file.index(b"sm_", sections(file)[MAKER].start) + len(b"sm_")))

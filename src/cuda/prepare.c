@@ -9,10 +9,13 @@
 #include <float.h>
 #include <math.h>
 
-/* [a, y, x, c] as [a, y / rows, x / columns, c * rows * columns], padded to a multiple of 8 channels. */
+/* [a..., y, x, c] as [a..., y / rows, x / columns, c * rows * columns], padded to a multiple of 8 channels. */
 static bz_value fold_patches(bz_graph *g, bz_value v, const bz_dim *before, const bz_dim *counts,
                              const bz_dim *strides) {
     bz_dims *dims = g->dims;
+    bz_shape shape = v->shape;
+    bz_dim *last = shape.dims + shape.rank - 3;
+    v = bz_reshape(g, v, BZ_SHAPE(bz_dim_product(dims, shape.dims, shape.rank - 3), last[0], last[1], last[2]));
     for (int i = 0; i < 2; i++) {
         const bz_dim wanted = bz_dim_mul(dims, counts[i], strides[i]);
         const bz_dim missing = bz_dim_sub(dims, bz_dim_sub(dims, wanted, before[i]), v->shape.dims[1 + i]);
@@ -20,8 +23,9 @@ static bz_value fold_patches(bz_graph *g, bz_value v, const bz_dim *before, cons
     }
     const bz_dim outer = v->shape.dims[0], channels = v->shape.dims[3], folded = channels * strides[0] * strides[1];
     v = bz_reshape(g, v, BZ_SHAPE(outer, counts[0], strides[0], counts[1], strides[1], channels));
-    v = bz_reshape(g, bz_permute(g, v, BZ_AXES(0, 1, 3, 5, 2, 4)), BZ_SHAPE(outer, counts[0], counts[1], folded));
-    return bz_pad_axis(g, v, 3, 0, bz_round_up(folded, 8) - folded);
+    last[0] = counts[0], last[1] = counts[1], last[2] = folded;
+    return bz_pad_axis(g, bz_reshape(g, bz_permute(g, v, BZ_AXES(0, 1, 3, 5, 2, 4)), &shape), -1, 0,
+                       bz_round_up(folded, 8) - folded);
 }
 
 /* A strided convolution of few channels wastes the tensor cores' depth. With each stride x stride patch folded into one
@@ -30,16 +34,18 @@ static bz_value fold_stem(bz_rewriter *r, bz_value conv) {
     bz_graph *g = r->g;
     const bz_window *window = &conv->is.window;
     bz_value x = conv->in[0], w = conv->in[1];
-    if (window->rank != 2 || conv->is.groups != 1 || x->shape.dims[3] > 4 || !w->constant || bz_cuda_is_depthwise(conv))
+    const int first = (int)window->rank - 2; /* of the two axes that are folded */
+    if (first < 0 || conv->is.groups != 1 || x->shape.dims[first + 3] > 4 || !w->constant || bz_cuda_is_depthwise(conv))
         return NULL;
-    bz_window folded = {.rank = 2, .stride = {1, 1}, .dilation = {1, 1}};
-    bz_dim counts[2], lead[2], after[2];
-    for (int i = 0; i < 2; i++) {
+    bz_window folded = *window;
+    bz_dim counts[BZ_MAX_SPATIAL], lead[BZ_MAX_SPATIAL], after[BZ_MAX_SPATIAL];
+    bz_window_after(g, conv, after);
+    for (int i = first; i < window->rank; i++) {
         const bz_dim stride = window->stride[i];
         if (stride < 2 || stride > window->size[i] || window->dilation[i] != 1 || !bz_dim_is_fixed(window->before[i]) ||
             window->before[i] < 0)
             return NULL;
-        folded.before[i] = bz_ceil_div(window->before[i], stride);
+        folded.stride[i] = 1, folded.before[i] = bz_ceil_div(window->before[i], stride);
         lead[i] = folded.before[i] * stride - window->before[i];
         folded.size[i] = bz_ceil_div(lead[i] + window->size[i], stride);
         const bz_dim reached = bz_dim_add(g->dims, conv->shape.dims[1 + i], folded.size[i] - 1 - folded.before[i]);
@@ -47,8 +53,8 @@ static bz_value fold_stem(bz_rewriter *r, bz_value conv) {
         after[i] = bz_dim_sub(g->dims, reached, counts[i]);
         if (bz_dim_low(g->dims, counts[i]) < 1 && bz_dim_is_fixed(counts[i])) return NULL;
     }
-    x = fold_patches(g, x, (bz_dim[]){0, 0}, counts, window->stride);
-    w = fold_patches(g, w, lead, folded.size, window->stride);
+    x = fold_patches(g, x, (bz_dim[]){0, 0}, counts + first, window->stride + first);
+    w = fold_patches(g, w, lead + first, folded.size + first, window->stride + first);
     return bz_reshape(g, bz_conv(g, x, w, &folded, after, 1), &conv->shape);
 }
 

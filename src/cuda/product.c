@@ -2,42 +2,41 @@
 #include "cuda/wgmma.h"
 #include "graph/build.h"
 
-/* TMA's limits on an im2col window of two axes. */
-enum { MOST_STRIDE = 8, MOST_REACH = 127 };
+/* TMA's limits on an im2col window. */
+enum { MOST_STRIDE = 8, MOST_REACH = 127, MOST_VOLUME_REACH = 15 };
 
-static bool state_pixels(bz_dims *dims, const bz_place *x, bz_cuda_product *problem) {
+static bool state_pixels(bz_dims *dims, const bz_place *x, bool conv, bz_cuda_product *problem) {
     const int rank = x->shape.rank;
     const bz_dim channels = x->shape.dims[rank - 1];
     if (problem->is_matrix && bz_place_reshape(dims, x, BZ_SHAPE(1, 1, problem->rows, channels), &problem->pixels))
         return true;
     problem->is_matrix = false;
-    if (rank < 3 || rank > 4) return false;
-    return bz_place_reshape(
-        dims, x, BZ_SHAPE(x->shape.dims[0], rank == 4 ? x->shape.dims[1] : 1, x->shape.dims[rank - 2], channels),
-        &problem->pixels);
+    if (rank < 3 || rank > 5 || (rank == 5 && !conv)) return false;
+    return bz_place_reshape(dims, x, rank == 3 ? BZ_SHAPE(x->shape.dims[0], 1, x->shape.dims[1], channels) : &x->shape,
+                            &problem->pixels);
 }
 
 /* Padding may follow the input's size, so this can become a guard. */
-static bool is_near(bz_graph *g, bz_dim offset) {
-    return bz_decide_less(g, bz_dim_max(g->dims, offset, bz_dim_sub(g->dims, 0, offset)), MOST_REACH / 2 + 1);
+static bool is_near(bz_graph *g, bz_dim offset, int reach) {
+    return bz_decide_less(g, bz_dim_max(g->dims, offset, bz_dim_sub(g->dims, 0, offset)), reach / 2 + 1);
 }
 
 static bool state_window(bz_graph *g, bz_value anchor, bz_cuda_product *problem) {
     bz_dims *dims = g->dims;
     const bz_cuda_window *w = &problem->window;
     problem->window = bz_cuda_window_of(anchor);
-    if (anchor->is.window.rank > 2) return false;
+    const int reach = anchor->is.window.rank == 3 ? MOST_VOLUME_REACH : MOST_REACH;
     problem->is_matrix = true;
-    for (int axis = 1; axis < 3; axis++) {
-        if (w->size[axis] > MOST_REACH || w->dilation[axis] > MOST_REACH || w->stride[axis] > MOST_STRIDE) return false;
+    for (int axis = 0; axis < 3; axis++) {
+        if (w->size[axis] > reach || w->dilation[axis] > reach || w->stride[axis] > MOST_STRIDE) return false;
         const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
-        if ((w->size[axis] - 1) * w->dilation[axis] > MOST_REACH || !is_near(g, w->before[axis]) ||
-            !is_near(g, bz_dim_sub(dims, last, w->in[axis])))
+        if ((w->size[axis] - 1) * w->dilation[axis] > reach || !is_near(g, w->before[axis], reach) ||
+            !is_near(g, bz_dim_sub(dims, last, w->in[axis]), reach))
             return false;
         problem->is_matrix &=
             w->size[axis] == 1 && w->stride[axis] == 1 && w->before[axis] == 0 && w->in[axis] == w->out[axis];
     }
-    problem->taps = (int)(w->size[1] * w->size[2]);
+    problem->taps = (int)(w->size[0] * w->size[1] * w->size[2]);
     return true;
 }
 
@@ -82,7 +81,7 @@ static bool state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_prod
                                  .columns = (int)anchor->shape.dims[anchor->shape.rank - 1],
                                  .rows = bz_dim_product(g->dims, anchor->shape.dims, anchor->shape.rank - 1)};
     if (!bz_decide_less(g, problem->rows, INT32_MAX / 2) || (conv && !state_window(g, anchor, problem))) return false;
-    if (!state_pixels(g->dims, x, problem)) return false;
+    if (!state_pixels(g->dims, x, conv, problem)) return false;
     const bz_dim *sizes = problem->pixels.shape.dims;
     if (!conv) problem->window = bz_cuda_pointwise_window(sizes[1], sizes[2]);
     if (!bz_cuda_can_map(g->dims, &problem->pixels)) return false;

@@ -5,7 +5,7 @@
 #include "cuda/tactic.h"
 
 typedef struct {
-    bz_place pixels;       /* [batch, y, x, channels]; a matrix is one row of pixels */
+    bz_place pixels;       /* [batch, z if it is a volume, y, x, channels]; a matrix is one row of pixels */
     bz_cuda_window window; /* sizes, strides and dilations are fixed */
     bool is_matrix;
     bz_value weights; /* [columns, taps, depth of one group] */

@@ -8,8 +8,8 @@ static bz_dim channels_of(bz_value v) { return v->shape.dims[v->shape.rank - 1];
 
 static bool state_dense_conv(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem) {
     return group && group->anchor && group->anchor->op == BZ_OP_CONV && group->anchor->is.groups == 1 &&
-           !bz_cuda_is_depthwise(group->anchor) && bz_cuda_state_product(s, group, problem) &&
-           bz_type_size(problem->pixels.type) == 2;
+           group->anchor->is.window.rank < 3 && !bz_cuda_is_depthwise(group->anchor) &&
+           bz_cuda_state_product(s, group, problem) && bz_type_size(problem->pixels.type) == 2;
 }
 
 static bool is_window(bz_planner *p, const bz_group *group) {

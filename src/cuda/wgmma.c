@@ -12,12 +12,12 @@ static void define_pixels(bz_cuda_kernel *k, const bz_cuda_product *problem, con
     bz_dims *dims = k->p->g->dims;
     const bz_place *x = &problem->pixels;
     const bz_cuda_window *w = &problem->window;
-    bz_cuda_map map = bz_cuda_map_of(dims, x, t->mode == BZ_WGMMA_MATRIX ? 2 : 4, t->row_bytes);
+    bz_cuda_map map = bz_cuda_map_of(dims, x, t->mode == BZ_WGMMA_MATRIX ? 2 : x->shape.rank, t->row_bytes);
     map.im2col = t->mode == BZ_WGMMA_IM2COL, map.box[1] = t->paired ? t->rows / 2 : t->rows;
-    for (int i = 0; i < 2 && t->mode != BZ_WGMMA_MATRIX; i++) {
+    for (int i = 0; i < map.rank - 2; i++) {
         const int axis = 2 - i;
         if (t->mode == BZ_WGMMA_PATCH) {
-            map.box[1 + i] = bz_wgmma_patch(problem, t, axis);
+            map.box[1 + i] = axis ? bz_wgmma_patch(problem, t, axis) : 1;
             continue;
         }
         /* The corners bound the positions of the filter's first tap. */
@@ -78,7 +78,8 @@ static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, cons
     k.shared_bytes = BZ_MAX(sums_at + t->sums_bytes + 16 * (t->a_stages + t->b_stages) + 8, read);
     k.grid[0] = t->persistent ? bz_dim_min(dims, tiles, t->grid) : bz_dim_mul(dims, tiles, t->split);
     BZ_CUDA_DEFINE(
-        &k, {"NORMALISES", !!problem->norm}, {"SCALES_FIRST", bz_wgmma_scales_first(problem, t)}, {"MODE", t->mode}, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm},
+        &k, {"NORMALISES", !!problem->norm}, {"SCALES_FIRST", bz_wgmma_scales_first(problem, t)}, {"MODE", t->mode},
+        {"VOLUME", problem->pixels.shape.rank == 5}, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm},
         {"TEAMS", t->teams}, {"WARPGROUPS", t->warpgroups}, {"BLOCKS", t->blocks}, {"BN", t->columns},
         {"BK", t->row_bytes / bz_type_size(problem->pixels.type)}, {"ROW_BYTES", t->row_bytes}, {"TILE_ROWS", t->rows},
         {"K_STEPS", t->k_steps}, {"LANES", t->lanes}, {"SPLIT", t->split}, {"STEPS", t->steps},

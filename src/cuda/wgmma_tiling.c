@@ -15,7 +15,7 @@ typedef struct {
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     const bz_dim across = bz_ceil_div(problem->columns, t->columns);
     if (t->mode != BZ_WGMMA_PATCH) return bz_dim_mul(dims, across, bz_dim_ceil_div(dims, problem->rows, t->rows));
-    const bz_dim counts[] = {across, problem->pixels.shape.dims[0],
+    const bz_dim counts[] = {across, problem->pixels.shape.dims[0], problem->window.out[0],
                              bz_dim_ceil_div(dims, problem->window.out[1], bz_wgmma_tile_y(t)),
                              bz_dim_ceil_div(dims, problem->window.out[2], t->tile_x)};
     return bz_dim_product(dims, counts, BZ_COUNT(counts));
@@ -127,13 +127,14 @@ static void vary_mode(survey *v, bz_wgmma_tiling t) {
     t.tile_x = 8, t.step_taps = t.steps_per_a = 1, t.steps = depth_blocks * problem->taps,
     t.a_bytes = t.rows * t.row_bytes;
     vary_occupancy(v, t);
-    if (problem->taps == 1 || w->stride[1] != 1 || w->stride[2] != 1) return;
+    const int taps = (int)(w->size[1] * w->size[2]); /* that share a patch */
+    if (taps == 1 || w->stride[1] != 1 || w->stride[2] != 1) return;
     t.mode = BZ_WGMMA_PATCH;
     const int tap_bytes = t.columns * t.row_bytes;
-    t.step_taps = problem->taps * tap_bytes <= 20 << 10 && problem->taps <= 25 ? problem->taps
-                  : w->size[2] * tap_bytes <= 24 << 10 && w->size[2] <= 9      ? (int)w->size[2]
-                                                                               : 1;
-    t.steps_per_a = problem->taps / t.step_taps, t.steps = depth_blocks * t.steps_per_a;
+    t.step_taps = taps * tap_bytes <= 20 << 10 && taps <= 25              ? taps
+                  : w->size[2] * tap_bytes <= 24 << 10 && w->size[2] <= 9 ? (int)w->size[2]
+                                                                          : 1;
+    t.steps_per_a = taps / t.step_taps, t.steps = depth_blocks * problem->taps / t.step_taps;
     bz_wgmma_tiling best = {0};
     int64_t least = INT64_MAX;
     for (t.tile_x = 8; t.tile_x <= rows / 8; t.tile_x += 8) {

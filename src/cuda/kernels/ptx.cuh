@@ -239,6 +239,17 @@ INLINE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, in
                  "r"(c), "r"(x), "r"(y), "r"(n), "h"((u16)dx), "h"((u16)dy)
                  : "memory");
 }
+INLINE void tma_load_5d(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int z, int n) {
+    asm volatile(TMA_LOAD(5, "") " [%0], [%1, {%3,%4,%5,%6,%7}], [%2];" ::"r"(to), "l"(map), "r"(barrier), "r"(c),
+                 "r"(x), "r"(y), "r"(z), "r"(n)
+                 : "memory");
+}
+INLINE void tma_load_im2col_5d(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int z, int n, int dx,
+                               int dy, int dz) {
+    asm volatile(TMA_LOAD(5, ".im2col") " [%0], [%1, {%3,%4,%5,%6,%7}], [%2], {%8,%9,%10};" ::"r"(to), "l"(map),
+                 "r"(barrier), "r"(c), "r"(x), "r"(y), "r"(z), "r"(n), "h"((u16)dx), "h"((u16)dy), "h"((u16)dz)
+                 : "memory");
+}
 // Plain bytes, a multiple of 16.
 INLINE void bulk_load(u32 to, const void *from, int bytes, u32 barrier) {
     asm volatile("cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1], %2, [%3];" ::"r"(to),

@@ -6,6 +6,7 @@
 //   MATRIX  a tile of a matrix for each step
 //   IM2COL  the pixels under one filter tap for each step
 //   PATCH   a patch with its halo, once for all taps, which are shifted views of it; 64 rows are 8 x 8 pixels
+// Each output plane of a VOLUME counts as an image, and reads a patch from each plane under the filter.
 // A block works through tiles gridDim.x apart. With two TEAMS they take turns, so that one's epilogue hides behind the
 // other's products. With SPLIT > 1, a cluster shares the steps of a single tile and exchanges the sums.
 // If PAIRED, two blocks take adjacent tiles of the same rows, and each loads half of the rows for both.
@@ -93,25 +94,31 @@ INLINE void load_pixels(const Args &args, const Shared s, int first_step, int en
         const Tile t = tile_at(args, number);
         const u32 first = first_step / STEPS_PER_A;
         int channel = GROUPED ? t.column / GROUP_COLUMNS * GROUP_DEPTH : 0;
-#if MODE == IM2COL
-        int dx = first % SIZE_X, dy = first / SIZE_X % SIZE_Y;
-        channel += first / (SIZE_X * SIZE_Y) * BK;
-#else
+#if MODE == MATRIX
         channel += first * BK;
+#else
+        // The taps that have a load of their own, and the first tap's position.
+        const int across = MODE == IM2COL ? SIZE_X : 1, down = MODE == IM2COL ? SIZE_Y : 1;
+        const int n = (u32)t.n / OUT_Z, z = (u32)t.n % OUT_Z * STRIDE_Z - BEFORE_Z, y = t.y * STRIDE_Y - BEFORE_Y,
+                  x = t.x * STRIDE_X - BEFORE_X;
+        int dx = first % across, dy = first / across % down, dz = first / (across * down) % SIZE_Z;
+        channel += first / (across * down * SIZE_Z) * BK;
 #endif
         if (turn == 0) wait_for_inputs();
         ROLLED_FOR (int step = first * STEPS_PER_A; step < end_step; step += STEPS_PER_A) {
             const u32 to = s.a + r.stage * A_PITCH, full = s.a_full + 8 * r.stage;
             if (A_WRAPS) barrier_wait(s.a_empty + 8 * r.stage, r.phase);
             barrier_expect(full, A_BYTES);
-#if MODE == IM2COL
-            tma_load_im2col(to, PIXELS, full, channel, t.x * STRIDE_X - BEFORE_X, t.y * STRIDE_Y - BEFORE_Y, t.n,
-                            dx * DILATION_X, dy * DILATION_Y);
-            if (++dx == SIZE_X) dx = 0, dy++;
-            if (dy == SIZE_Y) dy = 0, channel += BK;
-#elif MODE == PATCH
-            tma_load_4d(to, PIXELS, full, channel, t.x - BEFORE_X, t.y - BEFORE_Y, t.n);
-            channel += BK;
+#if MODE != MATRIX
+            if (MODE == PATCH && VOLUME) tma_load_5d(to, PIXELS, full, channel, x, y, z + dz * DILATION_Z, n);
+            else if (MODE == PATCH) tma_load_4d(to, PIXELS, full, channel, x, y, n);
+            else if (VOLUME)
+                tma_load_im2col_5d(to, PIXELS, full, channel, x, y, z, n, dx * DILATION_X, dy * DILATION_Y,
+                                   dz * DILATION_Z);
+            else tma_load_im2col(to, PIXELS, full, channel, x, y, n, dx * DILATION_X, dy * DILATION_Y);
+            if (++dx == across) dx = 0, dy++;
+            if (dy == down) dy = 0, dz++;
+            if (dz == SIZE_Z) dz = 0, channel += BK;
 #elif PAIRED
             const int half = blockIdx.x % 2 * (TILE_ROWS / 2);
             tma_multicast_2d(to + half * ROW_BYTES, PIXELS, full, channel, t.row + half, 3);

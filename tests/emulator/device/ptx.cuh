@@ -83,6 +83,15 @@ INLINE void tma_load_im2col(u32 to, const TensorMap *map, u32 barrier, int c, in
     const int at[] = {c, x, y, n}, offsets[] = {dx, dy};
     emu_tma_load(to, map, barrier, 0, 4, at, offsets);
 }
+INLINE void tma_load_5d(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int z, int n) {
+    const int at[] = {c, x, y, z, n};
+    emu_tma_load(to, map, barrier, 0, 5, at, nullptr);
+}
+INLINE void tma_load_im2col_5d(u32 to, const TensorMap *map, u32 barrier, int c, int x, int y, int z, int n, int dx,
+                               int dy, int dz) {
+    const int at[] = {c, x, y, z, n}, offsets[] = {dx, dy, dz};
+    emu_tma_load(to, map, barrier, 0, 5, at, offsets);
+}
 INLINE void bulk_load(u32 to, const void *from, int bytes, u32 barrier) { emu_bulk_load(to, from, bytes, barrier); }
 INLINE void bulk_prefetch(const void *from, int bytes) {
     if (((u64)from | bytes) % 16) emu_fail("a bulk prefetch is not aligned to 16 bytes");
