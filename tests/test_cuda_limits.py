@@ -52,3 +52,15 @@ def test_padding_that_outgrows_a_tensor_map(braze, gpu):
     for x in noise(1, 64, 3, 250), noise(1, 64, 3, 260):
         (got,), (expected,) = braze.run(engine, {"x": x}), runtime_answers(model)(x)
         assert np.linalg.norm(got - expected) <= 1e-2 * np.linalg.norm(expected)
+
+
+@pytest.mark.parametrize("kind", ["ReduceMax", "ReduceMin", "ReduceSum", "Softmax"])
+def test_a_long_row_of_any_length_is_reduced_in_parts(braze, gpu, kind):
+    model = parse(
+        f"(float[2, n] x) => (float[] y) {{ y = {kind}(x{'' if kind == 'Softmax' else ', last'}) }}", last=np.int64([1])
+    )
+    model.opset_import[0].version = 18
+    engine = braze.build(model, *gpu, "--shape", "x=2x1:2x40000:2x50000")
+    assert len(braze.json("inspect", engine)["steps"]) > 1
+    for x in noise(2, 1) - 9, noise(2, 201) + 9, noise(2, 40009) - 9:
+        np.testing.assert_allclose(braze.run(engine, {"x": x})[0], runtime_answers(model)(x)[0], rtol=1e-4)

@@ -54,6 +54,11 @@ def volume(shape, filters, size, strides=(1, 1, 1), dilations=(1, 1, 1)):
     return n, n.add("Relu", n.add("Conv", "x", w, n.weight(filters), strides=strides, dilations=dilations, pads=pads))
 
 
+def long_filter(size):
+    n = Net(2, 96, 150)
+    return n, n.add("Conv", "x", n.weight(96, 48, size, depth=48 * size), pads=[size // 2] * 2, group=2)
+
+
 def bottleneck(batch, channels, size):
     n = Net(batch, channels, size, size)
     x = n.add("Relu", n.conv("x", channels, 4 * channels))
@@ -211,6 +216,8 @@ LAYERS = {
     "token mixing": lambda: token_mixing(52, 72),
     "long softmax": lambda: long_softmax(2, 50257),
     "long row": lambda: long_sum(2, 40000),
+    "long columns, a prime number": lambda: long_sum(1, 3001, 12),
+    "long filter": lambda: long_filter(128),
     "long columns": lambda: long_sum(1, 3000, 12),
     "odd depthwise": lambda: inverted_residual(1, 9, 12, 3, 1),
     "1x1 deep": lambda: convolution(1, 520, 7, 7, 72),

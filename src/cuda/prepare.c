@@ -114,6 +114,15 @@ static bz_value expand_long_lines(bz_rewriter *r, bz_value v) {
     return has_few_long_lines(r, v) ? bz_expand(r->g, v) : NULL;
 }
 
+/* Fills an axis up to a multiple of `parts`, with numbers that leave the result as it is. */
+static bz_value pad_for_reduction(bz_graph *g, bz_fn fn, bz_value x, int axis, int64_t parts) {
+    const double neutral = fn == BZ_FN_MAXIMUM ? -INFINITY : fn == BZ_FN_MINIMUM ? INFINITY : (double)(fn == BZ_FN_MUL);
+    bz_dim before[BZ_MAX_RANK] = {0}, after[BZ_MAX_RANK] = {0};
+    const bz_dim size = x->shape.dims[axis];
+    after[axis] = bz_dim_sub(g->dims, bz_dim_mul(g->dims, bz_dim_ceil_div(g->dims, size, parts), parts), size);
+    return bz_pad(g, x, before, after, bz_scalar_like(g, x, neutral));
+}
+
 /* Such a reduction goes in two stages. The order of summing changes. Both stages are shorter, so it ends. */
 static bz_value split_reduction(bz_rewriter *r, bz_value reduce) {
     bz_graph *g = r->g;
@@ -129,12 +138,14 @@ static bz_value split_reduction(bz_rewriter *r, bz_value reduce) {
     }
     const int inner = last_axis_in(&x->shape, reduce->is.axes);
     const int64_t axis = INT64_C(1) << inner, size = bz_dim_hint(g->dims, x->shape.dims[inner]);
-    if (!bz_dim_is_fixed(x->shape.dims[inner]) || x->shape.rank == BZ_MAX_RANK || size < 256) return NULL;
-    int64_t parts = (int64_t)sqrt((double)size);
-    while (size % parts) parts--;
+    if (x->shape.rank == BZ_MAX_RANK || size < 256) return NULL;
+    const int64_t most = (int64_t)sqrt((double)size);
+    int64_t parts = most;
+    while (!bz_dim_divisible(g->dims, x->shape.dims[inner], parts)) parts--;
+    if (8 * parts < most && bz_type_is_float(x->type)) x = pad_for_reduction(g, fn, x, inner, parts = most);
     if (parts < 4) return NULL;
     bz_shape cut = bz_unsqueeze(g, x, inner)->shape;
-    cut.dims[inner] = parts, cut.dims[inner + 1] = size / parts;
+    cut.dims[inner] = parts, cut.dims[inner + 1] = bz_dim_div(g->dims, x->shape.dims[inner], parts);
     return bz_reduce(g, fn, bz_squeeze(g, bz_reduce(g, fn, bz_reshape(g, x, &cut), 2 * axis), inner + 1),
                      reduce->is.axes);
 }

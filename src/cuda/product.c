@@ -3,7 +3,7 @@
 #include "graph/build.h"
 
 /* TMA's limits on an im2col window. */
-enum { MOST_STRIDE = 8, MOST_REACH = 127, MOST_VOLUME_REACH = 15 };
+enum { MOST_STRIDE = 8, MOST_CORNER = 127, MOST_VOLUME_CORNER = 15 };
 
 static bool state_pixels(bz_dims *dims, const bz_place *x, bool conv, bz_cuda_product *problem) {
     const int rank = x->shape.rank;
@@ -16,22 +16,25 @@ static bool state_pixels(bz_dims *dims, const bz_place *x, bool conv, bz_cuda_pr
                             &problem->pixels);
 }
 
+bz_dim bz_cuda_upper_corner(bz_dims *dims, const bz_cuda_window *w, int axis) {
+    const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
+    return bz_dim_sub(dims, bz_dim_sub(dims, last, w->before[axis]), bz_dim_sub(dims, w->in[axis], 1));
+}
+
 /* Padding may follow the input's size, so this can become a guard. */
-static bool is_near(bz_graph *g, bz_dim offset, int reach) {
-    return bz_decide_less(g, bz_dim_max(g->dims, offset, bz_dim_sub(g->dims, 0, offset)), reach / 2 + 1);
+static bool is_near(bz_graph *g, bz_dim corner, int most) {
+    return bz_decide_less(g, bz_dim_max(g->dims, corner, bz_dim_sub(g->dims, 0, corner)), most + 1);
 }
 
 static bool state_window(bz_graph *g, bz_value anchor, bz_cuda_product *problem) {
-    bz_dims *dims = g->dims;
     const bz_cuda_window *w = &problem->window;
+    const int corner = anchor->is.window.rank == 3 ? MOST_VOLUME_CORNER : MOST_CORNER, reach = 2 * corner + 1;
     problem->window = bz_cuda_window_of(anchor);
-    const int reach = anchor->is.window.rank == 3 ? MOST_VOLUME_REACH : MOST_REACH;
     problem->is_matrix = true;
     for (int axis = 0; axis < 3; axis++) {
         if (w->size[axis] > reach || w->dilation[axis] > reach || w->stride[axis] > MOST_STRIDE) return false;
-        const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
-        if ((w->size[axis] - 1) * w->dilation[axis] > reach || !is_near(g, w->before[axis], reach) ||
-            !is_near(g, bz_dim_sub(dims, last, w->in[axis]), reach))
+        if ((w->size[axis] - 1) * w->dilation[axis] > reach || !is_near(g, w->before[axis], corner) ||
+            !is_near(g, bz_cuda_upper_corner(g->dims, w, axis), corner))
             return false;
         problem->is_matrix &=
             w->size[axis] == 1 && w->stride[axis] == 1 && w->before[axis] == 0 && w->in[axis] == w->out[axis];

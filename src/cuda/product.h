@@ -24,6 +24,8 @@ typedef struct {
 
 /* Whether the group is such a product for the tensor cores, with constant weights and a window that TMA can follow. */
 bool bz_cuda_state_product(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem);
+/* The last position of the filter's first tap, less that of the last pixel. */
+bz_dim bz_cuda_upper_corner(bz_dims *dims, const bz_cuda_window *w, int axis);
 /* The coordinates (pixel, channel). */
 bz_cuda_space bz_cuda_result_space(bz_value anchor, int lanes);
 

@@ -20,11 +20,9 @@ static void define_pixels(bz_cuda_kernel *k, const bz_cuda_product *problem, con
             map.box[1 + i] = axis ? bz_wgmma_patch(problem, t, axis) : 1;
             continue;
         }
-        /* The corners bound the positions of the filter's first tap. */
-        const bz_dim last = bz_dim_mul(dims, bz_dim_sub(dims, w->out[axis], 1), w->stride[axis]);
         map.steps[1 + i] = w->stride[axis];
         map.lower[i] = bz_dim_sub(dims, 0, w->before[axis]);
-        map.upper[i] = bz_dim_sub(dims, bz_dim_add(dims, last, map.lower[i]), bz_dim_sub(dims, w->in[axis], 1));
+        map.upper[i] = bz_cuda_upper_corner(dims, w, axis);
     }
     bz_cuda_define_map(k, "PIXELS", x, &map);
 }
