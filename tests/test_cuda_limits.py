@@ -64,3 +64,15 @@ def test_a_long_row_of_any_length_is_reduced_in_parts(braze, gpu, kind):
     assert len(braze.json("inspect", engine)["steps"]) > 1
     for x in noise(2, 1) - 9, noise(2, 201) + 9, noise(2, 40009) - 9:
         np.testing.assert_allclose(braze.run(engine, {"x": x})[0], runtime_answers(model)(x)[0], rtol=1e-4)
+
+
+@pytest.mark.parametrize("fill", [np.finfo(np.float32).min, -np.inf])
+def test_left_padding_under_a_causal_mask(braze, untuned, fill):
+    """The first queries see no key at all."""
+    graph = """(float[2, 2, 400, 16] x, bool[2, 1, 1, 400] real) => (float[] y) {
+        seen = And(causal, real) bias = Where(seen, zero, fill) keys = Transpose<perm = [0, 1, 3, 2]>(x)
+        products = MatMul(x, keys) scores = Add(products, bias) p = Softmax(scores) y = MatMul(p, x) }"""
+    model = parse(graph, causal=np.tri(400, dtype=bool), zero=np.float32(0), fill=np.float32(fill))
+    x, real = noise(2, 2, 400, 16) / 2 + np.float32(0.25), np.arange(400) >= np.reshape([0, 150], (2, 1, 1, 1))
+    (got,) = braze.run(model, {"x": x, "real": real}, *untuned, "--precision", "fp16")
+    np.testing.assert_allclose(got, runtime_answers(model)(x, real)[0], atol=3e-3)

@@ -1,9 +1,7 @@
 /* Recognises softmax(scale q k' + bias) v. For finite q, k and v the result differs only by rounding. */
 #include "passes/rules.h"
 
-enum { MOST_STEPS = 8, MOST_MASK_ELEMENTS = 1 << 24 };
-/* A score that is added to this, or anything below it, is lost in rounding; so adding such a number is replacing. */
-static const double MASKED = -1e30;
+enum { MOST_STEPS = 8 };
 
 /* The way from the softmax up to the product of queries and keys. Step i is reached through operand i. */
 typedef struct {
@@ -36,7 +34,7 @@ static bool passes_scores(bz_graph *g, bz_value v, int operand) {
     double number;
     if (is_relabelling(v) || bz_is_map(v, BZ_FN_ADD)) return true;
     if (bz_is_map(v, BZ_FN_WHERE))
-        return operand && bz_fold_uniform(g, v->in[3 - operand], &number) && number <= MASKED;
+        return operand && bz_fold_uniform(g, v->in[3 - operand], &number) && number <= BZ_MASKED;
     const bool scales = bz_is_map(v, BZ_FN_MUL) || bz_is_map(v, BZ_FN_DIV);
     return scales && !operand && is_row_scale(g, v->in[1]);
 }
@@ -141,24 +139,6 @@ static bz_value attention(bz_rewriter *r, bz_value v) {
     return bz_reshape(g, y, &v->shape);
 }
 
-/* A constant bias that hides the keys after some diagonal, and leaves every query a key. */
-static bz_value causal_mask(bz_rewriter *r, bz_value v) {
-    if (v->in_count < 4 || v->is.attention.causal || !bz_is_known(v->in[3])) return NULL;
-    const int64_t queries = v->in[3]->shape.dims[2], keys = v->in[3]->shape.dims[3];
-    const bz_value source = bz_unbroadcast(v->in[3]);
-    const int64_t count = bz_shape_count(&source->shape);
-    const bz_array *mask = count <= MOST_MASK_ELEMENTS ? bz_fold(r->g, source) : NULL;
-    if (!mask) return NULL;
-    int64_t zeros = 0;
-    while (zeros < count && bz_array_real(mask, zeros) == 0) zeros++;
-    if (zeros < count && (!zeros || source->shape.dims[2] != queries || source->shape.dims[3] != keys)) return NULL;
-    for (int64_t i = zeros; i < count; i++) {
-        const double value = bz_array_real(mask, i);
-        if (i % keys < i / keys % queries + zeros ? value != 0 : !(value <= MASKED)) return NULL;
-    }
-    return bz_attention(r->g, v->in[0], v->in[1], v->in[2], NULL, v->is.attention.scale, zeros < count, zeros - 1);
-}
-
 /* Keys or values whose heads are each repeated several times in a row, without the repeats; else NULL. */
 static bz_value distinct_heads(bz_graph *g, bz_value x) {
     const bz_value reshape = x->op == BZ_OP_PERMUTE ? x->in[0] : x;
@@ -192,7 +172,7 @@ static bz_value grouped_heads(bz_rewriter *r, bz_value v) {
 
 const bz_rule bz_attention_rules[] = {
     {"attention", BZ_OP_MATMUL, attention},
-    {"causal-mask", BZ_OP_ATTENTION, causal_mask},
+    {"causal-mask", BZ_OP_ATTENTION, bz_find_causal_mask},
     {"grouped-heads", BZ_OP_ATTENTION, grouped_heads},
     {0},
 };

@@ -14,6 +14,10 @@ extern const bz_rule bz_identity_rules[], bz_move_rules[], bz_formula_rules[], b
 /* The context of bz_weight_rules and bz_norm_rules: the weights, by id, whose products are rounded to whole numbers, so
  * that a tie must stay one. */
 const bz_table *bz_find_rounded_weights(bz_graph *g);
+/* A score that is added to this, or anything below it, is lost in rounding; so adding such a number is replacing. */
+#define BZ_MASKED (-1e30)
+/* A rule for attention. */
+bz_value bz_find_causal_mask(bz_rewriter *r, bz_value attention);
 bz_status bz_crop_to_slices(bz_graph *g);
 bz_status bz_merge_siblings(bz_graph *g);
 /* Restores the form that the planner expects, after a late rewrite has put views between a product and its maps. */

@@ -188,6 +188,31 @@ static void a_scale_for_each_head_goes_on_the_queries(trial *t) {
     assert_int_equal(!strstr(found, "attention"), !t->seed);
 }
 
+/* As a decoder's exporter writes it: with or without a cache and padding, or with the diagonal the wrong way round. */
+static void a_causal_term_leaves_the_mask(trial *t) {
+    bz_graph *g = t->g;
+    t->symbolic = one_in(t, 2);
+    const bool padded = one_in(t, 2), finite = one_in(t, 3), reversed = one_in(t, 5);
+    const bz_dim length = varying(t, LENGTH), past = one_in(t, 2) ? 0 : varying(t, 3),
+                 keys = bz_dim_add(g->dims, length, past);
+    const bz_value q = noisy_input(t, BZ_SHAPE(2, HEADS, length, 3)),
+                   cache = past ? noisy_input(t, BZ_SHAPE(2, HEADS, past, 3)) : NULL;
+    const bz_value k = past ? bz_concat(g, (bz_value[]){cache, q}, 2, 2) : q,
+                   key = bz_coordinate(g, BZ_SHAPE(1, 1, 1, keys), 3);
+    const bz_value query =
+        bz_reshape(g, bz_add(g, bz_dim_scalar(g, past), bz_iota(g, length)), BZ_SHAPE(1, 1, length, 1));
+    bz_value seen = bz_binary(g, BZ_FN_LESS_EQUAL, reversed ? query : key, reversed ? key : query);
+    const bz_value real = bz_binary(g, BZ_FN_LESS, noisy_input(t, BZ_SHAPE(2, 1, 1, 1)), bz_cast(g, key, BZ_F32));
+    if (padded) seen = bz_binary(g, BZ_FN_AND, seen, real);
+    const bz_value bias = bz_where(g, seen, bz_real(g, BZ_F32, 0), bz_real(g, BZ_F32, finite ? -FLT_MAX : -INFINITY));
+    outline(t, bz_attention(g, q, k, k, bias, 0.5, false, 0));
+    const bz_value found = g->outputs.at[0];
+    assert_int_equal(found->is.attention.causal, !reversed && !(padded && finite));
+    if (!found->is.attention.causal) return;
+    assert_int_equal(found->in_count, 3 + padded);
+    if (padded) assert_int_equal(found->in[3]->in[0]->shape.dims[2], 1);
+}
+
 /* A transformer's block, with its rows in two axes or flattened into one. */
 static void only_the_tokens_that_are_read_are_computed(trial *t) {
     bz_graph *g = t->g;
@@ -274,6 +299,7 @@ int main(void) {
         SEEDED(softmax_is_recognised, 2),
         SEEDED(attention_is_recognised, 300),
         SEEDED(a_scale_for_each_head_goes_on_the_queries, 2),
+        SEEDED(a_causal_term_leaves_the_mask, 100),
         SEEDED(only_the_tokens_that_are_read_are_computed, 100),
         ONCE(origins_follow_the_work),
         ONCE(a_permute_sinks_through_a_long_chain),

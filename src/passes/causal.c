@@ -1,0 +1,111 @@
+/* Finds the part of attention's bias that hides the keys after some diagonal, which kernels can then skip. */
+#include "passes/rules.h"
+
+#include <math.h>
+
+enum { QUERIES = 2, KEYS = 3, MOST_MASK_ELEMENTS = 1 << 24, MOST_DEPTH = 4 };
+enum { MANY_QUERIES = 384 }; /* for which skipping keys pays for a mean of the values */
+
+/* Whether a constant bias does only that, and leaves every query a key. If it hides nothing, *shift is the last key. */
+static bool is_triangular(bz_graph *g, bz_value bias, bz_dim *shift) {
+    const int64_t queries = bias->shape.dims[QUERIES], keys = bias->shape.dims[KEYS];
+    const bz_value source = bz_unbroadcast(bias);
+    const int64_t count = bz_shape_count(&source->shape);
+    const bz_array *mask = count <= MOST_MASK_ELEMENTS ? bz_fold(g, source) : NULL;
+    if (!mask) return false;
+    int64_t zeros = 0;
+    while (zeros < count && bz_array_real(mask, zeros) == 0) zeros++;
+    if (zeros < count && (!zeros || source->shape.dims[QUERIES] != queries || source->shape.dims[KEYS] != keys))
+        return false;
+    for (int64_t i = zeros; i < count; i++) {
+        const double value = bz_array_real(mask, i);
+        if (i % keys < i / keys % queries + zeros ? value != 0 : !(value <= BZ_MASKED)) return false;
+    }
+    *shift = zeros < count ? zeros - 1 : bz_dim_sub(g->dims, keys, 1);
+    return true;
+}
+
+/* Whether `v` is each element's position on `axis`, plus *offset. */
+static bool is_coordinate(bz_graph *g, bz_value v, int axis, bz_dim *offset) {
+    const bz_dim extent = v->shape.dims[axis];
+    v = bz_unbroadcast(v);
+    if (v->shape.dims[axis] != extent || bz_element_count(g, v) != extent) return false;
+    *offset = 0;
+    for (int i = 0; i < 2 * MOST_DEPTH && (v->op == BZ_OP_RESHAPE || bz_is_map(v, BZ_FN_ADD)); i++) {
+        const int k = v->op == BZ_OP_MAP && v->in[0]->op == BZ_OP_BROADCAST;
+        if (v->op == BZ_OP_MAP) {
+            const bz_value term = bz_view_source(v->in[1 - k]);
+            const bz_dim *number = bz_element_count(g, term) == 1 ? bz_fold_dims_unguarded(g, term) : NULL;
+            if (!number) return false;
+            *offset = bz_dim_add(g->dims, *offset, *number);
+        }
+        v = v->in[k];
+    }
+    return v->op == BZ_OP_IOTA;
+}
+
+/* Whether a condition is "key <= query + *shift". */
+static bool is_causal(bz_graph *g, bz_value seen, bz_dim *shift) {
+    const bz_value source = bz_unbroadcast(seen);
+    if (source->shape.dims[QUERIES] != seen->shape.dims[QUERIES] || source->shape.dims[KEYS] != seen->shape.dims[KEYS])
+        return false;
+    if (source->constant)
+        return is_triangular(g, bz_where(g, source, bz_real(g, BZ_F32, 0), bz_real(g, BZ_F32, -INFINITY)), shift);
+    bz_dim key, query;
+    if (!bz_is_map(source, BZ_FN_LESS_EQUAL) || !is_coordinate(g, source->in[0], KEYS, &key) ||
+        !is_coordinate(g, source->in[1], QUERIES, &query))
+        return false;
+    *shift = bz_dim_sub(g->dims, query, key);
+    return bz_dim_low(g->dims, *shift) >= 0;
+}
+
+/* The other terms of a conjunction that has a causal one, or NULL. */
+static bz_value beside_causal(bz_graph *g, bz_value seen, int depth, bz_dim *shift) {
+    const bz_value both = bz_unbroadcast(seen);
+    for (int k = 0; k < 2 && depth < MOST_DEPTH && bz_is_map(both, BZ_FN_AND); k++) {
+        const bz_value term = bz_broadcast(g, both->in[k], &seen->shape);
+        if (is_causal(g, term, shift)) return both->in[1 - k];
+        const bz_value rest = beside_causal(g, term, depth + 1, shift);
+        if (rest) return bz_binary(g, BZ_FN_AND, rest, both->in[1 - k]);
+    }
+    return NULL;
+}
+
+/* The attention with this bias, which may be NULL, and diagonal. */
+static bz_value masked(bz_graph *g, bz_value v, bz_value bias, bz_dim shift) {
+    const bool hides = bz_dim_low(g->dims, bz_dim_sub(g->dims, shift, v->in[1]->shape.dims[2])) < -1;
+    return bz_attention(g, v->in[0], v->in[1], v->in[2], bias, v->is.attention.scale, hides, hides ? shift : 0);
+}
+
+static bz_value sees_any(bz_graph *g, bz_value seen) {
+    return bz_cast(g, bz_reduce(g, BZ_FN_MAXIMUM, bz_cast(g, seen, BZ_F32), 1 << KEYS), BZ_BOOL);
+}
+
+/* What a query gets if a finite fill hides all its keys, as left padding does. */
+static bz_value mean_of_values(bz_graph *g, bz_value v) {
+    const bz_dim *n = v->in[2]->shape.dims, heads = v->shape.dims[1];
+    const bz_type type = bz_type_of(v->type)->compute;
+    const bz_value sum = bz_reduce(g, BZ_FN_ADD, bz_cast(g, v->in[2], type), 1 << 2);
+    const bz_value mean = bz_cast(g, bz_div(g, sum, bz_cast(g, bz_dim_scalar(g, n[2]), type)), v->type);
+    return bz_reshape(g, bz_broadcast(g, mean, BZ_SHAPE(n[0], n[1], bz_dim_div(g->dims, heads, n[1]), n[3])),
+                      BZ_SHAPE(n[0], heads, 1, n[3]));
+}
+
+bz_value bz_find_causal_mask(bz_rewriter *r, bz_value v) {
+    bz_graph *g = r->g;
+    bz_dim shift;
+    double fill;
+    if (v->in_count < 4 || v->is.attention.causal) return NULL;
+    const bz_value bias = v->in[3], choice = bz_unbroadcast(bias);
+    if (bz_is_known(bias)) return is_triangular(g, bias, &shift) ? masked(g, v, NULL, shift) : NULL;
+    if (!bz_is_map(choice, BZ_FN_WHERE) || !bz_fold_uniform(g, choice->in[2], &fill) || !(fill <= BZ_MASKED))
+        return NULL;
+    const bz_value seen = bz_broadcast(g, choice->in[0], &bias->shape);
+    if (bz_is_number(g, choice->in[1], 0) && is_causal(g, seen, &shift)) return masked(g, v, NULL, shift);
+    const bool infinite = fill == -INFINITY;
+    if (!infinite && bz_dim_hint(g->dims, bias->shape.dims[QUERIES]) < MANY_QUERIES) return NULL;
+    const bz_value rest = beside_causal(g, seen, 0, &shift);
+    if (!rest) return NULL;
+    const bz_value y = masked(g, v, bz_where(g, rest, choice->in[1], bz_scalar_like(g, bias, -INFINITY)), shift);
+    return infinite ? y : bz_where(g, sees_any(g, choice->in[0]), y, mean_of_values(g, v));
+}
