@@ -35,6 +35,19 @@ def test_a_length_out_of_range_is_an_error():
                 engine.run([noise(3, 2), np.int64([3, length])])
 
 
+@pytest.mark.parametrize("steps", ["3", "steps"])
+@pytest.mark.parametrize(("kind", "gates"), [("RNN", 1), ("GRU", 3), ("LSTM", 4)])
+def test_a_recurrent_length_out_of_range_is_an_error(kind, gates, steps, device):
+    graph = f'(float[{steps}, 2, 4] x, int32[2] n) => (float y) {{ y = {kind}(x, w, w, "", n) }}'
+    with Engine(parse(graph, w=noise(1, 4 * gates, 4)), device) as engine:
+        for length in 4, -1:
+            with pytest.raises(BrazeError, match=f"'{kind}0': an index is out of range"):
+                engine.run([noise(3, 2, 4), np.int32([3, length])])
+        [y] = engine.run([noise(3, 2, 4), np.int32([3, 0])])
+    assert y[:, :, 0].all()
+    assert not y[:, :, 1].any()
+
+
 @pytest.mark.parametrize("kind", ["int32", "int64"])
 def test_integer_division_does_not_trap(kind, device):
     least = np.iinfo(kind).min

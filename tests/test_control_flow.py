@@ -211,6 +211,17 @@ def test_a_branch_that_cannot_be_lowered_fails_only_if_taken(device):
         np.testing.assert_array_equal(engine.run([noise(5), FALSE])[0], -noise(5))
 
 
+@pytest.mark.parametrize(
+    ("ports", "declared"), [(", bool c) => (float y)", "float"), (") => (float y) <bool c = {1}>", "int32")]
+)
+def test_branches_of_different_types_are_an_error(ports, declared):
+    model = model_of(f"""g (float[5] x{ports} {{
+        y = If(c) <then_branch = a () => (float o) {{ o = Neg(x) }},
+                   else_branch = b () => ({declared} o) {{ o = Cast<to = 6>(x) }}> }}""")
+    with pytest.raises(BrazeError, match="output 0 is float32 in one branch and int32 in the other"):
+        Engine(model, "cpu")
+
+
 def test_rows_of_different_shapes_are_an_error(device):
     model = model_of("""g (int64 n) => (int64 rows) <int64 zero = {0}, int64 one = {1}> {
         rows = Loop(n, "") <body = b (int64 i, bool c) => (bool c2, int64 row) {

@@ -24,6 +24,17 @@ static branch lower_branch(bz_graph *g, bz_lowering *n, const bz_body *body, bz_
     return b;
 }
 
+/* BZ_NO_TYPE stands for one that is not known. */
+static void expect_one_type(bz_graph *g, int output, bz_type then, bz_type otherwise) {
+    if (then && otherwise)
+        bz_expect(g, then == otherwise, "output %d is %s in one branch and %s in the other", output,
+                  bz_type_of(then)->name, bz_type_of(otherwise)->name);
+}
+
+static bz_type element_type(const bz_item *item) {
+    return item->value || item->elements.count ? item->type : BZ_NO_TYPE;
+}
+
 /* Whether one graph can follow both: their results differ at most in sizes. */
 static bool can_merge(const branch *a, const branch *b, int count) {
     for (int i = 0; i < count; i++) {
@@ -76,6 +87,8 @@ static bool choose_at_run_time(bz_graph *g, bz_lowering *n, const bz_body *const
     const int to_then_sizes = bz_say_jump(g, 0);
     bz_land(g, to_else);
     const branch otherwise = lower_branch(g, n, bodies[0], &variables);
+    for (int i = 0; then.results && otherwise.results && i < n->out_count; i++)
+        expect_one_type(g, i, element_type(then.results[i]), element_type(otherwise.results[i]));
     const branch *a = then.results ? &then : &otherwise, *b = otherwise.results ? &otherwise : &then;
     if (g->status || !a->results || !can_merge(a, b, n->out_count)) return bz_script_rewind(g, start), false;
     bz_value *loads = merged_tensors(g, a, b, variables);
@@ -99,6 +112,8 @@ static void lower_if(bz_graph *g, bz_lowering *n) {
     for (int i = 0; i < 2 && !g->status; i++)
         bz_expect(g, !bodies[i]->inputs.count && bodies[i]->outputs.count == n->out_count,
                   "each branch must have no inputs and %d outputs", n->out_count);
+    for (int i = 0; i < n->out_count && !g->status; i++)
+        expect_one_type(g, i, bodies[1]->outputs.at[i].type, bodies[0]->outputs.at[i].type);
     const bz_value condition = n->in[0] = bz_cast(g, bz_scalar(g, n->in[0]), BZ_BOOL);
     if (g->status) return;
     const bz_dim *known = bz_fold_dims(g, condition);

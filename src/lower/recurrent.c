@@ -51,6 +51,7 @@ typedef struct {
     float clip;
     int direction_count;
     direction directions[2];
+    bz_value lengths; /* [batch, 1], or NULL */
 } recurrence;
 
 static bz_value activate(const recurrence *r, const direction *d, int which, bz_value x) {
@@ -176,6 +177,15 @@ static void prepare_direction(recurrence *r, int index, bz_value x) {
     d->from_input = bz_add(g, d->from_input, d->bias ? first : bz_add(g, first, second));
 }
 
+/* Each length is looked up among those from 0 to the number of steps, so any other is an index out of range. */
+static bz_value checked_lengths(const recurrence *r, bz_value lengths) {
+    bz_graph *g = r->g;
+    const bz_dim count = bz_dim_add(g->dims, r->steps, 1);
+    lengths = bz_cast(g, bz_reshape(g, lengths, BZ_SHAPE(r->batch, 1)), BZ_I64);
+    lengths = bz_where(g, bz_with(g, BZ_FN_LESS, lengths, 0), bz_dim_scalar(g, count), lengths);
+    return bz_take(g, bz_iota(g, count), lengths, 0);
+}
+
 /* Past a sample's length, its state stands still and its output is zero. */
 static void step(bz_graph *g, const bz_loop *loop, bz_iteration *it) {
     const recurrence *r = loop->context;
@@ -186,9 +196,7 @@ static void step(bz_graph *g, const bz_loop *loop, bz_iteration *it) {
         const bz_item **old = it->state + i * states;
         bz_value state[] = {old[0]->value, old[states - 1]->value}, active = NULL;
         cells[variant].run(r, d, bz_pick(g, d->from_input, 0, time), state);
-        if (r->n->in[LENGTHS])
-            active = bz_less(g, bz_dim_scalar(g, time),
-                             bz_cast(g, bz_reshape(g, r->n->in[LENGTHS], BZ_SHAPE(r->batch, 1)), BZ_I64));
+        if (r->lengths) active = bz_less(g, bz_dim_scalar(g, time), r->lengths);
         if (loop->row_count) it->rows[i] = active ? bz_keep(g, active, state[0], 0) : state[0];
         for (int k = 0; k < states; k++)
             old[k] = bz_tensor_item(g, active ? bz_where(g, active, state[k], old[k]->value) : state[k], BZ_NO_TYPE);
@@ -229,6 +237,7 @@ static void recurrent(bz_graph *g, bz_lowering *n) {
     r.hidden = bz_require_equal(g, r.hidden, bz_attribute_int(g, n, "hidden_size", r.hidden),
                                 "hidden_size differs from that of R");
     read_activations(&r);
+    if (n->in[LENGTHS]) r.lengths = checked_lengths(&r, n->in[LENGTHS]);
     const bz_item *state[4];
     const bool wants_rows = n->out_count && *n->layer->outputs.at[0];
     bz_loop loop = {n,     r.steps, NULL, LAYERS_IN_A_CELL * r.direction_count, 0, wants_rows ? r.direction_count : 0,
@@ -237,7 +246,7 @@ static void recurrent(bz_graph *g, bz_lowering *n) {
     for (int i = 0; i < r.direction_count && !g->status; i++) {
         prepare_direction(&r, i, x);
         const direction *d = &r.directions[i];
-        const bz_value invariants[] = {d->from_input, d->weights, d->bias, d->peepholes, n->in[LENGTHS]};
+        const bz_value invariants[] = {d->from_input, d->weights, d->bias, d->peepholes, r.lengths};
         for (int k = 0; k < BZ_COUNT(invariants); k++)
             if (invariants[k]) BZ_PUSH(g->arena, loop.invariants, invariants[k]);
         for (int k = 0; k < cells[n->type->variant].states; k++) {
