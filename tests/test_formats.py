@@ -134,13 +134,18 @@ def test_an_input_without_an_element_type(braze):
 
 
 def test_every_attribute_of_onnx_is_known_and_no_other():
-    defined = collections.defaultdict(set)
+    since_onnx_1_21 = {
+        "Attention": {"left_window_size", "right_window_size"},
+        "Range": {"stash_type"},
+        "SpaceToDepth": {"mode"},
+    }
+    defined = collections.defaultdict(set, since_onnx_1_21)
     for schema in onnx.defs.get_all_schemas_with_history():
         if not schema.domain:
             defined[schema.name] |= set(schema.attributes) - {"consumed_inputs"}
     for kind, names in defined.items():
         with pytest.raises(BrazeError) as failure:
-            Engine(one_node(kind, [(2,)], [], opset=26, odd=1), "cpu")
+            Engine(one_node(kind, [(2,)], [], opset=28, odd=1), "cpu")
         if "unsupported operator" not in str(failure.value):
             assert set(str(failure.value).split("the operator has: ")[1].split()) == (names or {"none"}), kind
 

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import pytest
 from library import BrazeError, Engine, assert_close
+from models import runtime_answers
 from onnx import helper, numpy_helper
 
 FOLDER = Path(os.environ.get("BRAZE_NODE_CASES", Path(onnx.__file__).parent / "backend/test/data/node"))
@@ -26,6 +27,8 @@ RANDOM = re.compile(r"test_(bernoulli.*|training_dropout(_default)?(_mask)?)")
 WRAPPING = re.compile(r"test_qlinearmatmul_.D_int8_.*")
 # Their expected values come from an FFT in f32, which leaves 2e-7 where the answer is 0.
 NOISY = re.compile(r"test_dft_inverse(_opset19)?")
+# onnx 1.23 corrected their expected values: the cap comes before the mask. ONNX Runtime agrees, and gives them here.
+CORRECTED = re.compile(r"test_attention_.*_qk_matmul_(softcap|bias(_.d_mask(_causal)?)?)")
 
 
 def read_value(path, port):
@@ -114,6 +117,8 @@ def test_node(name, device):
     inputs, outputs, expected = run_case(name, device)
     if WRAPPING.fullmatch(name):
         expected = [saturated_product(*inputs)]
+    if CORRECTED.fullmatch(name):
+        expected = runtime_answers(onnx.load(FOLDER / name / "model.onnx"))(*inputs)
     if NOISY.fullmatch(name):
         exact = np.fft.ifft(inputs[0].astype(float).view(complex), axis=1)
         expected = [exact.view(float).astype(np.float32)]
@@ -124,7 +129,7 @@ def test_node(name, device):
 
 
 def test_enough_cases_pass():
-    set_aside = [name for name in CASES if any(kind.fullmatch(name) for kind in (RANDOM, WRAPPING, NOISY))]
+    set_aside = [name for name in CASES if any(kind.fullmatch(name) for kind in (RANDOM, WRAPPING, NOISY, CORRECTED))]
     assert len(CASES) == 1678, "the cases of onnx 1.21 are needed"
     assert set(REFUSED) <= set(CASES)
     assert len(CASES) - len(REFUSED) - len(set_aside) >= 1570

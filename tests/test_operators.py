@@ -384,6 +384,18 @@ FORMULAS = [
     (Layer("DFT", 20, real("n", 2062, 2), inverse=1), lambda x: pairs(np.fft.ifft(spectrum(x)))),
     (Layer("DFT", 20, real("n", 1025, 2), inverse=1, onesided=1), lambda x: f32(np.fft.irfft(spectrum(x)))[..., None]),
     (Layer("STFT", 17, real("n", 400, 1), 30, real(100)), short_time_spectra),
+    (Layer("SwiGLU", 28, TOKENS, TOKENS, alpha=0.5), lambda a, b: a / (1 + np.exp(-a / 2)) * b),
+    (
+        Layer("SpaceToDepth", 28, real("n", 3, 2, 2), blocksize=2, mode="CRD"),
+        lambda x: x.reshape(-1, 12, 1, 1),
+    ),
+    (
+        Layer(
+            "BitShift", 28, levels("h", 40, dtype=np.int8), whole(40, low=-3, high=11, dtype=np.int8), direction="RIGHT"
+        ),
+        np.right_shift,
+    ),
+    (Layer("Range", 27, *np.float16([-2048, 3, 1])), lambda: np.float16(np.arange(-2048, 3))),
 ]
 
 
@@ -401,6 +413,86 @@ def test_every_half_rounds_to_small_floats(name, device):
     model.graph.output[0].type.tensor_type.elem_type = element
     with Engine(model, device) as engine:
         assert_close(engine.run([x])[0], f32(x).astype(helper.tensor_dtype_to_np_dtype(element)), rtol=0, atol=0)
+
+
+def attention_by_formula(q, k, v, mask=None, lengths=None, *, is_causal=0, softcap=0, **windows):
+    """Attention as onnx 1.23 defines it."""
+    k, v = (x.repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
+    scores = q.astype(float) @ k.swapaxes(2, 3) / q.shape[3] ** 0.5
+    scores = np.tanh(scores / softcap) * softcap if softcap else scores
+    keys, queries = np.arange(k.shape[2]), np.arange(q.shape[2])[:, None]
+    ends = len(keys) if lengths is None else lengths.reshape(-1, 1, 1, 1)
+    queries = queries if lengths is None else queries + ends - len(queries)
+    left, right = windows.get("left_window_size", np.inf), 0 if is_causal else windows.get("right_window_size", np.inf)
+    shares = np.exp(scores) * ((keys < ends) & (queries - left <= keys) & (keys <= queries + right))
+    if mask is not None:
+        shares *= mask if mask.dtype == bool else np.exp(mask)
+    return f32(shares / shares.sum(3, keepdims=True).clip(1e-300) @ v)
+
+
+@pytest.mark.parametrize(
+    ("mask", "padded", "attributes"),
+    [
+        (None, True, {}),
+        (None, True, {"is_causal": 1}),
+        (real(4, "h", "w"), True, {"is_causal": 1, "left_window_size": 1}),
+        (None, False, {"left_window_size": 0, "right_window_size": 2}),
+        (None, False, {"is_causal": 1, "left_window_size": 2}),
+        (whole("n", 1, "h", "w", high=2, dtype=np.bool_), False, {"is_causal": 1}),
+        (real("h", "w"), True, {"softcap": 1.5, "right_window_size": 1}),
+    ],
+)
+def test_attention_sees_the_keys_that_its_masks_leave(mask, padded, attributes, device):
+    lengths = whole("n", high=6) if padded else None
+    layer = Layer("Attention", 25, real("n", 4, "h", 4), CACHE, CACHE, mask, None, None, lengths, **attributes)
+
+    def formula(q, k, v, *rest):
+        return [attention_by_formula(q, k, v, mask and rest[0], lengths and rest[-1], **attributes)]
+
+    layer.compare(device, formula)
+
+
+def causal_convolution(x, w, bias, state=None):
+    x = np.concatenate([np.zeros((*x.shape[:2], 2), x.dtype) if state is None else state, x], 2)
+    y = (np.lib.stride_tricks.sliding_window_view(x, 3, 2) * w).sum(3) + bias[:, None]
+    return [y / (1 + np.exp(-y)), x[..., -2:]]
+
+
+@pytest.mark.parametrize("state", [None, real("n", 4, 2)])
+def test_a_causal_convolution_continues_from_its_state(state, device):
+    operands = real("n", 4, "h"), real(4, 1, 3), real(4), state
+    Layer("CausalConvWithState", 27, *operands, outputs=2, activation="silu").compare(device, causal_convolution)
+
+
+@pytest.mark.parametrize(
+    ("rule", "length", "decays", "rates"),
+    [("gated_delta", "h", 6, 2), ("gated", 3, 2, 0), ("delta", 1, 0, 1), ("linear", "h", 0, 0)],
+)
+def test_linear_attention_follows_its_recurrence(rule, length, decays, rates, device):
+    def formula(q, k, v, state, *gates):
+        q, k, v = (x.reshape(*x.shape[:2], 2, -1, size) for x, size in ((q, 3), (k, 3), (v, 5)))
+        rows = []
+        for t in range(q.shape[1]):
+            if decays:
+                state = state * np.exp(gates[0][:, t]).reshape(len(q), 2, -1, 1)
+            news = gates[-1][:, t, :, None, None] * (v[:, t] - k[:, t] @ state) if rates else v[:, t]
+            state = state + k[:, t].swapaxes(2, 3) @ news
+            rows.append((q[:, t] @ state).reshape(len(q), 20) / 3**0.5)
+        return [np.stack(rows, 1), state]
+
+    q, k, v, decay, rate = (real("n", length, x, low=-1, high=0.5) if x else None for x in (12, 6, 10, decays, rates))
+    attributes = {"q_num_heads": 4, "kv_num_heads": 2, "update_rule": rule}
+    Layer("LinearAttention", 27, q, k, v, real("n", 2, 3, 5), decay, rate, outputs=2, **attributes).compare(
+        device, formula
+    )
+
+
+def test_a_floored_remainder_has_the_sign_of_the_divisor(device):
+    a, b = np.meshgrid(*[f32([0, -0.0, 3, -3, 4.5, -4.5, np.inf, -np.inf, np.nan])] * 2)
+    with Engine(Layer("Mod", 28, real(9, 9), real(9, 9)).model, device) as engine, np.errstate(invalid="ignore"):
+        got, expected = engine.run([a, b])[0], np.mod(a, b)
+    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_array_equal(np.signbit(got[got == 0]), np.signbit(expected[got == 0]))
 
 
 DRAWS = 40_000
@@ -450,6 +542,11 @@ INVALID = [
     (Layer("Einsum", 12, BLOCK, equation="abcd->e"), "no input"),
     (Layer("TopK", 11, BLOCK, [7], outputs=2), "greater than"),
     (Layer("Cast", 13, BLOCK, to=TensorProto.STRING), "string"),
+    (Layer("Cast", 28, BLOCK, to=27), "6-bit floats"),
+    (Layer("Attention", 25, BLOCK, BLOCK, BLOCK, left_window_size=-2), "-1 or more"),
+    (Layer("Attention", 24, BLOCK, BLOCK, BLOCK, None, BLOCK, BLOCK, whole(2)), "exclude each other"),
+    (Layer("CausalConvWithState", 27, real(1, 4, 5), real(4, 1, 3), None, real(1, 4, 3)), "one shorter"),
+    (Layer("LinearAttention", 27, *[real(1, 3, 8)] * 3, q_num_heads=2, kv_num_heads=2), "'decay' goes with"),
     (Layer("Neg", 13, whole(2, dtype=helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E5M2))), "float8_e5m2"),
     (Layer("BatchNormalization", 13, BLOCK, *[PER_FEATURE] * 4), "each channel"),
     (Layer("Attention", MICROSOFT, real(1, 2, 8), PROJECTION, num_heads=2, do_rotary=1), "do_rotary"),

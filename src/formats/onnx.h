@@ -22,4 +22,7 @@ bz_status bz_onnx_write_file(const bz_network *network, const char *path);
 bz_status bz_tensor_read(bz_arena *arena, bz_bytes file, const char **name, bz_array *out);
 bz_status bz_npy_write(const char *path, const bz_array *array);
 
+/* The type that ONNX gives this number. */
+bz_status bz_onnx_element_type(int64_t number, bz_type *out);
+
 #endif

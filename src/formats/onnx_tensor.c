@@ -14,13 +14,15 @@ const bz_onnx_kind bz_onnx_kinds[] = {
     [BZ_ATTRIBUTE_ARRAYS] = {4, 9}, [BZ_ATTRIBUTE_BODIES] = {5, 10}, [BZ_ATTRIBUTE_TYPES] = {13, 14},
 };
 
-bz_status bz_onnx_element_type(int number, bz_type *out) {
-    enum { STRING = 8, COMPLEX64 = 14, COMPLEX128 = 15 };
+bz_status bz_onnx_element_type(int64_t number, bz_type *out) {
+    enum { STRING = 8, COMPLEX64 = 14, COMPLEX128 = 15, FLOAT6_E2M3 = 27, FLOAT6_E3M2 = 28 };
     if (number == STRING) return bz_error(BZ_UNSUPPORTED, "strings are not supported");
     if (number == COMPLEX64 || number == COMPLEX128)
         return bz_error(BZ_UNSUPPORTED, "complex numbers are not supported");
-    if (number <= 0 || !bz_type_of((bz_type)number))
-        return bz_error(BZ_INVALID_MODEL, "element type %d is unknown", number);
+    if (number == FLOAT6_E2M3 || number == FLOAT6_E3M2)
+        return bz_error(BZ_UNSUPPORTED, "6-bit floats are not supported");
+    if (number <= 0 || number > UINT8_MAX || !bz_type_of((bz_type)number))
+        return bz_error(BZ_INVALID_MODEL, "element type %" PRId64 " is unknown", number);
     *out = (bz_type)number;
     return BZ_OK;
 }

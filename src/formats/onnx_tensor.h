@@ -20,7 +20,6 @@ typedef struct {
     bz_table files;   /* those mapped so far */
 } bz_onnx_store;
 
-bz_status bz_onnx_element_type(int number, bz_type *out);
 /* The array may borrow from the message. Errors name the tensor. */
 bz_status bz_onnx_tensor(bz_onnx_store *store, const BzOnnx__Tensor *tensor, bz_array *out);
 bz_status bz_onnx_sparse(bz_onnx_store *store, const BzOnnx__Sparse *sparse, bz_array *out);

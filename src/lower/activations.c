@@ -66,10 +66,12 @@ static void hard_swish(bz_graph *g, bz_lowering *n) {
     n->out[0] = bz_narrow(g, n, bz_mul(g, x, ramp(g, x, 1.0 / 6, 0.5)));
 }
 
+/* SwiGLU multiplies it by a second input. */
 static void swish(bz_graph *g, bz_lowering *n) {
     bz_value x = bz_widen(g, n->in[0]);
     float alpha = bz_attribute_float(g, n, "alpha", n->type->domain ? 1.702f : 1);
-    n->out[0] = bz_narrow(g, n, bz_mul(g, x, bz_unary(g, BZ_FN_SIGMOID, bz_times(g, x, alpha))));
+    bz_value y = bz_mul(g, x, bz_unary(g, BZ_FN_SIGMOID, bz_times(g, x, alpha)));
+    n->out[0] = bz_narrow(g, n, n->in[1] ? bz_mul(g, y, bz_widen(g, n->in[1])) : y);
 }
 
 /* log(1 + exp(x)), without overflow. */
@@ -130,6 +132,7 @@ const bz_layer_type bz_activation_layers[] = {
     {"Shrink", 9, {1, 1}, shrink},
     {"Softplus", 1, {1, 1}, softplus},
     {"Softsign", 1, {1, 1}, softsign},
+    {"SwiGLU", 28, {2, 2}, swish},
     {"Swish", 24, {1, 1}, swish},
     {"ThresholdedRelu", 1, {1, 1}, thresholded_relu},
     {"BiasGelu", 1, {2, 2}, gelu, .domain = BZ_MICROSOFT},

@@ -60,14 +60,25 @@ static void power(bz_graph *g, bz_lowering *n) {
 }
 
 static void mod(bz_graph *g, bz_lowering *n) {
+    bz_value b = n->in[1];
     bool truncated = bz_attribute_int(g, n, "fmod", 0);
-    n->out[0] = truncated ? bz_binary(g, BZ_FN_REM, n->in[0], n->in[1]) : bz_modulo(g, n->in[0], n->in[1]);
+    bz_value y = truncated ? bz_binary(g, BZ_FN_REM, n->in[0], b) : bz_modulo(g, n->in[0], b);
+    if (!truncated && bz_type_is_float(y->type)) { /* even a zero has the divisor's sign */
+        y = bz_unary(g, BZ_FN_ABS, y);
+        y = bz_where(g, bz_above(g, b, 0), y, bz_unary(g, BZ_FN_NEG, y));
+    }
+    n->out[0] = y;
 }
 
+/* A shift by a negative amount, or by the whole width, leaves only what is shifted in. */
 static void bit_shift(bz_graph *g, bz_lowering *n) {
     bz_expect(g, bz_attribute_find(n, "direction"), "attribute 'direction' is missing");
     bool right = bz_attribute_choice(g, n, "direction", BZ_CHOICES("LEFT", "RIGHT"));
-    n->out[0] = bz_binary(g, right ? BZ_FN_SHIFT_RIGHT : BZ_FN_SHIFT_LEFT, n->in[0], n->in[1]);
+    bz_value amount = n->in[1];
+    const bz_type_info *type = bz_type_of(amount->type);
+    if (right && type->kind == BZ_KIND_SIGNED)
+        amount = bz_keep(g, bz_is_inside(g, amount, type->bits), amount, type->bits - 1);
+    n->out[0] = bz_binary(g, right ? BZ_FN_SHIFT_RIGHT : BZ_FN_SHIFT_LEFT, n->in[0], amount);
 }
 
 static void invert(bz_graph *g, bz_lowering *n) { n->out[0] = bz_not(g, n->in[0]); }

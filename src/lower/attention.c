@@ -2,8 +2,9 @@
 #include "lower/formula.h"
 
 #include <math.h>
+#include <string.h>
 
-typedef enum { PRODUCTS, BIASED, CAPPED, PROBABILITIES, STAGES } stage;
+typedef enum { PRODUCTS, CAPPED, BIASED, PROBABILITIES, STAGES } stage;
 
 typedef struct {
     bz_value q, k, v;
@@ -51,21 +52,42 @@ static bz_value attend(bz_graph *g, bz_lowering *n, const operands *o) {
     return bz_attention(g, o->q, o->k, o->v, o->bias, score_scale(g, n, o), o->causal, o->causal ? o->past : 0);
 }
 
-/* For a cap on the scores, or to expose them. The cap does not lift a score that is masked out. */
-static bz_value attend_in_stages(bz_graph *g, bz_lowering *n, operands o, float cap, bz_value stages[STAGES]) {
-    bz_dim sharing = bz_dim_div(g->dims, o.q->shape.dims[1], o.k->shape.dims[1]);
-    bz_value s = bz_matmul(g, o.q, bz_move_axis(g, bz_repeat(g, o.k, 1, sharing), 2, 3));
-    stages[PRODUCTS] = s = bz_times(g, bz_widen(g, s), score_scale(g, n, &o));
-    bz_value newest = bz_add(g, bz_coordinate(g, &s->shape, 2), bz_dim_scalar(g, o.past));
-    if (o.causal) add_mask(g, &o, bz_binary(g, BZ_FN_LESS_EQUAL, bz_coordinate(g, &s->shape, 3), newest), -INFINITY);
-    stages[BIASED] = s = o.bias ? bz_add(g, s, bz_widen(g, o.bias)) : s;
-    if (cap > 0) {
-        bz_value capped = bz_times(g, bz_unary(g, BZ_FN_TANH, bz_with(g, BZ_FN_DIV, s, cap)), cap);
-        s = bz_where(g, bz_above(g, s, -INFINITY), capped, s);
-    }
-    stages[CAPPED] = s;
-    stages[PROBABILITIES] = s = bz_softmax(g, s, 1 << 3);
-    return bz_matmul(g, bz_cast(g, s, o.v->type), bz_repeat(g, o.v, 1, sharing));
+/* How far each key lies after each query, if the first query is at position `first` among the keys. */
+static bz_value key_distance(bz_graph *g, const operands *o, bz_value first) {
+    bz_value queries = bz_add(g, bz_coordinate(g, &o->q->shape, 2), first);
+    return bz_sub(g, bz_iota(g, o->k->shape.dims[2]), queries);
+}
+
+static void hide_beyond(bz_graph *g, operands *o, bz_value distance, int64_t most) {
+    add_mask(g, o, bz_binary(g, BZ_FN_LESS_EQUAL, distance, bz_integer(g, BZ_I64, most)), -INFINITY);
+}
+
+/* The bias with the causal mask in it; may be NULL. */
+static bz_value whole_bias(bz_graph *g, operands o) {
+    if (o.causal) hide_beyond(g, &o, key_distance(g, &o, bz_dim_scalar(g, o.past)), 0);
+    return o.bias;
+}
+
+/* `rows` with zeros for the queries that see no key, whose softmax is not a number. */
+static bz_value clear_blind_rows(bz_graph *g, const operands *o, bz_value rows) {
+    if (!o->bias || g->status) return rows;
+    bz_value bias = whole_bias(g, *o);
+    bz_value highest = bz_reduce(g, BZ_FN_MAXIMUM, bias, 1 << (bias->shape.rank - 1));
+    bz_value sighted = bz_not(g, bz_with(g, BZ_FN_EQUAL, highest, -INFINITY));
+    const bz_array *known = sighted->constant ? bz_fold(g, sighted) : NULL;
+    return known && !memchr(known->data, 0, (size_t)bz_shape_count(&known->shape)) ? rows
+                                                                                   : bz_keep(g, sighted, rows, 0);
+}
+
+/* For a cap on the scores, or to expose them. */
+static bz_value attend_in_stages(bz_graph *g, bz_lowering *n, const operands *o, float cap, bz_value stages[STAGES]) {
+    bz_dim sharing = bz_dim_div(g->dims, o->q->shape.dims[1], o->k->shape.dims[1]);
+    bz_value s = bz_matmul(g, o->q, bz_move_axis(g, bz_repeat(g, o->k, 1, sharing), 2, 3)), bias = whole_bias(g, *o);
+    stages[PRODUCTS] = s = bz_times(g, bz_widen(g, s), score_scale(g, n, o));
+    stages[CAPPED] = s = cap > 0 ? bz_times(g, bz_unary(g, BZ_FN_TANH, bz_with(g, BZ_FN_DIV, s, cap)), cap) : s;
+    stages[BIASED] = s = bias ? bz_add(g, s, bz_widen(g, bias)) : s;
+    stages[PROBABILITIES] = s = clear_blind_rows(g, o, bz_softmax(g, s, 1 << 3));
+    return bz_matmul(g, bz_cast(g, s, o->v->type), bz_repeat(g, o->v, 1, sharing));
 }
 
 /* Keys beyond the mask's last axis are masked out. */
@@ -83,17 +105,36 @@ static void add_onnx_mask(bz_graph *g, operands *o, bz_value mask) {
     else add_bias(g, o, mask);
 }
 
+/* Masks by position. With `lengths`, the queries are the last of each batch entry's valid keys. */
+static void add_windows(bz_graph *g, bz_lowering *n, operands *o, bz_value lengths) {
+    int64_t left = bz_attribute_int(g, n, "left_window_size", -1);
+    int64_t right = bz_attribute_int(g, n, "right_window_size", -1);
+    bz_expect(g, left >= -1 && right >= -1, "a window's size must be -1 or more");
+    bz_value first = bz_dim_scalar(g, o->past);
+    if (lengths) {
+        first = bz_sub(g, bz_along(g, bz_cast(g, lengths, BZ_I64), 4, 0), bz_dim_scalar(g, o->q->shape.dims[2]));
+        if (o->causal) right = 0;
+        else add_mask(g, o, keys_before(g, o, lengths), -INFINITY);
+        o->causal = false; /* the core operator has one diagonal for the whole batch */
+    }
+    if (left >= 0) hide_beyond(g, o, bz_unary(g, BZ_FN_NEG, key_distance(g, o, first)), left);
+    if (right >= 0 && !o->causal) hide_beyond(g, o, key_distance(g, o, first), right);
+}
+
 static void attention(bz_graph *g, bz_lowering *n) {
     operands o = {split_heads(g, n, n->in[0], "q_num_heads"), split_heads(g, n, n->in[1], "kv_num_heads"),
                   split_heads(g, n, n->in[2], "kv_num_heads"), .causal = bz_attribute_int(g, n, "is_causal", 0)};
     prepend_cache(g, &o, n->in[4], n->in[5]);
     if (n->in[3]) add_onnx_mask(g, &o, n->in[3]);
-    if (n->in[6]) add_mask(g, &o, keys_before(g, &o, n->in[6]), -INFINITY);
+    bz_expect(g, !n->in[4] || !n->in[6], "past keys and 'nonpad_kv_seqlen' exclude each other");
+    add_windows(g, n, &o, n->in[6]);
     float cap = bz_attribute_float(g, n, "softcap", 0);
     int64_t exposed = bz_attribute_int(g, n, "qk_matmul_output_mode", 0);
     if (!bz_expect(g, exposed >= 0 && exposed < STAGES, "'qk_matmul_output_mode' must be from 0 to 3")) return;
     bool fused = cap <= 0 && o.q->type == o.v->type && n->out_count < 4;
-    bz_value stages[STAGES], y = fused ? attend(g, n, &o) : attend_in_stages(g, n, o, cap, stages);
+    bz_value stages[STAGES], y;
+    if (fused) y = clear_blind_rows(g, &o, attend(g, n, &o));
+    else y = attend_in_stages(g, n, &o, cap, stages);
     n->out[0] = bz_narrow(g, n, n->in[0]->shape.rank == 3 ? join_heads(g, y) : y);
     n->out[1] = o.k;
     n->out[2] = o.v;

@@ -5,7 +5,7 @@
 #include "lower/layer.h"
 #include "lower/schedule.h"
 
-enum { BZ_NEWEST_OPSET = 26 };
+enum { BZ_NEWEST_OPSET = 28 };
 
 typedef struct {
     bz_arena *arena;

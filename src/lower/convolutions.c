@@ -1,4 +1,6 @@
-/* Conv and ConvTranspose. */
+/* Conv, CausalConvWithState and ConvTranspose. */
+#include "lower/compose.h"
+#include "lower/formula.h"
 #include "lower/window.h"
 
 #include <inttypes.h>
@@ -39,6 +41,22 @@ static bz_value convolve(bz_graph *g, const bz_lowering *n, bz_value x, bz_value
 bz_value bz_layer_conv(bz_graph *g, const bz_lowering *n, bz_value x, bz_value w) { return convolve(g, n, x, w, NULL); }
 
 static void conv(bz_graph *g, bz_lowering *n) { n->out[0] = convolve(g, n, n->in[0], n->in[1], n->in[2]); }
+
+/* A depthwise convolution over [batch, channels, positions] that continues from the positions in the state. */
+static void causal_conv(bz_graph *g, bz_lowering *n) {
+    bz_value x = n->in[0], w = n->in[1], state = n->in[3];
+    if (!bz_expect_rank(g, x, 3, 3, "the input") || !bz_expect_rank(g, w, 3, 3, "the weights")) return;
+    const bz_dim length = x->shape.dims[2], kept = bz_dim_sub(g->dims, w->shape.dims[2], 1);
+    require_channels(g, x, w->shape.dims[0]);
+    x = state ? bz_concat(g, (bz_value[]){state, x}, 2, 2) : bz_pad_axis(g, x, 2, kept, 0);
+    bz_require_equal(g, x->shape.dims[2], bz_dim_add(g->dims, kept, length),
+                     "the state must be one shorter than the kernel");
+    const int64_t channels = bz_need_size(g, n, w->shape.dims[0]);
+    bz_value y = as_operator(g, n, "Conv", (bz_value[]){x, w, n->in[2]}, 3, LIST(bz_attribute, INT("group", channels)));
+    const bool gated = bz_attribute_choice(g, n, "activation", BZ_CHOICES("none", "silu", "swish"));
+    n->out[0] = gated ? as_operator(g, n, "Swish", &y, 1, NULL, 0) : y;
+    n->out[1] = bz_slice_axis(g, x, 2, length, kept, 1);
+}
 
 /* A transposed convolution with stride s computes y[q * s + p] = sum over t of x[q - t] * w[t * s + p]. For each phase
  * p that is an ordinary convolution with every s-th tap, flipped. So one convolution computes all the phases as
@@ -146,6 +164,7 @@ static void conv_transpose(bz_graph *g, bz_lowering *n) {
 }
 
 const bz_layer_type bz_convolution_layers[] = {
+    {"CausalConvWithState", 27, {2, 4}, causal_conv},
     {"Conv", 1, {2, 3}, conv, .limits = "more than 3 spatial axes"},
     {"ConvTranspose", 1, {2, 3}, conv_transpose, .limits = "more than 3 spatial axes"},
     {0},

@@ -12,6 +12,7 @@
     X(convolution) \
     X(einsum) \
     X(indexing) \
+    X(linear_attention) \
     X(loop) \
     X(ngram) \
     X(norm) \

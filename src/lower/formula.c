@@ -1,5 +1,7 @@
 #include "lower/formula.h"
 
+#include "formats/onnx.h"
+
 #include <math.h>
 
 bool bz_expect(bz_graph *g, bool holds, const char *format, ...) {
@@ -91,13 +93,12 @@ int64_t bz_axes_mask(bz_numbers axes) {
 }
 
 bz_type bz_attribute_type(bz_graph *g, const bz_lowering *n, const char *name, bz_type otherwise) {
-    enum { ONNX_STRING = 8 };
     int64_t number = bz_attribute_int(g, n, name, BZ_NO_TYPE);
     if (number == BZ_NO_TYPE) number = otherwise;
-    if (number > 0 && number <= UINT8_MAX && bz_type_of((bz_type)number)) return (bz_type)number;
-    if (number == ONNX_STRING) bz_fail(g, BZ_UNSUPPORTED, "string tensors are not supported");
-    else if (number) bz_fail(g, BZ_UNSUPPORTED, "element type %lld is not supported", (long long)number);
-    else bz_fail(g, BZ_INVALID_MODEL, "attribute '%s' is missing", name);
+    bz_type type;
+    if (!bz_expect(g, number, "attribute '%s' is missing", name)) return BZ_F32;
+    if (!bz_onnx_element_type(number, &type)) return type;
+    bz_fail(g, BZ_UNSUPPORTED, "%s", bz_format(g->arena, "%s", bz_error_text()));
     return BZ_F32;
 }
 

@@ -6,14 +6,15 @@ static const struct {
     {"Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Det "
      "DynamicQuantizeLinear Erf Exp Expand Floor GlobalAveragePool GlobalMaxPool GreaterOrEqual HardSwish Identity "
      "IsNaN LessOrEqual Log MatMul MatMulInteger Max Mean Min Mish Neg NonZero Not OptionalGetElement "
-     "OptionalHasElement PRelu QLinearMatMul Range Reciprocal Relu Round SequenceAt SequenceConstruct "
+     "OptionalHasElement PRelu QLinearMatMul Reciprocal Relu Round SequenceAt SequenceConstruct "
      "SequenceErase SequenceInsert SequenceLength Sigmoid Sign Sin Sinh Size Softplus Softsign Sqrt StringConcat "
      "Sum Tan Tanh Tile Where",
      ""},
     {"Add And Div Equal Greater Less Mul Or Pow Sub Xor", "axis broadcast"},
     {"AffineGrid", "align_corners"},
     {"ArgMax ArgMin", "axis keepdims select_last_index"},
-    {"Attention", "is_causal kv_num_heads q_num_heads qk_matmul_output_mode scale softcap softmax_precision"},
+    {"Attention", "is_causal kv_num_heads left_window_size q_num_heads qk_matmul_output_mode right_window_size scale "
+                  "softcap softmax_precision"},
     {"AveragePool", "auto_pad ceil_mode count_include_pad dilations kernel_shape pads strides"},
     {"BatchNormalization", "epsilon is_test momentum spatial training_mode"},
     {"Bernoulli", "dtype seed"},
@@ -22,7 +23,8 @@ static const struct {
     {"BlackmanWindow HammingWindow HannWindow", "output_datatype periodic"},
     {"Cast", "round_mode saturate to"},
     {"CastLike", "round_mode saturate"},
-    {"Celu Elu LeakyRelu Swish ThresholdedRelu", "alpha"},
+    {"CausalConvWithState", "activation"},
+    {"Celu Elu LeakyRelu SwiGLU Swish ThresholdedRelu", "alpha"},
     {"CenterCropPad MeanVarianceNormalization Squeeze Unsqueeze", "axes"},
     {"Clip", "max min"},
     {"Col2Im", "dilations pads strides"},
@@ -35,7 +37,7 @@ static const struct {
     {"CumProd CumSum", "exclusive reverse"},
     {"DFT", "axis inverse onesided"},
     {"DeformConv", "dilations group kernel_shape offset_group pads strides"},
-    {"DepthToSpace", "blocksize mode"},
+    {"DepthToSpace SpaceToDepth", "blocksize mode"},
     {"DequantizeLinear", "axis block_size output_dtype"},
     {"Dropout", "is_test ratio seed"},
     {"Einsum", "equation"},
@@ -56,6 +58,7 @@ static const struct {
     {"LSTM",
      "activation_alpha activation_beta activations clip direction hidden_size input_forget layout output_sequence"},
     {"LayerNormalization RMSNormalization", "axis epsilon stash_type"},
+    {"LinearAttention", "chunk_size kv_num_heads q_num_heads scale update_rule"},
     {"Loop SequenceMap", "body"},
     {"LpNormalization", "axis p"},
     {"LpPool", "auto_pad ceil_mode dilations kernel_shape p pads strides"},
@@ -75,6 +78,7 @@ static const struct {
     {"RandomNormalLike", "dtype mean scale seed"},
     {"RandomUniform", "dtype high low seed shape"},
     {"RandomUniformLike", "dtype high low seed"},
+    {"Range", "stash_type"},
     {"ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
      "ReduceSumSquare",
      "axes keepdims noop_with_empty_axes"},
@@ -94,7 +98,6 @@ static const struct {
     {"Shape", "end start"},
     {"Shrink", "bias lambd"},
     {"Slice", "axes ends starts"},
-    {"SpaceToDepth", "blocksize"},
     {"Split", "axis num_outputs split"},
     {"SplitToSequence", "axis keepdims"},
     {"TensorScatter", "axis mode"},

@@ -146,11 +146,13 @@ static bz_dim range_length(bz_graph *g, bz_lowering *n, bz_value start, bz_value
 }
 
 static void range(bz_graph *g, bz_lowering *n) {
-    bz_value start = bz_scalar(g, n->in[0]), delta = bz_scalar(g, n->in[2]);
-    bz_dim count = bz_dim_max(g->dims, range_length(g, n, start, bz_scalar(g, n->in[1]), delta), 0);
-    start = bz_widen(g, start);
-    bz_value steps = bz_mul(g, bz_cast(g, bz_iota(g, count), start->type), bz_widen(g, delta));
-    n->out[0] = bz_narrow(g, n, bz_add(g, steps, start));
+    bz_type type = n->in[0]->type;
+    if (type == BZ_F16 || type == BZ_BF16) type = bz_attribute_type(g, n, "stash_type", BZ_F32);
+    bz_value in[3];
+    for (int i = 0; i < 3; i++) in[i] = bz_scalar(g, type == n->in[0]->type ? n->in[i] : bz_cast(g, n->in[i], type));
+    bz_dim count = bz_dim_max(g->dims, range_length(g, n, in[0], in[1], in[2]), 0);
+    bz_value steps = bz_mul(g, bz_cast(g, bz_iota(g, count), type), in[2]);
+    n->out[0] = bz_narrow(g, n, bz_add(g, steps, in[0]));
 }
 
 /* Column minus row, for the matrices on the last two axes. */

@@ -14,12 +14,14 @@ static const char introduction[] =
     "docs/operators.md`.\n\n"
     "Every operator runs on both back ends, with fixed or symbolic sizes, from the opset shown up to opset %d. "
     "Tensors\n"
-    "have at most %d axes, and hold any of ONNX's element types but strings and complex numbers.\n\n"
+    "have at most %d axes, and hold any of ONNX's element types but strings, complex numbers and 6-bit floats.\n\n"
     "- Operands that decide a rank or an axis may come at run time; each new value builds a variant of the engine.\n"
     "- An operator of several steps on f16 or bf16 computes in f32 and rounds once.\n"
     "- From opset 19, Resize with `align_corners` and scales aligns with the length before it is rounded down, as\n"
     "  ONNX's reference does. At earlier opsets it aligns with the output's size, as PyTorch and ONNX Runtime do.\n"
-    "- Attention's `softcap` leaves masked-out scores masked.\n"
+    "- Attention means what onnx 1.23 says, at every opset: `softcap` comes before the mask, a query that sees no key\n"
+    "  gives zeros, and with `nonpad_kv_seqlen` the last query is at its batch entry's last valid key.\n"
+    "- LinearAttention takes one position at a time, whatever its `chunk_size`.\n"
     "- Random operators, and Dropout in training mode, draw the same numbers in every run.\n"
     "- MatMulInteger and ConvInteger are exact. QLinearMatMul and QLinearConv sum in f32, and saturate.\n";
 
