@@ -170,7 +170,8 @@ static BzOnnx__Function *write_function(writer *w, const bz_function *from) {
 /* The oldest file version that has the opset's types, so that older runtimes open the file. */
 static int64_t ir_version(const bz_network *network) {
     const int64_t opset = bz_opset_version(&network->opsets, "");
-    return opset >= 25                               ? 13
+    return opset >= 28                               ? 14
+           : opset >= 25                             ? 13
            : opset >= 23                             ? opset - 12
            : opset >= 21                             ? 10
            : opset >= 19 || network->functions.count ? 9
