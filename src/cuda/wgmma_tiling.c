@@ -175,6 +175,14 @@ int bz_wgmma_share_bytes(int row_blocks, int columns, int lanes, int split) {
     return (int)bz_ceil_div(2 * row_blocks * columns / lanes, split) * (split - 1) * 128 * lanes;
 }
 
+/* Such a result, as a vocabulary's logits are, is stored piecemeal. With fewer lanes the pieces lie closer together. */
+static bool has_odd_rows(const bz_cuda_search *s) {
+    const bz_place *to = &s->group->to;
+    const int last = to->shape.rank - 1;
+    return !s->moments_out.type && to->strides[last] == 1 &&
+           !bz_place_has_rows(s->p->g->dims, to, last, 4 * bz_type_size(to->type));
+}
+
 const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_cuda_product *problem, int most, int *count) {
     static const int widths[] = {8, 16, 24, 32, 48, 64, 80, 96, 128, 144, 160, 192, 256};
     survey v = {s, problem, s->p->g->dims};
@@ -185,7 +193,7 @@ const bz_wgmma_tiling *bz_wgmma_tilings(const bz_cuda_search *s, const bz_cuda_p
         t.columns = widths[i];
         if (problem->group_columns != problem->columns && problem->group_columns % t.columns) continue;
         if (t.columns % 16 && t.columns < problem->group_columns && problem->group_columns % 16 == 0) continue;
-        t.lanes = problem->lanes ? problem->lanes : bz_wgmma_lanes(t.columns, s->group->to.type);
+        t.lanes = problem->lanes ? problem->lanes : has_odd_rows(s) ? 2 : bz_wgmma_lanes(t.columns, s->group->to.type);
         if (t.columns % (4 * t.lanes) || (t.lanes < 8 && s->moments_out.type)) continue;
         /* Wider rows waste products on padding, but load faster. */
         t.row_bytes = problem->measures ? 128 : bz_wgmma_row_bytes(depth_bytes);
