@@ -67,7 +67,7 @@ def cpu_seconds():
 
 
 def fuzz(target, minutes):
-    """Returns whether nothing was found. libFuzzer goes by the clock, so it is resumed until it has had its CPU time."""
+    """Returns whether nothing was found. libFuzzer goes by the clock, so it is resumed until it has had its time."""
     folder, start, status = BUILD / target, cpu_seconds(), 0
     environment = os.environ | {"BRAZE_CACHE_DIR": "cache", "OMP_THREAD_LIMIT": "1"}
     with (folder / "log").open("w") as log:
