@@ -30,6 +30,8 @@ ERROR_LIMITS = {"fp32": 0.01, "tf32": 0.3, "fp16": 0.3, "int8": 0.15, "fp8": 0.1
 EIGHT_BITS = ("int8", "fp8")
 PUBLISHED = [
     *(f"{name}:{batch}" for name, batch in zoo.CASES),
+    *("regnety_016@288:3", "mobilenetv4_conv_medium@256:17", "repvit_m1_0:3", "resnetv2_50@320:3"),
+    *("text-gemma@300:3", "text-albert@128:17", "text-electra@200:17"),
     *(f"{name}:{batch}:{kind}" for kind in ("fp32", "tf32") for name in ("resnet50", "bert_base") for batch in (1, 32)),
     *("resnet50:32:int8", "openpose:4:int8", "bert_base:32:fp8", "vit_b_16:32:fp8"),
 ]
