@@ -4,6 +4,7 @@ import ctypes
 import functools
 import json
 import os
+import signal
 import subprocess
 import zlib
 from collections.abc import Iterator
@@ -20,6 +21,7 @@ PROGRAM = BUILD / "braze"
 EMULATOR = BUILD / "libcuda_emulator.so"
 SHARED = Path(os.environ.get("BRAZE_SHARED", ROOT.parent / "shared"))
 os.environ["BRAZE_LIBRARY"] = str(BUILD / "libbraze.so")  # for the Python package
+signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job ignores it, and some tests wait for it
 
 
 class Braze:
