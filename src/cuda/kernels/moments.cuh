@@ -82,7 +82,8 @@ INLINE void find_scales(const Args &args, const Tile t, u32 warp, const Moments 
 }
 
 INLINE void normalise(const float scales[BLOCKS][2], float sums[BLOCKS][BN / 2]) {
-    EACH_HALF()
+    EACH_HALF() {
         UNROLLED (j, BN / 8)
             EACH_LANE (2) sums[i][4 * j + 2 * half + l] *= scales[i][half];
+    }
 }

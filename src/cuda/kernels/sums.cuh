@@ -19,8 +19,7 @@ typedef struct {
 
 INLINE Unit unit_at(const Args &args, const Tile t, u32 warp, int unit) {
     const u32 lane = threadIdx.x % 32, block = warp / 4 * BLOCKS + BLOCK_OF(unit), number = warp * UNITS + unit;
-    Unit u = {0, t.column + unit_column(VECTOR_OF(unit), LANES), (int)(number % SPLIT), (int)(number / SPLIT),
-              false};
+    Unit u = {0, t.column + unit_column(VECTOR_OF(unit), LANES), (int)(number % SPLIT), (int)(number / SPLIT), false};
     u.wanted = row_in_tile(args, t, block, warp % 4 * 2 + unit % 2, lane / 4, &u.row) &&
                (COLUMNS % BN == 0 || u.column < COLUMNS) && (SPLIT == 1 || u.owner == PART);
     return u;
