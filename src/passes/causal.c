@@ -87,8 +87,7 @@ static bz_value mean_of_values(bz_graph *g, bz_value v) {
     const bz_type type = bz_type_of(v->type)->compute;
     const bz_value sum = bz_reduce(g, BZ_FN_ADD, bz_cast(g, v->in[2], type), 1 << 2);
     const bz_value mean = bz_cast(g, bz_div(g, sum, bz_cast(g, bz_dim_scalar(g, n[2]), type)), v->type);
-    return bz_reshape(g, bz_broadcast(g, mean, BZ_SHAPE(n[0], n[1], bz_dim_div(g->dims, heads, n[1]), n[3])),
-                      BZ_SHAPE(n[0], heads, 1, n[3]));
+    return bz_repeat(g, mean, 1, bz_dim_div(g->dims, heads, n[1]));
 }
 
 bz_value bz_find_causal_mask(bz_rewriter *r, bz_value v) {
