@@ -1,9 +1,11 @@
 """Engine files: the format of docs/engine-format.md, damage, rebuilding, and load-or-build."""
 
+import contextlib
 import os
 import resource
 import struct
 import subprocess
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -157,6 +159,7 @@ def test_a_failed_save_keeps_the_earlier_file(braze, engine):
     assert f"cannot write '{engine}'" in log
     assert engine.read_bytes() == earlier and set(braze.folder.iterdir()) == files
     assert "No such file" in braze("build", DIGITS, "-o", braze.folder / "absent/engine", status=1).stderr
+    assert "Is a directory" in braze("build", DIGITS, "-o", braze.folder, status=1).stderr
 
 
 def test_a_replaced_engine_keeps_its_permissions(braze, engine):
@@ -171,21 +174,27 @@ def test_an_engine_whose_line_ends_were_converted(braze, engine):
 
 
 def test_a_killed_save_leaves_the_old_file_or_the_new(braze, engine):
-    """Each build is killed as soon as anything in the folder changes."""
+    """Each build is killed once it has written that much."""
 
-    def state():
-        return os.listdir(braze.folder), engine.stat().st_mtime_ns
+    def written(process):
+        return int(Path(f"/proc/{process.pid}/io").read_text().split()[3])
 
     weights = noise(16, 1 << 17)
     model = braze.save(parse("(float[n, 16] x) => (float y) { p = MatMul(x, w) y = Relu(p) }", w=weights))
-    for _ in range(3):
-        before = state()
+    for size in weights.nbytes // 2, weights.nbytes * 3 // 2, weights.nbytes * 2:
         with subprocess.Popen([braze.path, "build", model, "-o", engine, "--device", "cpu"]) as process:
-            while process.poll() is None and state() == before:
-                pass
+            with contextlib.suppress(OSError):  # it has just ended
+                while process.poll() is None and written(process) < size:
+                    pass
             process.kill()
         (y,) = braze.run(engine, {"x": X})
         assert_dense(y, X, WEIGHTS if y.shape[1] == 32 else weights)
+
+
+def test_an_engine_may_be_written_to_a_pipe(braze, engine):
+    os.mkfifo(pipe := braze.folder / "pipe")
+    with subprocess.Popen([braze.path, "build", braze.save(dense()), "-o", pipe, "--device", "cpu"]):
+        assert pipe.read_bytes() == engine.read_bytes()
 
 
 def test_the_cache_survives_rivals_and_damage_and_is_optional(braze, gpu):

@@ -76,6 +76,10 @@ typedef struct {
 /* "fp16"; NULL for a number that is no precision. */
 BZ_API const char *bz_precision_name(bz_precision precision);
 
+/* How many GPUs the NVIDIA driver finds; 0 without one. The first call starts the driver, which takes tenths of a
+ * second: made on another thread while a model is read, it saves the build that time. */
+BZ_API int bz_gpu_count(void);
+
 /* ---- Networks ---- */
 
 /* An input or output. A rank or size that may vary is -1. The name lasts as long as what it was asked of. */
@@ -123,6 +127,9 @@ BZ_API bz_status bz_network_inspect(const bz_network *network, const bz_options 
 BZ_API bz_status bz_engine_build(bz_network *network, const bz_options *options, bz_engine **out);
 /* `path` is always the earlier file or the whole new one. */
 BZ_API bz_status bz_engine_save(const bz_engine *engine, const char *path);
+/* Quicker than one after the other, as much of the file is written during the build. */
+BZ_API bz_status bz_engine_build_and_save(bz_network *network, const char *path, const bz_options *options,
+                                          bz_engine **out);
 BZ_API bz_status bz_engine_serialise(const bz_engine *engine, void **bytes, size_t *size);
 /* An engine holds machine code: load only what you would run as a program. One that was made for another device or by
  * another build of braze is planned again, with a log line. On a GPU it belongs to the CUDA context that is current,

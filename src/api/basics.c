@@ -1,6 +1,7 @@
 /* Names, arrays and tensor files. */
 #include "api/api.h"
 #include "braze/precision.h"
+#include "cuda/backend.h"
 #include "formats/onnx.h"
 
 #include <math.h>
@@ -9,6 +10,11 @@
 const char *bz_version(void) { return BZ_VERSION; }
 const char *bz_last_error(void) { return bz_error_text(); }
 void bz_free(void *memory) { free(memory); }
+
+int bz_gpu_count(void) {
+    int count;
+    return bz_cuda_count_gpus(&count) ? 0 : count;
+}
 
 const char *bz_precision_name(bz_precision precision) {
     static const char *const names[] = {"fp32", "tf32", "fp16", "bf16", "int8", "fp8"};

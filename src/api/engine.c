@@ -10,12 +10,13 @@
 #include <unistd.h>
 
 typedef struct creation {
-    bz_status (*fill)(bz_engine *e, const struct creation *how);
+    bz_status (*fill)(bz_engine *e, struct creation *how);
     bz_network *network;
     const char *model_path, *engine_path;
     bz_bytes bytes;
     bz_options options;
     bz_engine *engine;
+    bz_arena scratch; /* goes before the engine does, as a save that is under way reads its weights */
 } creation;
 
 static bz_status check_options(const bz_options *o) {
@@ -57,6 +58,7 @@ static bz_status create(creation how, const bz_options *options, bz_engine **out
     BZ_TRY(check_options(&how.options));
     if (how.options.calibration) BZ_TRY(check_calibration(how.options.calibration));
     const bz_status status = bz_protect(create_and_fill, &how);
+    bz_arena_release(&how.scratch);
     if (status) {
         bz_engine_release(how.engine);
         return status;
@@ -83,16 +85,21 @@ static bz_status prepare(bz_engine *e, const creation *how, bz_samples *samples)
     return how->options.calibration ? bz_calibration_gather(e, how->options.calibration, samples) : BZ_OK;
 }
 
-static bz_status calibrate_and_plan(bz_engine *e, const bz_samples *samples) {
+/* Also saves the engine, if it has a path. */
+static bz_status finish_build(bz_engine *e, creation *how, const bz_samples *samples) {
+    bz_saving *saving = NULL;
+    if (how->engine_path) BZ_TRY(bz_saving_start(e, &how->scratch, how->engine_path, &saving));
+    if (saving && e->options.device == BZ_DEVICE_CPU) BZ_TRY(bz_saving_wait(saving)); /* it would upset the timing */
     if (e->options.calibration) BZ_TRY(bz_calibrate(e, samples));
     bz_arena_release(samples->arena);
-    return bz_engine_plan(e);
+    BZ_TRY(bz_engine_plan(e));
+    return saving ? bz_saving_finish(saving) : BZ_OK;
 }
 
-static bz_status build(bz_engine *e, const creation *how) {
+static bz_status build(bz_engine *e, creation *how) {
     bz_samples samples;
     BZ_TRY(prepare(e, how, &samples));
-    return calibrate_and_plan(e, &samples);
+    return finish_build(e, how, &samples);
 }
 
 bz_status bz_engine_build(bz_network *network, const bz_options *options, bz_engine **out) {
@@ -101,7 +108,13 @@ bz_status bz_engine_build(bz_network *network, const bz_options *options, bz_eng
     return create((creation){build, .network = network}, options, out);
 }
 
-static bz_status load_file(bz_engine *e, const creation *how) {
+bz_status bz_engine_build_and_save(bz_network *network, const char *path, const bz_options *options, bz_engine **out) {
+    BZ_REQUIRE_OUT(out);
+    BZ_REQUIRE(network && path);
+    return create((creation){build, network, .engine_path = path}, options, out);
+}
+
+static bz_status load_file(bz_engine *e, creation *how) {
     bz_bytes file;
     BZ_TRY(bz_file_map(&e->arena, how->engine_path, &file));
     BZ_TRY_IN(bz_engine_read(e, file), "'%s'", how->engine_path);
@@ -114,7 +127,7 @@ bz_status bz_engine_load_file(const char *path, const bz_options *options, bz_en
     return create((creation){load_file, .engine_path = path}, options, out);
 }
 
-static bz_status load_bytes(bz_engine *e, const creation *how) {
+static bz_status load_bytes(bz_engine *e, creation *how) {
     return bz_engine_read(e, bz_engine_copy_file(&e->arena, how->bytes));
 }
 
@@ -124,7 +137,7 @@ bz_status bz_engine_load(const void *bytes, size_t size, const bz_options *optio
     return create((creation){load_bytes, .bytes = {bytes, size}}, options, out);
 }
 
-static bz_status load_or_build(bz_engine *e, const creation *how) {
+static bz_status load_or_build(bz_engine *e, creation *how) {
     const bz_monitor *monitor = &e->options.monitor;
     bz_samples samples;
     BZ_TRY(prepare(e, how, &samples));
@@ -140,8 +153,7 @@ static bz_status load_or_build(bz_engine *e, const creation *how) {
     bz_log(monitor, BZ_LOG_INFO, "building '%s': %s", how->engine_path,
            access(how->engine_path, F_OK) ? "there is no such file yet" : bz_error_text());
     bz_arena_release(mapping);
-    BZ_TRY(calibrate_and_plan(e, &samples));
-    return bz_engine_save(e, how->engine_path);
+    return finish_build(e, how, &samples);
 }
 
 bz_status bz_engine_load_or_build(const char *model_path, const char *engine_path, const bz_options *options,
@@ -172,35 +184,41 @@ void bz_engine_destroy(bz_engine *engine) { bz_engine_release(engine); }
 
 typedef struct {
     const bz_engine *engine;
-    const char *path; /* or NULL, to fill in the rest */
+    const char *path;
     void **bytes;
     size_t *size;
-} saving;
+} destination;
 
 static bz_status save(bz_arena *scratch, void *argument) {
-    const saving *s = argument;
-    bz_parts parts;
-    BZ_TRY(bz_engine_write(s->engine, scratch, &parts));
-    if (s->path) return bz_file_write(s->path, parts.at, parts.count);
-    size_t size = 0;
-    for (int i = 0; i < parts.count; i++) size += parts.at[i].size;
-    char *to = *s->bytes = malloc(BZ_MAX(size, 1));
-    if (!to) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory: cannot allocate %zu bytes", size);
-    for (int i = 0; i < parts.count; i++)
-        if (parts.at[i].size) to = mempcpy(to, parts.at[i].data, parts.at[i].size);
-    *s->size = size;
-    return BZ_OK;
+    const destination *to = argument;
+    bz_saving *saving;
+    BZ_TRY(bz_saving_start(to->engine, scratch, to->path, &saving));
+    return bz_saving_finish(saving);
 }
 
 bz_status bz_engine_save(const bz_engine *engine, const char *path) {
     BZ_REQUIRE(engine && path);
-    return bz_with_arena(save, &(saving){engine, path});
+    return bz_with_arena(save, &(destination){engine, path});
+}
+
+static bz_status serialise(bz_arena *scratch, void *argument) {
+    const destination *to = argument;
+    bz_parts parts;
+    BZ_TRY(bz_engine_write(to->engine, scratch, &parts));
+    size_t size = 0;
+    for (int i = 0; i < parts.count; i++) size += parts.at[i].size;
+    char *end = *to->bytes = malloc(BZ_MAX(size, 1));
+    if (!end) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory: cannot allocate %zu bytes", size);
+    for (int i = 0; i < parts.count; i++)
+        if (parts.at[i].size) end = mempcpy(end, parts.at[i].data, parts.at[i].size);
+    *to->size = size;
+    return BZ_OK;
 }
 
 bz_status bz_engine_serialise(const bz_engine *engine, void **bytes, size_t *size) {
     BZ_REQUIRE_OUT(bytes);
     BZ_REQUIRE(engine && size);
-    return bz_with_arena(save, &(saving){engine, NULL, bytes, size});
+    return bz_with_arena(serialise, &(destination){engine, NULL, bytes, size});
 }
 
 bz_status bz_engine_calibration_cache(const bz_engine *engine, char **text) {
@@ -250,7 +268,7 @@ int bz_engine_find_output(const bz_engine *engine, const char *name) {
     return engine && name ? bz_find_tensor(&engine->outputs, name) : -1;
 }
 
-static bz_status index_shapes(bz_engine *e, const creation *how) {
+static bz_status index_shapes(bz_engine *e, creation *how) {
     e->inputs = bz_describe_ports(&e->arena, how->network->main.inputs.at, how->network->main.inputs.count);
     return bz_engine_index_profiles(e);
 }

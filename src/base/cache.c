@@ -99,7 +99,7 @@ void bz_cache_put(const char *kind, bz_hash key, bz_bytes value) {
     if (!locate(kind, key, folder, path) || bytes > capacity() || !bz_folder_create(folder)) return;
     header head = {.padding = {0}};
     head.checksum = bz_hash_bytes(key, value.data, value.size);
-    if (!bz_file_replace(path, (bz_bytes[]){{&head, sizeof head}, value}, 2, false)) return;
+    if (!bz_file_replace(path, (bz_bytes[]){{&head, sizeof head}, value}, 2)) return;
     if (atomic_fetch_sub(&until_trim, bytes) > bytes) return;
     until_trim = capacity() / 32;
     bz_with_arena(trim, folder);

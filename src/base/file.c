@@ -5,7 +5,6 @@
 #include <fcntl.h>
 #include <libgen.h>
 #include <limits.h>
-#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -14,9 +13,8 @@
 #include <unistd.h>
 
 enum { MAPPED_FROM = 64 << 10 }; /* smaller files are read, because a process may have only so many mappings */
-enum { STRETCH = 8 << 20 };
 
-static bz_status io_error(const char *action, const char *path) {
+bz_status bz_io_error(const char *action, const char *path) {
     return bz_error(errno == ENOMEM ? BZ_OUT_OF_MEMORY : BZ_IO_ERROR, "cannot %s '%s': %s", action, path,
                     strerror(errno));
 }
@@ -38,7 +36,7 @@ static bool read_all(int fd, char *to, size_t size) {
 
 bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out) {
     struct stat info;
-    if (stat(path, &info)) return io_error("open", path);
+    if (stat(path, &info)) return bz_io_error("open", path);
     if (!S_ISREG(info.st_mode))
         return bz_error(BZ_IO_ERROR, "cannot read '%s': it is %s", path,
                         S_ISDIR(info.st_mode) ? "a directory" : "not a regular file");
@@ -49,7 +47,7 @@ bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out) {
     bz_arena_defer(owner, unmap, mapping);
 
     const int fd = open(path, O_RDONLY | O_CLOEXEC);
-    if (fd < 0) return io_error("open", path);
+    if (fd < 0) return bz_io_error("open", path);
     bool ok = !fstat(fd, &info); /* another file may have taken the name meanwhile */
     const size_t size = (size_t)info.st_size;
     if (ok && size <= room) {
@@ -59,7 +57,7 @@ bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out) {
         const void *data = mmap(NULL, size, PROT_READ, MAP_PRIVATE, fd, 0);
         if ((ok = data != MAP_FAILED)) *out = *mapping = (bz_bytes){data, size};
     }
-    const bz_status status = ok ? BZ_OK : io_error("read", path);
+    const bz_status status = ok ? BZ_OK : bz_io_error("read", path);
     close(fd);
     return status;
 }
@@ -75,73 +73,11 @@ static bool is_under_folder_of(const char *file, const char *neighbour) {
 
 bz_status bz_file_map_beside(bz_arena *owner, const char *model, const char *path, bz_bytes *out) {
     char file[PATH_MAX], linked[PATH_MAX];
-    if (!realpath(path, file)) return io_error("open", path);
+    if (!realpath(path, file)) return bz_io_error("open", path);
     if (!is_under_folder_of(file, model) && !(realpath(model, linked) && is_under_folder_of(file, linked)))
         return bz_error(BZ_INVALID_MODEL, "'%s' links to '%s', outside the model's folder; move or copy it there", path,
                         file);
     return bz_file_map(owner, file, out);
-}
-
-/* Of a durable file, each stretch starts for the disk while the next is copied, which leaves fsync() little to wait
- * for. */
-static bool write_all(int fd, bz_bytes part, bool durable, off_t *size) {
-    for (size_t done = 0; done < part.size;) {
-        const size_t room = (size_t)(STRETCH - *size % STRETCH);
-        const ssize_t put = write(fd, (const char *)part.data + done, BZ_MIN(part.size - done, room));
-        if (put < 0 && errno != EINTR) return false;
-        if (put > 0) done += (size_t)put, *size += put;
-        if (durable && put == (ssize_t)room) sync_file_range(fd, *size - STRETCH, STRETCH, SYNC_FILE_RANGE_WRITE);
-    }
-    return true;
-}
-
-static bool write_and_close(int fd, const bz_bytes *parts, int count, bool durable) {
-    if (fd < 0) return false;
-    bool ok = true;
-    off_t size = 0;
-    for (int i = 0; ok && i < count; i++) ok = write_all(fd, parts[i], durable, &size);
-    ok = ok && (!durable || !fsync(fd));
-    const int cause = errno;
-    if (ok) return !close(fd);
-    close(fd);
-    errno = cause;
-    return false;
-}
-
-/* Creates a file with a fresh name in the folder of `path`. */
-static int create_beside(const char *path, char name[PATH_MAX]) {
-    static atomic_uint serial;
-    const char *slash = strrchr(path, '/');
-    const int folder = slash ? (int)(slash + 1 - path) : 0;
-    int fd;
-    do {
-        snprintf(name, PATH_MAX, "%.*s.braze-%d-%u.tmp", folder, path, (int)getpid(), serial++);
-        fd = open(name, O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
-    } while (fd < 0 && errno == EEXIST);
-    return fd;
-}
-
-bool bz_file_replace(const char *path, const bz_bytes *parts, int count, bool durable) {
-    char temporary[PATH_MAX];
-    const int fd = create_beside(path, temporary);
-    if (fd < 0) return false;
-    struct stat old;
-    if (!stat(path, &old)) fchmod(fd, old.st_mode & ACCESSPERMS); /* a private file stays private */
-    if (write_and_close(fd, parts, count, durable) && !rename(temporary, path)) return true;
-    const int cause = errno;
-    unlink(temporary);
-    errno = cause;
-    return false;
-}
-
-bz_status bz_file_write(const char *path, const bz_bytes *parts, int count) {
-    struct stat info;
-    char resolved[PATH_MAX];
-    /* A device or a pipe is written to, not replaced; a symbolic link stays a link. */
-    const bool ok = !stat(path, &info) && !S_ISREG(info.st_mode)
-                        ? write_and_close(open(path, O_WRONLY | O_CLOEXEC), parts, count, false)
-                        : bz_file_replace(realpath(path, resolved) ? resolved : path, parts, count, true);
-    return ok ? BZ_OK : io_error("write", path);
 }
 
 bool bz_folder_create(const char *path) {

@@ -9,13 +9,25 @@ bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out);
 /* The same for a file that goes with the file `model`. With links resolved, it must lie under the folder of `model`, or
  * under that of the file which `model` links to, as in a download cache. */
 bz_status bz_file_map_beside(bz_arena *owner, const char *model, const char *path, bz_bytes *out);
-/* Writes the parts beside `path` and renames the result, so `path` is always the old file or the new one. */
-bz_status bz_file_write(const char *path, const bz_bytes *parts, int count);
-/* These two leave the cause of a failure in errno. A `durable` file is on the disk before it gets its name. */
-bool bz_file_replace(const char *path, const bz_bytes *parts, int count, bool durable);
-bool bz_folder_create(const char *path); /* with its parents */
+/* "cannot ACTION 'PATH'", with the cause that errno gives. */
+bz_status bz_io_error(const char *action, const char *path);
+bool bz_folder_create(const char *path); /* with its parents; errno has the cause of a failure */
 bool bz_same_file(const char *a, const char *b);
 const char *bz_path_beside(bz_arena *arena, const char *path, const char *name); /* `name` in the folder of `path` */
+
+/* The file is on the disk before it takes the name `path`, which so is always the old file or the new one. A stream (a
+ * device or a pipe) is written to instead. */
+bz_status bz_file_write(const char *path, const bz_bytes *parts, int count);
+bool bz_is_stream(const char *path);
+/* For a file that a crash may damage: it does not wait for the disk. */
+bool bz_file_replace(const char *path, const bz_bytes *parts, int count);
+
+/* bz_file_write() in stages, but not to a stream. A draft that is not published vanishes with `owner`. */
+typedef struct bz_draft bz_draft;
+bz_status bz_draft_start(bz_arena *owner, const char *path, bz_draft **out);
+bz_status bz_draft_append(bz_draft *d, const bz_bytes *parts, int count);
+/* Writes `head` over the draft's first bytes, and gives it its name. */
+bz_status bz_draft_publish(bz_draft *d, bz_bytes head);
 
 /* A file that the build has put into the library. Tables of them end with zeros. */
 typedef struct {

@@ -3,11 +3,10 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-enum { TEXT_BYTES = 8192 };
-static _Thread_local char error_text[TEXT_BYTES];
+static _Thread_local char error_text[BZ_ERROR_BYTES];
 
 bz_status bz_error(bz_status status, const char *format, ...) {
-    char text[TEXT_BYTES]; /* an argument may be the current text */
+    char text[BZ_ERROR_BYTES]; /* an argument may be the current text */
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);
@@ -17,7 +16,7 @@ bz_status bz_error(bz_status status, const char *format, ...) {
 }
 
 bz_status bz_error_wrap(bz_status status, const char *format, ...) {
-    char context[TEXT_BYTES / 8]; /* short, so that a huge name cannot push the cause out */
+    char context[BZ_ERROR_BYTES / 8]; /* short, so that a huge name cannot push the cause out */
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(context, sizeof context, format, arguments);
@@ -29,7 +28,7 @@ const char *bz_error_text(void) { return error_text; }
 
 void bz_log(const bz_monitor *monitor, bz_severity severity, const char *format, ...) {
     if (!monitor || !monitor->log) return;
-    char text[TEXT_BYTES];
+    char text[BZ_ERROR_BYTES];
     va_list arguments;
     va_start(arguments, format);
     vsnprintf(text, sizeof text, format, arguments);

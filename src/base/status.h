@@ -6,6 +6,8 @@
 
 #define BZ_PRINTF(format_at) __attribute__((format(printf, format_at, (format_at) + 1)))
 
+enum { BZ_ERROR_BYTES = 8192 }; /* longer texts are cut */
+
 bz_status bz_error(bz_status status, const char *format, ...) BZ_PRINTF(2);
 /* Puts "context: " before the current text. */
 bz_status bz_error_wrap(bz_status status, const char *format, ...) BZ_PRINTF(2);

@@ -113,7 +113,8 @@ void cli_log(bz_severity severity, const char *format, ...) CLI_PRINTF(2);
 
 /* session.c */
 typedef struct {
-    bz_network *network; /* NULL if the source is an engine */
+    const char *engine_path; /* where a build saves the engine, or NULL */
+    bz_network *network;     /* NULL if the source is an engine */
     bz_engine *engine;
     bz_context *context;
     int input_count, output_count;
@@ -125,6 +126,8 @@ typedef struct {
 /* All that these create is owned. */
 cli_status cli_adopt_model(bz_network *network, cli_session *s);
 cli_status cli_open_model(const char *path, const bz_parse_options *options, cli_session *s);
+/* Opens the model that the arguments name, while the GPU's driver starts if the build may need it. */
+cli_status cli_open_model_to_build(const cli_arguments *a, cli_session *s);
 cli_status cli_open_engine(const char *path, const bz_options *options, cli_session *s);
 cli_status cli_build_engine(const bz_options *options, cli_session *s);
 /* Makes a context, and room for the outputs. */

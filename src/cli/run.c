@@ -36,10 +36,9 @@ cli_status cli_build(const cli_arguments *a, json_t *result) {
     const double start = cli_now_us();
     struct stat engine;
     CLI_TRY(cli_check_target(a, "engine"));
-    cli_session s = {0};
-    CLI_TRY(cli_open_model(a->operands.at[0], &a->parsing, &s));
+    cli_session s = {a->engine_path};
+    CLI_TRY(cli_open_model_to_build(a, &s));
     CLI_TRY(cli_build_calibrated(a, a->options, &s));
-    CLI_CALL(bz_engine_save(s.engine, a->engine_path));
     const json_int_t bytes = stat(a->engine_path, &engine) ? -1 : engine.st_size;
     const double seconds = (cli_now_us() - start) / 1e6;
     cli_print("built %s (%s) in %.2f s", a->engine_path, cli_bytes_text(bytes), seconds);

@@ -1,6 +1,7 @@
 /* From a source on the command line to a context with inputs. */
 #include "cli/cli.h"
 
+#include <pthread.h>
 #include <string.h>
 
 static void destroy_network(void *network) { bz_network_destroy(network); }
@@ -30,6 +31,19 @@ cli_status cli_open_model(const char *path, const bz_parse_options *options, cli
     return cli_adopt_model(network, s);
 }
 
+static void *start_driver(void *unused) {
+    bz_gpu_count();
+    return unused;
+}
+
+cli_status cli_open_model_to_build(const cli_arguments *a, cli_session *s) {
+    pthread_t thread;
+    const bool started = a->options.device != BZ_DEVICE_CPU && !pthread_create(&thread, NULL, start_driver, NULL);
+    const cli_status status = cli_open_model(a->operands.at[0], &a->parsing, s);
+    if (started) pthread_join(thread, NULL);
+    return status;
+}
+
 cli_status cli_open_engine(const char *path, const bz_options *options, cli_session *s) {
     CLI_CALL(bz_engine_load_file(path, options, &s->engine));
     cli_own(s->engine, destroy_engine);
@@ -37,7 +51,8 @@ cli_status cli_open_engine(const char *path, const bz_options *options, cli_sess
 }
 
 cli_status cli_build_engine(const bz_options *options, cli_session *s) {
-    CLI_CALL(bz_engine_build(s->network, options, &s->engine));
+    CLI_CALL(s->engine_path ? bz_engine_build_and_save(s->network, s->engine_path, options, &s->engine)
+                            : bz_engine_build(s->network, options, &s->engine));
     cli_own(s->engine, destroy_engine);
     return CLI_OK;
 }
@@ -88,7 +103,7 @@ cli_status cli_prepare_session(const cli_arguments *a, cli_session *s) {
     const bool built = bz_is_engine_file(path);
     if (built && a->build_option)
         return cli_fail(CLI_MISUSED, "--%s is for building, and '%s' is an engine already", a->build_option, path);
-    CLI_TRY(built ? cli_open_engine(path, &a->options, s) : cli_open_model(path, &a->parsing, s));
+    CLI_TRY(built ? cli_open_engine(path, &a->options, s) : cli_open_model_to_build(a, s));
     if (!built && leaves_sizes_open(a, s)) CLI_TRY(cli_build_calibrated(a, a->options, s));
     CLI_TRY(cli_read_inputs(a, s));
     return s->engine ? CLI_OK : build_for_inputs(a, s);

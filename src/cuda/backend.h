@@ -4,5 +4,7 @@
 #include "plan/backend.h"
 
 extern const bz_backend bz_cuda_backend;
+/* Starts the driver. */
+bz_status bz_cuda_count_gpus(int *out);
 
 #endif

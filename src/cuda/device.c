@@ -35,14 +35,18 @@ static bz_status stand_in(const char *arch, bz_cuda_device *d) {
     return bz_error(BZ_INVALID_ARGUMENT, "unknown GPU architecture '%s'; the known ones are%s", arch, known);
 }
 
-static bz_status find_gpu(int index, bz_cuda_device *d) {
+bz_status bz_cuda_count_gpus(int *out) {
+    *out = 0;
     BZ_TRY(bz_cuda_load_driver());
-    int count = 0, major = 0, minor = 0;
     const int code = bz_cu.cuInit(0);
-    if (code != BZ_CUDA_ERROR_NO_DEVICE) {
-        BZ_TRY_IN(bz_cuda_status(code, "cuInit"), "the NVIDIA driver does not start");
-        BZ_TRY(BZ_CU(cuDeviceGetCount, &count));
-    }
+    if (code == BZ_CUDA_ERROR_NO_DEVICE) return BZ_OK;
+    BZ_TRY_IN(bz_cuda_status(code, "cuInit"), "the NVIDIA driver does not start");
+    return BZ_CU(cuDeviceGetCount, out);
+}
+
+static bz_status find_gpu(int index, bz_cuda_device *d) {
+    int count, major = 0, minor = 0;
+    BZ_TRY(bz_cuda_count_gpus(&count));
     if (!count) return bz_error(BZ_DEVICE_ERROR, "the NVIDIA driver finds no GPU");
     if (index < 0 || index >= count)
         return bz_error(BZ_DEVICE_ERROR, "there is no GPU %d: the NVIDIA driver finds %d", index, count);

@@ -12,6 +12,7 @@
 #include <stdatomic.h>
 #include <string.h>
 
+enum { BZ_VARIANTS_PER_PROFILE = 3 }; /* at most, in a build: for the tuned shapes, and for either end */
 enum { BZ_MAX_LATE_VARIANTS = 16, BZ_MAX_DETOURS = 8 };
 
 /* A plan, and what it is valid for beyond its own ports and guards. */

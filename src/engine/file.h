@@ -5,9 +5,18 @@
 #include "engine/engine.h"
 #include "formats/onnx.h"
 
-bool bz_has_engine_magic(bz_bytes file);
+/* save.c */
 /* The file as parts to join, which live in `arena` or borrow from the engine. */
 bz_status bz_engine_write(const bz_engine *e, bz_arena *arena, bz_parts *out);
+/* Saves in two stages. The first writes the source on another thread, while the caller may plan the engine.
+ * Releasing `arena` ends it, and leaves `path` as it was unless the second has succeeded. */
+typedef struct bz_saving bz_saving;
+bz_status bz_saving_start(const bz_engine *e, bz_arena *arena, const char *path, bz_saving **out);
+bz_status bz_saving_wait(bz_saving *s); /* for the first stage */
+bz_status bz_saving_finish(bz_saving *s);
+
+/* load.c */
+bool bz_has_engine_magic(bz_bytes file);
 /* A copy, aligned as bz_engine_read() needs it. */
 bz_bytes bz_engine_copy_file(bz_arena *arena, bz_bytes file);
 /* Fills in a new engine from a file that lasts as long as it does. Opens the device, unless it is open or none is asked

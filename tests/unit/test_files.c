@@ -47,6 +47,23 @@ static void files_are_read_as_written(void **state) {
     assert_true(holds("file", word));
 }
 
+static bz_status write_draft(bz_arena *arena, void *publishes) {
+    bz_draft *draft;
+    BZ_TRY(bz_draft_start(arena, "drafts/file", &draft));
+    BZ_TRY(bz_draft_append(draft, (bz_bytes[]){{"...", 3}, {"ld", 2}}, 2));
+    return publishes ? bz_draft_publish(draft, (bz_bytes){"wor", 3}) : BZ_OK;
+}
+
+static void only_a_published_draft_is_seen(void **state) {
+    assert_true(bz_folder_create("drafts"));
+    assert_int_equal(bz_file_write("drafts/file", &word, 1), BZ_OK);
+    assert_int_equal(bz_with_arena(write_draft, NULL), BZ_OK);
+    assert_true(holds("drafts/file", word));
+    assert_int_equal(bz_with_arena(write_draft, state), BZ_OK);
+    assert_true(holds("drafts/file", (bz_bytes){"world", 5}));
+    assert_int_equal(unlink("drafts/file") || rmdir("drafts"), 0); /* nothing else is left */
+}
+
 static void errors_give_the_cause(void **state) {
     (void)state;
     assert_false(holds(".", word));
@@ -100,9 +117,9 @@ int main(void) {
     char folder[] = "/tmp/braze-files-XXXXXX";
     if (!mkdtemp(folder) || chdir(folder) || setenv("BRAZE_CACHE_MIB", "1", 1)) return 1;
     const struct CMUnitTest tests[] = {
-        cmocka_unit_test(files_are_read_as_written), cmocka_unit_test(errors_give_the_cause),
-        cmocka_unit_test(a_damaged_entry_is_a_miss), cmocka_unit_test(the_cache_keeps_to_its_size),
-        cmocka_unit_test(the_cache_is_optional),
+        cmocka_unit_test(files_are_read_as_written),   cmocka_unit_test(only_a_published_draft_is_seen),
+        cmocka_unit_test(errors_give_the_cause),       cmocka_unit_test(a_damaged_entry_is_a_miss),
+        cmocka_unit_test(the_cache_keeps_to_its_size), cmocka_unit_test(the_cache_is_optional),
     };
     const int failures = cmocka_run_group_tests(tests, NULL, NULL);
     return nftw(folder, remove_entry, 4, FTW_DEPTH | FTW_PHYS) || failures;

@@ -1,34 +1,9 @@
-#include "engine/file.h"
-
+/* Reads engine files, and plans again where their plans do not fit. */
+#include "engine/layout.h"
 #include "engine/messages.h"
 #include "formats/diagnose.h"
 
 #include <inttypes.h>
-
-_Static_assert(__BYTE_ORDER__ == __ORDER_LITTLE_ENDIAN__, "the header and the table are read as they lie");
-
-enum { FORMAT_VERSION = 1, ALIGNMENT = BZ_BUFFER_ALIGNMENT };
-/* The sections, in the table's order. Each variant has one of constants. */
-enum { OPTIONS, MODEL, MODEL_WEIGHTS, MAKER, PLANS, FIRST_CONSTANTS };
-
-static const char magic[8] = {'\x89', 'B', 'R', 'A', 'Z', 'E', '\r', '\n'};
-
-typedef struct {
-    uint64_t offset, size;
-    bz_hash checksum;
-} table_entry;
-
-typedef struct {
-    char magic[8];
-    uint32_t version, section_count;
-    bz_hash checksum; /* of what follows, to the table's end */
-    uint64_t file_size;
-    table_entry table[];
-} header;
-
-static bz_hash header_checksum(const header *h) {
-    return bz_checksum(&(bz_bytes){&h->file_size, sizeof h->file_size + h->section_count * sizeof *h->table}, 1);
-}
 
 static bz_section section_at(const header *h, uint32_t number) {
     const table_entry *entry = &h->table[number];
@@ -52,77 +27,16 @@ static bz_status verify_source(const bz_engine *e) {
     return verify(e->model_weights, MODEL_WEIGHTS);
 }
 
-/* Writing. */
-
-typedef struct {
-    bz_arena *arena;
-    header *head;
-    bz_parts parts;
-} writer;
-
-static void append(writer *w, const bz_bytes *parts, int count) {
-    static const char zeros[ALIGNMENT];
-    for (int i = 0; i < count; i++) {
-        BZ_PUSH(w->arena, w->parts, parts[i]);
-        w->head->file_size += parts[i].size;
-    }
-    const size_t padding = -w->head->file_size % ALIGNMENT;
-    BZ_PUSH(w->arena, w->parts, (bz_bytes){zeros, padding});
-    w->head->file_size += padding;
-}
-
-/* Sections with the same contents, such as two variants' constants, share their bytes. */
-static void add_section(writer *w, int number, const bz_bytes *parts, int count) {
-    table_entry *entry = &w->head->table[number];
-    *entry = (table_entry){.offset = w->head->file_size, .checksum = bz_checksum(parts, count)};
-    for (int i = 0; i < count; i++) entry->size += parts[i].size;
-    for (const table_entry *earlier = w->head->table; earlier < entry; earlier++) {
-        if (earlier->size != entry->size || !bz_hash_equal(earlier->checksum, entry->checksum)) continue;
-        entry->offset = earlier->offset;
-        return;
-    }
-    append(w, parts, count);
-}
-
-static bz_status source_parts(const bz_engine *e, bz_arena *arena, bz_bytes *model, bz_parts *weights) {
+bz_status bz_engine_source(const bz_engine *e, bz_arena *arena, bz_bytes *model, bz_parts *weights) {
     if (!e->model.bytes.data) return bz_onnx_write(e->network, arena, model, weights);
     *model = e->model.bytes;
     BZ_PUSH(arena, *weights, e->model_weights.bytes);
     return verify_source(e);
 }
 
-static bz_parts write_with_source(const bz_engine *e, bz_arena *arena, bz_bytes model, bz_parts weights) {
-    const int section_count = FIRST_CONSTANTS + e->variants.count;
-    const size_t header_size = sizeof(header) + (size_t)section_count * sizeof(table_entry);
-    header *h = bz_arena_alloc(arena, header_size, 1);
-    memcpy(h->magic, magic, sizeof magic);
-    h->version = FORMAT_VERSION;
-    h->section_count = (uint32_t)section_count;
-
-    writer w = {arena, h};
-    append(&w, &(bz_bytes){h, header_size}, 1);
-    add_section(&w, OPTIONS, (bz_bytes[]){bz_options_pack(arena, &e->options, &e->findings)}, 1);
-    add_section(&w, MODEL, &model, 1);
-    add_section(&w, MODEL_WEIGHTS, weights.at, weights.count);
-    add_section(&w, MAKER, (bz_bytes[]){bz_maker_pack(arena, e)}, 1);
-    add_section(&w, PLANS, (bz_bytes[]){bz_plans_pack(arena, e)}, 1);
-    for (int i = 0; i < e->variants.count; i++)
-        add_section(&w, FIRST_CONSTANTS + i, &e->variants.at[i]->plan->constants, 1);
-    h->checksum = header_checksum(h);
-    return w.parts;
+bool bz_has_engine_magic(bz_bytes file) {
+    return file.size >= strlen(MAGIC) && !memcmp(file.data, MAGIC, strlen(MAGIC));
 }
-
-bz_status bz_engine_write(const bz_engine *e, bz_arena *arena, bz_parts *out) {
-    bz_bytes model;
-    bz_parts weights = {0};
-    BZ_TRY(source_parts(e, arena, &model, &weights));
-    *out = write_with_source(e, arena, model, weights);
-    return BZ_OK;
-}
-
-/* Reading. */
-
-bool bz_has_engine_magic(bz_bytes file) { return file.size >= sizeof magic && !memcmp(file.data, magic, sizeof magic); }
 
 bz_bytes bz_engine_copy_file(bz_arena *arena, bz_bytes file) {
     char *room = bz_arena_alloc(arena, file.size + ALIGNMENT, 1);
@@ -196,7 +110,7 @@ static bz_status choose_device(bz_engine *e, const bz_maker *maker) {
 
 /* The cache holds new plans as an engine file without a source. */
 static void cache_plans(const bz_engine *e, bz_arena *scratch, bz_hash key) {
-    const bz_parts parts = write_with_source(e, scratch, (bz_bytes){"", 0}, (bz_parts){0});
+    const bz_parts parts = bz_engine_write_plans(e, scratch);
     const size_t size = ((const header *)parts.at[0].data)->file_size;
     char *file = bz_arena_alloc(scratch, size, 1), *end = file;
     for (int i = 0; i < parts.count; i++)
@@ -270,7 +184,7 @@ static bz_status compare(bz_arena *scratch, void *argument) {
     if (!has_same_options(scratch, e, h)) return bz_error(BZ_INVALID_ENGINE, "the engine was built with other options");
     bz_bytes model;
     bz_parts weights = {0};
-    BZ_TRY(source_parts(e, scratch, &model, &weights));
+    BZ_TRY(bz_engine_source(e, scratch, &model, &weights));
     if (!bz_hash_equal(h->table[MODEL].checksum, bz_checksum(&model, 1)) ||
         !bz_hash_equal(h->table[MODEL_WEIGHTS].checksum, bz_checksum(weights.at, weights.count)))
         return bz_error(BZ_INVALID_ENGINE, "the engine was built from another model");
