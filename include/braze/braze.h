@@ -166,7 +166,7 @@ BZ_API bz_status bz_engine_inspect(const bz_engine *engine, char **json);
 /* ---- Contexts ---- */
 
 BZ_API bz_status bz_context_create(bz_engine *engine, bz_context **out);
-/* Work that was enqueued on another stream than the context's own must have ended. */
+/* Waits for the context's latest work, on whichever stream. Replays of a caller's CUDA graph must have ended. */
 BZ_API void bz_context_destroy(bz_context *context);
 
 /* Runs on host memory and waits. The arrays have an entry for each input and output. The outputs' elements belong to

@@ -52,6 +52,13 @@ bz_status bz_context_bind_output(bz_context *context, int index, void *address, 
     return BZ_OK;
 }
 
+static bz_status copy(bz_context *c, void *stream, bz_copy_kind kind, void *to, const void *from, int64_t bytes) {
+    if (!bytes) return BZ_OK;
+    BZ_TRY(c->backend->copy(c->device, stream, kind, to, from, bytes));
+    bz_context_mark(c, stream);
+    return BZ_OK;
+}
+
 bz_status bz_context_write_input(bz_context *context, int index, const bz_array *input, bz_memory from, void *stream) {
     BZ_REQUIRE(context && input);
     BZ_TRY(check_input(context, index, input));
@@ -62,7 +69,7 @@ bz_status bz_context_write_input(bz_context *context, int index, const bz_array 
     BZ_TRY_IN(bz_block_reserve(context, own, bytes, stream), "input '%s'", context->engine->inputs.at[index].name);
     context->tensors[index] = (bz_array){input->type, input->shape, own->memory};
     const bz_copy_kind kind = from == BZ_MEMORY_HOST ? BZ_TO_DEVICE : BZ_ON_DEVICE;
-    return bytes ? context->backend->copy(context->device, stream, kind, own->memory, input->data, bytes) : BZ_OK;
+    return copy(context, stream, kind, own->memory, input->data, bytes);
 }
 
 bz_status bz_context_output(bz_context *context, int index, bz_array *out) {
@@ -102,7 +109,7 @@ bz_status bz_context_read_output(bz_context *context, int index, void *to, size_
         return bz_error(BZ_INVALID_ARGUMENT, "output '%s' has %" PRId64 " bytes, but there is room for %zu", name,
                         bytes, capacity);
     const bz_copy_kind kind = where == BZ_MEMORY_HOST ? BZ_TO_HOST : BZ_ON_DEVICE;
-    return bytes ? context->backend->copy(context->device, stream, kind, to, output.data, bytes) : BZ_OK;
+    return copy(context, stream, kind, to, output.data, bytes);
 }
 
 bz_status bz_context_enqueue(bz_context *context, void *stream) {

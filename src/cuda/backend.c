@@ -63,9 +63,7 @@ static bz_status load(bz_device *device, const bz_plan *plan, bz_program **out, 
 }
 
 static void unload(bz_program *program) {
-    if (!program) return;
-    bz_cuda_drain(program->device);
-    bz_arena_release(&program->arena);
+    if (program) bz_arena_release(&program->arena);
 }
 
 typedef struct {
@@ -165,6 +163,8 @@ const bz_backend bz_cuda_backend = {
     .destroy_stream = bz_cuda_destroy_stream,
     .copy = bz_cuda_copy,
     .synchronise = bz_cuda_synchronise,
+    .mark = bz_cuda_mark,
+    .await = bz_cuda_await,
     .inside = inside,
     .load = load,
     .unload = unload,

@@ -41,6 +41,8 @@ static bz_hash configure(bz_arena *arena, const char *target, batch *b) {
     BZ_PUSH(arena, b->options, "-Xptxas=-warn-spills");
     /* NVRTC parses under a global lock, which bounds the kernels a second; this halves its built-in header. */
     BZ_PUSH(arena, b->options, "-minimal");
+    /* It would lift the stack's limit for the whole process, and for any child started meanwhile. */
+    BZ_PUSH(arena, b->options, "-modify-stack-limit=false");
     /* From 12.9 it would start the driver, and write each result to a locked cache of its own. */
     if (version[0] * 100 + version[1] >= 1209) BZ_PUSH(arena, b->options, "-no-cache");
     for (const bz_embedded_file *file = bz_cuda_files; file->name; file++) {
@@ -66,11 +68,25 @@ static bz_status keep_source(const batch *b, job *j) {
 
 static void destroy_program(void *program) { bz_cu.nvrtcDestroyProgram(&program); }
 
+static bz_status failure(const batch *b, job *j, int code) {
+    const char *log = j->log ? j->log : "";
+    switch (code) {
+    case BZ_NVRTC_ERROR_OUT_OF_MEMORY: return bz_error(BZ_OUT_OF_MEMORY, "out of host memory in NVRTC");
+    case BZ_NVRTC_ERROR_INVALID_OPTION:
+        return bz_error(BZ_UNSUPPORTED, "NVRTC refuses %s; a later CUDA may know that GPU:\n%s", b->options.at[0], log);
+    case BZ_NVRTC_ERROR_BUILTIN_OPERATION_FAILURE:
+        return bz_error(BZ_DEVICE_ERROR, "NVRTC needs the libnvrtc-builtins of its own version beside it:\n%s", log);
+    default:
+        return bz_error(BZ_INTERNAL_ERROR, "NVRTC error %d on kernel %s (BRAZE_KEEP_KERNELS=DIR saves its text):\n%s",
+                        code, job_name(j), log);
+    }
+}
+
 static bz_status run_nvrtc(bz_arena *scratch, const batch *b, job *j) {
     void *program = NULL;
     int code = bz_cu.nvrtcCreateProgram(&program, j->source, bz_format(scratch, "%s.cu", job_name(j)), b->headers.count,
                                         b->headers.at, b->header_names.at);
-    if (code) return bz_error(BZ_INTERNAL_ERROR, "NVRTC cannot create a program (error %d)", code);
+    if (code) return failure(b, j, code);
     bz_arena_defer(scratch, destroy_program, program);
     code = bz_cu.nvrtcCompileProgram(program, b->options.count, b->options.at);
 
@@ -83,12 +99,7 @@ static bz_status run_nvrtc(bz_arena *scratch, const batch *b, job *j) {
     if (!code) code = bz_cu.nvrtcGetCUBINSize(program, &size);
     char *cubin = code ? NULL : BZ_NEW(&j->arena, char, size);
     if (!code) code = bz_cu.nvrtcGetCUBIN(program, cubin);
-    if (code == BZ_NVRTC_ERROR_OUT_OF_MEMORY) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory in NVRTC");
-    if (code == BZ_NVRTC_ERROR_INVALID_OPTION)
-        return bz_error(BZ_UNSUPPORTED, "NVRTC refuses %s; a later CUDA may know that GPU:\n%s", b->options.at[0], log);
-    if (code)
-        return bz_error(BZ_INTERNAL_ERROR, "NVRTC error %d on kernel %s (BRAZE_KEEP_KERNELS=DIR saves its text):\n%s",
-                        code, job_name(j), log);
+    if (code) return failure(b, j, code);
     *j->cubin = (bz_bytes){cubin, size};
     bz_cache_put(CACHE_KIND, j->key, *j->cubin);
     return keep(b, j, "cubin", *j->cubin);

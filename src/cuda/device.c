@@ -113,21 +113,34 @@ void bz_cuda_close(bz_device *device) {
     free(d);
 }
 
+/* While any stream of the process is being captured, CUDA takes an allocation or a wait for a mistake and spoils that
+ * capture, unless the thread's mode is relaxed. Ours are never meant to be replayed. */
+static _Thread_local int depth, callers_mode;
+
+static int push(const bz_device *device) {
+    const int code = bz_cu.cuCtxPushCurrent(((const bz_cuda_device *)device)->context);
+    if (code || depth++) return code;
+    callers_mode = BZ_CU_STREAM_CAPTURE_MODE_RELAXED;
+    bz_cu.cuThreadExchangeStreamCaptureMode(&callers_mode);
+    return 0;
+}
+
 bz_status bz_cuda_enter(const bz_device *device) {
     if (!device->present) return bz_error(BZ_DEVICE_ERROR, "there is no %s GPU here to run on", device->target);
     BZ_TRY(need_context((bz_cuda_device *)device));
-    return BZ_CU(cuCtxPushCurrent, ((const bz_cuda_device *)device)->context);
+    return bz_cuda_status(push(device), "cuCtxPushCurrent");
 }
 
 bz_status bz_cuda_leave(bz_status status) {
     void *context;
+    if (!--depth) bz_cu.cuThreadExchangeStreamCaptureMode(&callers_mode);
     bz_cu.cuCtxPopCurrent(&context);
     return status;
 }
 
 /* Leaves the error text alone, because it also cleans up after failures. */
 static void destroy_handle(const bz_device *device, int (*destroy)(void *), void *handle) {
-    if (!handle || bz_cu.cuCtxPushCurrent(((const bz_cuda_device *)device)->context)) return;
+    if (!handle || push(device)) return;
     destroy(handle);
     bz_cuda_leave(BZ_OK);
 }
@@ -167,20 +180,11 @@ bz_status bz_cuda_allocate(bz_device *device, int64_t bytes, void **out) {
     return bz_error(status, "out of memory on %s: cannot allocate %" PRId64 " bytes", device->name, bytes);
 }
 
-void bz_cuda_drain(const bz_device *device) {
-    void *context = ((const bz_cuda_device *)device)->context;
-    if (!context || bz_cu.cuCtxPushCurrent(context)) return;
-    bz_cu.cuCtxSynchronize();
-    bz_cuda_leave(BZ_OK);
-}
-
-/* The driver sees to it that its memory outlasts the work in flight; for the caller's allocator we do. */
 void bz_cuda_release(bz_device *device, void *memory) {
     const bz_allocator *allocator = &device->allocator;
     if (!allocator->release) {
         destroy_handle(device, bz_cu.cuMemFree, memory);
-    } else if (memory && !bz_cu.cuCtxPushCurrent(((const bz_cuda_device *)device)->context)) {
-        bz_cu.cuCtxSynchronize();
+    } else if (memory && !push(device)) {
         allocator->release(allocator->user, memory);
         bz_cuda_leave(BZ_OK);
     }
@@ -196,10 +200,7 @@ bz_status bz_cuda_allocate_fault(bz_device *device, uint32_t **out) {
     return BZ_OK;
 }
 
-void bz_cuda_release_fault(bz_device *device, uint32_t *word) {
-    bz_cuda_drain(device);
-    destroy_handle(device, bz_cu.cuMemFreeHost, word);
-}
+void bz_cuda_release_fault(bz_device *device, uint32_t *word) { destroy_handle(device, bz_cu.cuMemFreeHost, word); }
 
 bz_status bz_cuda_create_stream(bz_device *device, void **out) {
     return BZ_CUDA_INSIDE(device, BZ_CU(cuStreamCreate, out, BZ_CU_STREAM_NON_BLOCKING));
@@ -218,6 +219,22 @@ bz_status bz_cuda_copy(bz_device *device, void *stream, bz_copy_kind kind, void 
 
 bz_status bz_cuda_synchronise(bz_device *device, void *stream) {
     return BZ_CUDA_INSIDE(device, BZ_CU(cuStreamSynchronize, stream));
+}
+
+void bz_cuda_mark(bz_device *device, void *stream, void **marker) {
+    int capture;
+    if (push(device)) return;
+    if (!bz_cu.cuStreamIsCapturing(stream, &capture) && capture == BZ_CU_STREAM_CAPTURE_STATUS_NONE) {
+        if (!*marker) bz_cu.cuEventCreate(marker, BZ_CU_EVENT_DISABLE_TIMING);
+        if (!*marker || bz_cu.cuEventRecord(*marker, stream)) bz_cu.cuStreamSynchronize(stream);
+    }
+    bz_cuda_leave(BZ_OK);
+}
+
+void bz_cuda_await(bz_device *device, void **marker) {
+    destroy_handle(device, bz_cu.cuEventSynchronize, *marker);
+    destroy_handle(device, bz_cu.cuEventDestroy, *marker);
+    *marker = NULL;
 }
 
 static bz_status time_runs(void **marks, void *stream, bz_status (*run)(void *), void *argument, int count,

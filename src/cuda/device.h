@@ -33,11 +33,10 @@ bz_status bz_cuda_create_stream(bz_device *device, void **out);
 void bz_cuda_destroy_stream(bz_device *device, void *stream);
 bz_status bz_cuda_copy(bz_device *device, void *stream, bz_copy_kind kind, void *to, const void *from, int64_t bytes);
 bz_status bz_cuda_synchronise(bz_device *device, void *stream);
+void bz_cuda_mark(bz_device *device, void *stream, void **marker);
+void bz_cuda_await(bz_device *device, void **marker);
 bz_status bz_cuda_time(bz_device *device, void *stream, bz_status (*run)(void *argument), void *argument, int count,
                        double *us);
-
-/* Waits for the work on all streams, which the driver does not promise when it unloads code or frees host memory. */
-void bz_cuda_drain(const bz_device *device);
 
 /* The median of `count` timed runs, or of BZ_CUDA_MAX_RUNS if that is fewer. */
 enum { BZ_CUDA_MAX_RUNS = 255 };

@@ -13,6 +13,7 @@ enum {
     BZ_CUDA_ERROR_NO_BINARY_FOR_GPU = 209,
     BZ_NVRTC_ERROR_OUT_OF_MEMORY = 1,
     BZ_NVRTC_ERROR_INVALID_OPTION = 5,
+    BZ_NVRTC_ERROR_BUILTIN_OPERATION_FAILURE = 7,
     BZ_CU_DEVICE_ATTRIBUTE_CLOCK_RATE = 13,
     BZ_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
     BZ_CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE = 36,
@@ -24,6 +25,8 @@ enum {
     BZ_CU_MEMHOSTALLOC_DEVICEMAP = 2,
     BZ_CU_STREAM_NON_BLOCKING = 1,
     BZ_CU_STREAM_CAPTURE_STATUS_NONE = 0,
+    BZ_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
+    BZ_CU_EVENT_DISABLE_TIMING = 2,
     BZ_CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES = 1,
     BZ_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES = 8,
     BZ_CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION = 6,
@@ -92,7 +95,7 @@ typedef struct { /* CUgraphEdgeData */
     X(cuCtxGetDevice, , int *device)                                                                                   \
     X(cuCtxPushCurrent, _v2, void *context)                                                                            \
     X(cuCtxPopCurrent, _v2, void **context)                                                                            \
-    X(cuCtxSynchronize, , void)                                                                                        \
+    X(cuThreadExchangeStreamCaptureMode, , int *mode)                                                                  \
     X(cuMemAlloc, _v2, void **memory, size_t bytes)                                                                    \
     X(cuMemFree, _v2, void *memory)                                                                                    \
     X(cuMemHostAlloc, , void **memory, size_t bytes, unsigned flags)                                                   \
@@ -107,6 +110,7 @@ typedef struct { /* CUgraphEdgeData */
     X(cuEventCreate, , void **event, unsigned flags)                                                                   \
     X(cuEventDestroy, _v2, void *event)                                                                                \
     X(cuEventRecord, , void *event, void *stream)                                                                      \
+    X(cuEventSynchronize, , void *event)                                                                               \
     X(cuEventElapsedTime, , float *ms, void *start, void *end)                                                         \
     X(cuModuleLoadData, , void **module, const void *image)                                                            \
     X(cuModuleUnload, , void *module)                                                                                  \

@@ -81,6 +81,8 @@ static bz_status allocate(bz_cuda_rig *rig, int64_t bytes, char **out) {
     void **memory = bz_cuda_owned(rig->arena, rig->p->device, bz_cu.cuMemFree);
     BZ_TRY_IN(bz_cuda_allocate(rig->p->device, bytes, memory), "timing tactics");
     *out = *memory;
+    /* A failure may leave work in flight, which must end before this is released. */
+    *bz_cuda_owned(rig->arena, rig->p->device, bz_cu.cuStreamSynchronize) = rig->stream;
     return BZ_OK;
 }
 

@@ -36,8 +36,22 @@ int64_t bz_block_grown(const bz_block *block, int64_t bytes) {
     return bz_round_up(BZ_MAX(bytes, block->capacity + block->capacity / 2 + 1), BZ_BUFFER_ALIGNMENT);
 }
 
+void bz_context_mark(bz_context *c, void *stream) {
+    if (c->backend->mark && stream != c->own_stream) c->backend->mark(c->device, stream, &c->marker);
+}
+
+void bz_context_settle(bz_context *c) {
+    if (!c->backend->mark || !c->has_stream) return;
+    c->backend->await(c->device, &c->marker);
+    c->backend->mark(c->device, c->own_stream, &c->marker);
+    c->backend->await(c->device, &c->marker);
+}
+
 void bz_block_release(bz_context *c, bz_block *block) {
-    if (block->memory && !block->lent) c->backend->release(c->device, (char *)block->memory - guard_bytes(c));
+    if (block->memory && !block->lent) {
+        bz_context_settle(c);
+        c->backend->release(c->device, (char *)block->memory - guard_bytes(c));
+    }
     *block = (bz_block){0};
 }
 

@@ -91,6 +91,9 @@ static void drop_oldest_setup(bz_context *c) {
     if (count < BZ_MAX_SETUPS || !oldest) return;
     bz_setup *setup = *oldest;
     *oldest = setup->next;
+    const bz_setup *twin = c->setups;
+    while (twin && twin->variant != setup->variant) twin = twin->next;
+    if (!twin) bz_context_settle(c); /* the variant may be unloaded */
     release_setup(c, setup);
 }
 
@@ -125,6 +128,7 @@ static bz_status take_setup(preparation *p) {
 }
 
 static void release_setups(bz_context *c) {
+    bz_context_settle(c);
     for (bz_setup *setup = c->setups, *next; setup; setup = next) {
         next = setup->next;
         release_setup(c, setup);
@@ -212,7 +216,6 @@ bz_status bz_context_open(bz_engine *e, bool with_memory, bz_context **out) {
 
 void bz_context_release(bz_context *c) {
     if (!c) return;
-    if (c->has_stream) c->backend->synchronise(c->device, c->own_stream);
     release_setups(c);
     for (int i = 0; i < c->tensor_count; i++) {
         bz_block_release(c, &c->slots[i].own);

@@ -50,6 +50,7 @@ struct bz_context {
     bz_device *device;
     const bz_backend *backend;
     void *stream, *own_stream;
+    void *marker; /* of the latest work on another stream than its own */
     bool has_stream;
     int refits; /* of the engine, when the setups were made */
     uint32_t *fault;
@@ -89,6 +90,9 @@ struct bz_context {
 };
 
 /* blocks.c */
+/* Follows each call that leaves work on `stream`, so that settling can wait for that work and no other. */
+void bz_context_mark(bz_context *c, void *stream);
+void bz_context_settle(bz_context *c);
 /* Before a block moves, this waits for `stream`, on which it may be in use. */
 bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes, void *stream);
 void bz_block_release(bz_context *c, bz_block *block);

@@ -154,6 +154,7 @@ bz_status bz_execute(bz_context *c, void *stream) {
     c->has_drawn = false;
     bz_status status = BZ_OK;
     for (bool done = false; !done && !status;) status = run_variant(c, stream, &done);
+    bz_context_mark(c, stream);
     for (int i = 0; i < c->detour.tried_count; i++) bz_variant_release(c->detour.tried[i]);
     c->detour = (bz_detour){0};
     if (status) c->ran = NULL; /* its outputs may have been reallocated */

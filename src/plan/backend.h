@@ -95,6 +95,10 @@ struct bz_backend {
     void (*destroy_stream)(bz_device *device, void *stream);
     bz_status (*copy)(bz_device *device, void *stream, bz_copy_kind kind, void *to, const void *from, int64_t bytes);
     bz_status (*synchronise)(bz_device *device, void *stream);
+    /* A marker, NULL at first, stands for the work that a stream holds now, and may outlive the stream. Awaiting it
+     * makes it NULL again. Memory and programs are released only after their work. NULL where no work is deferred. */
+    void (*mark)(bz_device *device, void *stream, void **marker);
+    void (*await)(bz_device *device, void **marker);
     /* Calls other people's code with the device current; NULL where that means nothing. */
     bz_status (*inside)(bz_device *device, bz_status (*work)(void *argument), void *argument);
     /* The plan outlives the program. *constants is where the device has the plan's constants. */

@@ -17,7 +17,11 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static char primary_context, broken[4096];
 static _Thread_local char error_text[sizeof broken + 64];
 static _Thread_local void *contexts[MAX_CONTEXT_DEPTH];
-static _Thread_local int context_depth;
+static _Thread_local int context_depth, capture_mode;
+static struct {
+    void *stream; /* NULL if none is being captured */
+    bool spoiled;
+} capture;
 
 int emu_error(int code, const char *format, ...) {
     va_list arguments;
@@ -111,8 +115,36 @@ int cuCtxPopCurrent_v2(void **context) {
     return 0;
 }
 
+/* A capture records nothing. It only tells whether a call would have spoiled it, in the global mode. */
+EMU_API int cuStreamBeginCapture_v2(void *stream, int mode);
+EMU_API int cuStreamEndCapture(void *stream, void **graph);
+
+int cuStreamBeginCapture_v2(void *stream, int mode) { return capture.stream = stream, capture.spoiled = false, 0; }
+
+int cuStreamEndCapture(void *stream, void **graph) {
+    capture.stream = NULL;
+    EMU_CHECK(!capture.spoiled, "an earlier call spoiled the capture");
+    return cuGraphCreate(graph, 0);
+}
+
+int cuStreamIsCapturing(void *stream, int *status) { return *status = stream && stream == capture.stream, 0; }
+
+int cuThreadExchangeStreamCaptureMode(int *mode) {
+    const int former = capture_mode;
+    return capture_mode = *mode, *mode = former, 0;
+}
+
+/* For a call that allocates, frees or waits: for `stream`, if that is not NULL. */
+static bool spoils_capture(const void *stream) {
+    if (!capture.stream || (capture_mode == BZ_CU_STREAM_CAPTURE_MODE_RELAXED && stream != capture.stream))
+        return false;
+    return capture.spoiled = true;
+}
+#define CHECK_CAPTURE(stream) EMU_CHECK(!spoils_capture(stream), "%s is not permitted during a capture", __func__)
+
 int cuMemAlloc_v2(void **memory, size_t bytes) {
     EMU_ENTER();
+    CHECK_CAPTURE(NULL);
     EMU_CHECK(bytes, "an allocation is empty");
     *memory = emu_allocate(bytes, ALLOCATION_ALIGNMENT);
     return *memory ? 0 : emu_error(BZ_CUDA_ERROR_OUT_OF_MEMORY, "out of memory");
@@ -120,6 +152,7 @@ int cuMemAlloc_v2(void **memory, size_t bytes) {
 
 int cuMemFree_v2(void *memory) {
     EMU_ENTER();
+    CHECK_CAPTURE(NULL);
     EMU_CHECK(!memory || emu_free(memory), "%p is not an allocation", memory);
     return 0;
 }
@@ -168,11 +201,12 @@ int cuEventElapsedTime(float *ms, void *start, void *end) {
 
 int cuStreamCreate(void **stream, unsigned flags) { return cuEventCreate(stream, flags); }
 int cuStreamDestroy_v2(void *stream) { return cuEventDestroy_v2(stream); }
-int cuStreamIsCapturing(void *stream, int *status) { return *status = BZ_CU_STREAM_CAPTURE_STATUS_NONE, 0; }
 
-int cuCtxSynchronize(void) { return 0; } /* work ends before the call that starts it returns */
-
+/* Work ends before the call that starts it returns. */
 int cuStreamSynchronize(void *stream) {
     EMU_ENTER();
+    CHECK_CAPTURE(stream);
     return 0;
 }
+
+int cuEventSynchronize(void *event) { return cuStreamSynchronize(NULL); }
