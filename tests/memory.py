@@ -5,6 +5,8 @@ import os
 
 import numpy as np
 
+capsule_pointer = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(("PyCapsule_GetPointer", c.pythonapi))
+
 
 class DeviceTensor:
     """On the CPU its memory is NumPy's."""
@@ -38,6 +40,30 @@ class DeviceTensor:
         """NumPy's description, with the address and the device's type, which come first in it, replaced."""
         self.streams.append(stream)
         capsule = self.host.__dlpack__()
-        get = c.PYFUNCTYPE(c.c_void_p, c.py_object, c.c_char_p)(("PyCapsule_GetPointer", c.pythonapi))
-        (c.c_uint64 * 2).from_address(get(capsule, b"dltensor"))[:] = self.address, self.__dlpack_device__()[0]
+        (c.c_uint64 * 2).from_address(capsule_pointer(capsule, b"dltensor"))[:] = (
+            self.address,
+            self.__dlpack_device__()[0],
+        )
+        return capsule
+
+
+class Described:
+    """Host memory under any description, with the fields at the offsets that dlpack.h gives them."""
+
+    FIELDS = {"major": (0, "u4"), "flags": (24, "u8"), "data": (32, "u8"), "code": (52, "u1"), "bits": (53, "u1")}
+    FIELDS |= {"lanes": (54, "u2"), "shape": (56, "u8"), "strides": (64, "u8"), "byte_offset": (72, "u8")}
+
+    def __init__(self, array, kind=1, **fields):
+        self.array, self.kind, self.fields = array, kind, fields
+
+    def __dlpack_device__(self):
+        return (self.kind, 0)
+
+    def __dlpack__(self, stream=None, max_version=None):
+        assert stream is None and max_version[0] == 1
+        capsule = self.array.__dlpack__(max_version=max_version)
+        for name, value in self.fields.items():
+            offset, dtype = self.FIELDS[name]
+            encoded = np.array(value, dtype).tobytes()
+            c.memmove(capsule_pointer(capsule, b"dltensor_versioned") + offset, encoded, len(encoded))
         return capsule

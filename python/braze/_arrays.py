@@ -72,9 +72,39 @@ _DLTensor = _c.struct(
     strides=c.POINTER(Long),
     byte_offset=c.c_uint64,
 )
-_DL_HOST, _DL_CUDA = (1, 3), (2, 13)  # plain or pinned; plain or managed
-_DL_TYPES = {0: "int{}", 1: "uint{}", 2: "float{}", 4: "bfloat{}", 6: "bool", 10: "float8_e4m3fn", 12: "float8_e5m2"}
+_DLVersioned = _c.struct(
+    "DLManagedTensorVersioned",
+    major=c.c_uint32,
+    minor=c.c_uint32,
+    manager=Pointer,
+    deleter=Pointer,
+    flags=c.c_uint64,
+    tensor=_DLTensor,
+)
+_DL_VERSION = (1, 1)
+_DL_CPU, _DL_CUDA, _DL_PINNED, _DL_MANAGED = 1, 2, 3, 13
+_DL_READ_ONLY, _DL_COPIED, _DL_PADDED = 1, 2, 4
+_DL_TYPES = {  # by code and bits
+    **{(code, bits): f"{kind}{bits}" for code, kind in enumerate(("int", "uint")) for bits in (2, 4, 8, 16, 32, 64)},
+    **{(2, bits): f"float{bits}" for bits in (16, 32, 64)},
+    **{
+        (code, 8): f"float8_{kind}"
+        for code, kind in enumerate(("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz", "e8m0fnu"), 10)
+    },
+    (4, 16): "bfloat16",
+    (6, 8): "bool",
+    (17, 4): "float4_e2m1fn",
+}
+_capsule_name = c.PYFUNCTYPE(_c.Text, c.py_object)(("PyCapsule_GetName", c.pythonapi))
 _capsule_pointer = c.PYFUNCTYPE(Pointer, c.py_object, _c.Text)(("PyCapsule_GetPointer", c.pythonapi))
+
+
+class _Borrowed(NamedTuple):
+    """The capsule keeps its name, so its own destructor calls the tensor's deleter."""
+
+    capsule: object
+    flags: int
+
 
 # The type's number, the shape, the address, the GPU's index or ON_HOST, and what keeps the memory alive.
 View = tuple[int, tuple[int, ...], int, int, object]
@@ -89,20 +119,41 @@ def _is_dense(shape: Sequence[int], strides: Sequence[int]) -> bool:
     return True
 
 
-def _from_dlpack(x: Any, stream: int) -> View | None:
-    kind = x.__dlpack_device__()[0]
-    if kind not in _DL_HOST + _DL_CUDA:
-        raise ValueError(f"the tensor is on neither the CPU nor a CUDA GPU, but on DLPack's device {kind}")
-    capsule = x.__dlpack__(stream=stream or 1) if kind in _DL_CUDA else x.__dlpack__()  # its 1 is CUDA's 0
-    t = _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor"))
-    name = _DL_TYPES.get(t.code, "").format(t.bits)
-    if name not in TYPE_NUMBERS or t.lanes != 1:
+def _borrow(x: Any, name: str, stream: int | None) -> tuple[Any, _Borrowed]:
+    """The DLTensor, and what keeps it alive."""
+    try:
+        capsule = x.__dlpack__(stream=stream, max_version=_DL_VERSION)
+    except TypeError:  # it is from before DLPack 1.0
+        capsule = x.__dlpack__() if stream is None else x.__dlpack__(stream=stream)
+    if _capsule_name(capsule) == b"dltensor":
+        return _DLTensor.from_address(_capsule_pointer(capsule, b"dltensor")), _Borrowed(capsule, 0)
+    managed = _DLVersioned.from_address(_capsule_pointer(capsule, b"dltensor_versioned"))
+    if managed.major != _DL_VERSION[0]:
+        raise BufferError(f"'{name}' follows DLPack {managed.major}.{managed.minor}, and braze knows only version 1")
+    return managed.tensor, _Borrowed(capsule, managed.flags)
+
+
+def _from_dlpack(x: Any, name: str, stream: int, home: int) -> View | None:
+    kind, index = x.__dlpack_device__()
+    gpu = {_DL_CPU: ON_HOST, _DL_PINNED: ON_HOST, _DL_CUDA: index, _DL_MANAGED: max(home, 0)}.get(kind)
+    if gpu is None:
+        raise BufferError(f"'{name}' is on neither the CPU nor a CUDA GPU, but on DLPack's device {kind}")
+    t, owner = _borrow(x, name, None if gpu == ON_HOST else stream or 1)  # its 1 is CUDA's 0
+    if (t.code, t.bits) not in _DL_TYPES or t.lanes != 1:
         raise TypeError(f"braze has no element type with DLPack's code {t.code} and {t.lanes}x{t.bits} bits")
-    shape = tuple(t.shape[: t.ndim])
-    if t.strides and not _is_dense(shape, t.strides[: t.ndim]):
+    if t.bits < 8 and not owner.flags & _DL_PADDED:
+        raise TypeError(f"'{name}' has packed elements of {t.bits} bits, but braze takes a byte for each")
+    shape, address = tuple(t.shape[: t.ndim]), (t.data or 0) + t.byte_offset
+    if address % max(t.bits // 8, 1) or (t.strides and not _is_dense(shape, t.strides[: t.ndim])):
         return None
-    gpu = t.device_id if kind in _DL_CUDA else ON_HOST
-    return TYPE_NUMBERS[name], shape, (t.data or 0) + t.byte_offset, gpu, capsule
+    return TYPE_NUMBERS[_DL_TYPES[t.code, t.bits]], shape, address, gpu, owner
+
+
+def is_writable(x: Any, owner: object) -> bool:
+    """Whether writing to the view with this owner changes the tensor."""
+    if isinstance(owner, _Borrowed):
+        return not owner.flags & (_DL_READ_ONLY | _DL_COPIED)
+    return x is owner and not (isinstance(x, np.ndarray) and not x.flags.writeable)
 
 
 def address_of(x: Any) -> int:
@@ -118,8 +169,8 @@ def is_torch(x: object) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
-def view(x: Any, name: str, stream: int = 0) -> View:
-    """Work that a DLPack tensor waits for is ordered before `stream`."""
+def view(x: Any, name: str, stream: int = 0, home: int = ON_HOST) -> View:
+    """Work that a DLPack tensor waits for is ordered before `stream`. Managed memory counts as on the GPU `home`."""
     if isinstance(x, np.ndarray):
         flags = x.flags
         if flags.c_contiguous and flags.aligned:
@@ -135,7 +186,7 @@ def view(x: Any, name: str, stream: int = 0) -> View:
         return view(np.asarray(x), name)
     elif not hasattr(x, "__dlpack__"):
         raise TypeError(f"'{name}' is a {type(x).__name__}, not a NumPy, PyTorch or DLPack tensor")
-    elif found := _from_dlpack(x, stream):
+    elif found := _from_dlpack(x, name, stream, home):
         return found
     raise ValueError(f"'{name}' is not contiguous, row-major and aligned")
 

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from . import _c
-from ._arrays import ON_HOST, TYPE_NAMES, address_of, is_torch, numpy_type, view
+from ._arrays import ON_HOST, TYPE_NAMES, address_of, is_torch, is_writable, numpy_type, view
 from ._c import DEVICE, HOST, lib
 from ._monitor import allow_interrupts, watching
 from ._plugins import instances
@@ -90,9 +90,11 @@ class Context(_c.Owner):
         targets = None if out is None else in_order(out, self._output_names, "outputs")
         like = inputs[0] if inputs and type(inputs[0]) is not np.ndarray and is_torch(inputs[0]) else None
         if stream is None and like is not None and like.is_cuda:
-            stream = sys.modules["torch"]._C._cuda_getCurrentRawStream(like.get_device())
+            stream = _torch_stream(like.get_device())
+        waits = stream is None
+        if waits and self._device != ON_HOST and any(is_torch(x) and x.is_cuda for x in (*inputs, *(targets or ()))):
+            stream = _torch_stream(self._device)  # which may still be at work on that tensor
         with self._lock:
-            waits = stream is None
             stream = self._own_stream if stream is None else stream
             if self._busy_stream not in (None, stream) and not _is_capturing():
                 self.wait()
@@ -111,7 +113,7 @@ class Context(_c.Owner):
         """Starts a run in one call of the library, if its shapes are those of the latest."""
         bound, results = [], []
         for port, x in zip(self._inputs, inputs):
-            port.array.type, shape, port.array.data, gpu, owner = view(x, port.name, stream)
+            port.array.type, shape, port.array.data, gpu, owner = view(x, port.name, stream, self._device)
             if gpu != self._device or shape != port.shape:
                 return None
             bound.append(owner)
@@ -198,7 +200,7 @@ class Context(_c.Owner):
         copied, self._bound = False, []
         for port, x in zip(self._inputs, inputs):
             array = port.array
-            array.type, shape, array.data, gpu, owner = view(x, port.name, stream)
+            array.type, shape, array.data, gpu, owner = view(x, port.name, stream, self._device)
             if shape != port.shape:
                 array.shape, port.shape = _c.shape(shape), shape
             self._bound.append(owner)
@@ -235,10 +237,10 @@ class Context(_c.Owner):
             return _new_output(port, like)
         number, shape = port.array.type, port.shape
         given = targets[port.index]
-        given_number, given_shape, address, gpu, owner = view(given, port.name, stream)
+        given_number, given_shape, address, gpu, owner = view(given, port.name, stream, self._device)
         if gpu != self._device:
             self._check_device(port.name, gpu)
-        if (given_number, given_shape) != (number, shape) or _is_read_only(given):
+        if (given_number, given_shape) != (number, shape) or not is_writable(given, owner):
             raise ValueError(f"'{port.name}' needs a writable {TYPE_NAMES[number]} tensor of shape {shape}")
         self._bound.append(owner)
         return given, address, gpu
@@ -257,8 +259,8 @@ def _new_output(port: _Port, like: Any) -> tuple[Any, int, int]:
     return tensor, tensor.data_ptr(), tensor.get_device()
 
 
-def _is_read_only(x: Any) -> bool:
-    return isinstance(x, np.generic) or (isinstance(x, np.ndarray) and not x.flags.writeable)
+def _torch_stream(gpu: int) -> int:
+    return int(sys.modules["torch"]._C._cuda_getCurrentRawStream(gpu))
 
 
 def _is_capturing() -> bool:
