@@ -166,10 +166,12 @@ void *bz_arena_grow(bz_arena *a, void *items, int count, int *capacity, size_t s
     return items ? memcpy(moved, items, (size_t)count * size) : moved;
 }
 
+/* A short piece is printed only once. */
 static void append(bz_text *text, const char *format, va_list arguments) {
+    char small[256];
     va_list again;
     va_copy(again, arguments);
-    const size_t size = text->size + (size_t)vsnprintf(NULL, 0, format, again);
+    const size_t added = (size_t)vsnprintf(small, sizeof small, format, again), size = text->size + added;
     va_end(again);
     if (size >= text->capacity || !text->chars) {
         const size_t capacity = size + text->size + 1;
@@ -177,7 +179,8 @@ static void append(bz_text *text, const char *format, va_list arguments) {
         text->chars = text->chars ? memcpy(chars, text->chars, text->size) : chars;
         text->capacity = capacity;
     }
-    vsnprintf(text->chars + text->size, text->capacity - text->size, format, arguments);
+    if (added < sizeof small) memcpy(text->chars + text->size, small, added + 1);
+    else vsnprintf(text->chars + text->size, added + 1, format, arguments);
     text->size = size;
 }
 

@@ -69,6 +69,12 @@ void bz_copy_row(const char *from, int64_t from_step, char *to, int64_t to_step,
         memcpy(to, from, (size_t)(count * size));
         return;
     }
+    if (from_step == 0 && to_step == size && count >= TILE) { /* each copy doubles what is there */
+        memcpy(to, from, (size_t)size);
+        for (int64_t done = size; done < count * size; done *= 2)
+            memcpy(to + done, to, (size_t)BZ_MIN(done, count * size - done));
+        return;
+    }
 #define COPY(bytes)                                                                            \
     for (int64_t i = 0; i < count; i++) memcpy(to + i * to_step, from + i * from_step, bytes); \
     break
@@ -81,14 +87,32 @@ void bz_copy_row(const char *from, int64_t from_step, char *to, int64_t to_step,
 #undef COPY
 }
 
+/* A whole tile of 4-byte elements, in squares that fit vector registers. */
+static void transpose_tile(const char *from, int64_t from_step, char *to, int64_t to_stride) {
+    typedef uint32_t four __attribute__((vector_size(16), aligned(1), may_alias));
+    for (int64_t x = 0; x < TILE; x += 4)
+        for (int64_t y = 0; y < TILE; y += 4) {
+            const char *in = from + x * from_step + y * 4;
+            const four a = *(const four *)in, b = *(const four *)(in + from_step),
+                       c = *(const four *)(in + 2 * from_step), d = *(const four *)(in + 3 * from_step);
+#pragma GCC unroll 4
+            for (int i = 0; i < 4; i++) *(four *)(to + (y + i) * to_stride + x * 4) = (four){a[i], b[i], c[i], d[i]};
+        }
+}
+
 /* Copies the current row at each of `height` consecutive source elements, tile by tile. */
 static void transpose(const bz_rows *rows, int64_t height, int64_t to_stride, int size) {
     for (int64_t top = 0; top < height; top += TILE)
-        for (int64_t left = 0; left < rows->length; left += TILE)
-            for (int64_t y = top; y < BZ_MIN(top + TILE, height); y++)
-                bz_copy_row(rows->at[0] + y * size + left * rows->step[0], rows->step[0],
-                            rows->at[1] + y * to_stride + left * rows->step[1], rows->step[1], size,
-                            BZ_MIN(TILE, rows->length - left));
+        for (int64_t left = 0; left < rows->length; left += TILE) {
+            const char *from = rows->at[0] + top * size + left * rows->step[0];
+            char *to = rows->at[1] + top * to_stride + left * rows->step[1];
+            const int64_t high = BZ_MIN(TILE, height - top), wide = BZ_MIN(TILE, rows->length - left);
+            if (size == 4 && rows->step[1] == 4 && high == TILE && wide == TILE)
+                transpose_tile(from, rows->step[0], to, to_stride);
+            else
+                for (int64_t y = 0; y < high; y++)
+                    bz_copy_row(from + y * size, rows->step[0], to + y * to_stride, rows->step[1], size, wide);
+        }
 }
 
 void bz_strided_copy(const bz_strided *from, const bz_strided *to) {

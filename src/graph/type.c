@@ -163,6 +163,11 @@ __attribute__((target("avx,f16c"))) static void convert_f16c(bool narrows, const
 static bool convert_quickly(bz_type from_type, const void *from, bz_type to_type, void *to, int64_t count) {
     typedef uint32_t float_bits __attribute__((may_alias));
     if (from_type != BZ_F32 && to_type != BZ_F32) return false;
+    if (to_type == BZ_F64) {
+#pragma omp simd
+        for (int64_t i = 0; i < count; i++) ((double *)to)[i] = ((const float *)from)[i];
+        return true;
+    }
     if (from_type == BZ_BF16) {
 #pragma omp simd
         for (int64_t i = 0; i < count; i++) ((float_bits *)to)[i] = (uint32_t)((const uint16_t *)from)[i] << 16;
