@@ -2,8 +2,9 @@
 
     PYTHONPATH=python python bench/build_time.py MODEL.onnx... [--device cuda] [--precision fp16]
 
-The first columns are whole runs of the program. The phases are those of the same build in a new Python process. The
-last column is the disk's own time: for a plain write of as many bytes as the engine has, and its fsync().
+The first columns are whole runs of the program. The phases are those of a build in a new Python process, which does
+one after the other what the program overlaps. The last column is the disk's own time: for a plain write of as many
+bytes as the engine has, and its fsync().
 """
 
 import argparse
@@ -55,11 +56,12 @@ def time_disk(engine: Path) -> float:
 def measure(model: Path, engine: Path, arguments: argparse.Namespace) -> None:
     options = {name: value for name in ("device", "arch", "precision") if (value := getattr(arguments, name))}
     flags = [word for name, value in options.items() for word in (f"--{name}", value)]
-    build = (arguments.braze, "build", model, "-o", engine, *flags)
-    run_program(*build)
+    build = (arguments.braze, "build", model, *flags, "-o")
+    run_program(*build, engine)
     for _ in range(arguments.rounds):
         engine.unlink()
-        times = [run_program(arguments.braze, "inspect", model), run_program(*build), run_program(*build)]
+        times = [run_program(arguments.braze, "inspect", model)]
+        times += [run_program(*build, target) for target in (engine, engine, os.devnull)]
         engine.unlink()
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             times += pool.apply(time_phases, (model, engine, options))
@@ -75,7 +77,7 @@ def main() -> None:
     parser.add_argument("--precision", default="fp16")
     parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
-    columns = ("model", "inspect, s", "build", "build over an old engine", *PHASES, "disk")
+    columns = ("model", "inspect, s", "build", "over an old engine", "to /dev/null", *PHASES, "disk")
     print(f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|")
     with tempfile.TemporaryDirectory() as folder:
         for model in arguments.models:

@@ -1,5 +1,6 @@
 /* Building, saving and loading engines, and asking about them. */
 #include "api/api.h"
+#include "base/parallel.h"
 #include "calibrate/calibrate.h"
 #include "engine/file.h"
 #include "inspect/report.h"
@@ -77,10 +78,19 @@ static bz_arena *side_arena(bz_engine *e) {
     return arena;
 }
 
-static bz_status prepare(bz_engine *e, const creation *how, bz_samples *samples) {
+static bz_status start_driver(void *unused) {
+    (void)unused;
+    bz_gpu_count();
+    return BZ_OK;
+}
+
+static bz_status prepare(bz_engine *e, creation *how, bz_samples *samples) {
     *samples = (bz_samples){side_arena(e)};
+    const bool may_need_driver = how->model_path && e->options.device != BZ_DEVICE_CPU;
+    bz_task *driver = may_need_driver ? bz_task_start(&how->scratch, start_driver, NULL) : NULL;
     BZ_TRY(how->network ? bz_network_copy(how->network, true, &e->network)
                         : bz_network_parse_file(how->model_path, &e->network));
+    if (driver) bz_task_wait(driver);
     BZ_TRY(bz_engine_open_device(e));
     return how->options.calibration ? bz_calibration_gather(e, how->options.calibration, samples) : BZ_OK;
 }
