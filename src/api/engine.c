@@ -69,15 +69,6 @@ static bz_status create(creation how, const bz_options *options, bz_engine **out
     return BZ_OK;
 }
 
-static void release_arena(void *arena) { bz_arena_release(arena); }
-
-/* For what is let go early, or at the latest with the engine. */
-static bz_arena *side_arena(bz_engine *e) {
-    bz_arena *arena = BZ_NEW(&e->arena, bz_arena, 1);
-    bz_arena_defer(&e->arena, release_arena, arena);
-    return arena;
-}
-
 static bz_status start_driver(void *unused) {
     (void)unused;
     bz_gpu_count();
@@ -85,7 +76,7 @@ static bz_status start_driver(void *unused) {
 }
 
 static bz_status prepare(bz_engine *e, creation *how, bz_samples *samples) {
-    *samples = (bz_samples){side_arena(e)};
+    *samples = (bz_samples){bz_arena_within(&e->arena)};
     const bool may_need_driver = how->model_path && e->options.device != BZ_DEVICE_CPU;
     bz_task *driver = may_need_driver ? bz_task_start(&how->scratch, start_driver, NULL) : NULL;
     BZ_TRY(how->network ? bz_network_copy(how->network, true, &e->network)
@@ -151,7 +142,7 @@ static bz_status load_or_build(bz_engine *e, creation *how) {
     const bz_monitor *monitor = &e->options.monitor;
     bz_samples samples;
     BZ_TRY(prepare(e, how, &samples));
-    bz_arena *mapping = side_arena(e);
+    bz_arena *mapping = bz_arena_within(&e->arena);
     bz_bytes file;
     if (!bz_file_map(mapping, how->engine_path, &file) && !bz_engine_file_is_current(e, file)) {
         bz_log(monitor, BZ_LOG_INFO, "loading '%s'", how->engine_path);

@@ -157,6 +157,14 @@ void bz_arena_release(bz_arena *a) {
     }
 }
 
+static void release_child(void *arena) { bz_arena_release(arena); }
+
+bz_arena *bz_arena_within(bz_arena *parent) {
+    bz_arena *child = BZ_NEW(parent, bz_arena, 1);
+    bz_arena_defer(parent, release_child, child);
+    return child;
+}
+
 void *bz_arena_grow(bz_arena *a, void *items, int count, int *capacity, size_t size) {
     if (items && count < *capacity) return items;
     if (count > INT_MAX / 4) out_of_memory((size_t)count * 2, size);

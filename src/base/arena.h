@@ -34,6 +34,8 @@ void *bz_arena_copy(bz_arena *a, const void *data, size_t size) __attribute__((r
 void *bz_arena_sparse(bz_arena *a, size_t count, size_t size) __attribute__((returns_nonnull));
 /* Calls release(object) when the arena is released, latest first; at once if memory has run out. */
 void bz_arena_defer(bz_arena *a, void (*release)(void *object), void *object);
+/* An arena that may be released early, and is at the latest with `parent`. */
+bz_arena *bz_arena_within(bz_arena *parent) __attribute__((returns_nonnull));
 /* Frees everything; the arena is empty and usable again. */
 void bz_arena_release(bz_arena *a);
 char *bz_format(bz_arena *a, const char *format, ...) BZ_PRINTF(2) __attribute__((returns_nonnull));

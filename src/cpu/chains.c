@@ -10,7 +10,7 @@ static bool has_small_weights(bz_value v) {
 
 static bool is_core(bz_value v) { return v->op == BZ_OP_POOL || (has_small_weights(v) && bz_cpu_is_depthwise(v)); }
 static bool is_product(bz_value v) { return has_small_weights(v) && v->is.groups == 1 && !bz_cpu_multiplies_levels(v); }
-static bool can_follow(bz_value v) { return is_product(v) && bz_cpu_is_pointwise(v); }
+static bool can_follow(bz_value v) { return is_product(v) && bz_is_pointwise(v); }
 static bool can_feed(bz_value v) { return can_follow(v) || (is_product(v) && bz_cpu_is_stem(v)); }
 
 /* Whether group number `i` is of the first kind, and only makes a large input for the next, which is of the second. */

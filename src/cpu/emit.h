@@ -120,7 +120,6 @@ void bz_cpu_emit_depthwise(bz_cpu_emitter *e);
 void bz_cpu_emit_conv(bz_cpu_emitter *e);
 bool bz_cpu_is_depthwise(bz_value conv);
 bool bz_cpu_is_stem(bz_value conv);
-bool bz_cpu_is_pointwise(bz_value conv);
 bool bz_cpu_is_staged(bz_value conv);        /* see bz_cpu_product; then x may have any strides */
 bool bz_cpu_try_winograd(bz_cpu_emitter *e); /* false where this way is to be the direct one */
 void bz_cpu_emit_matmul(bz_cpu_emitter *e);

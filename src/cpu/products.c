@@ -119,15 +119,6 @@ bool bz_cpu_is_stem(bz_value conv) {
     return conv->type == BZ_F32 && bz_cpu_is_staged(conv) && conv->in[0]->shape.dims[conv->shape.rank - 1] <= 4;
 }
 
-bool bz_cpu_is_pointwise(bz_value conv) {
-    const bz_window *w = &conv->is.window;
-    for (int i = 0; i < w->rank; i++)
-        if (w->size[i] != 1 || w->stride[i] != 1 || w->before[i] != 0 ||
-            conv->shape.dims[i + 1] != conv->in[0]->shape.dims[i + 1])
-            return false;
-    return true;
-}
-
 void bz_cpu_emit_conv(bz_cpu_emitter *e) {
     bz_value w = e->anchor->in[1];
     bz_place x = bz_cpu_operand_place(e, 0);
@@ -136,8 +127,7 @@ void bz_cpu_emit_conv(bz_cpu_emitter *e) {
                         x.shape.dims[last] == 1 ? 1 : x.strides[last], e->anchor->is.groups};
     if (a.channel_step == 1 && e->group->to.buffer != BZ_CPU_LOCAL && bz_cpu_try_winograd(e)) return;
     bz_place pixels; /* evenly spaced ones are one long line to a pointwise convolution */
-    if (bz_cpu_is_pointwise(e->anchor) && bz_cpu_as_matrix(e, &x, &pixels))
-        a.windows = line_of(a.windows.x, &pixels, 0);
+    if (bz_is_pointwise(e->anchor) && bz_cpu_as_matrix(e, &x, &pixels)) a.windows = line_of(a.windows.x, &pixels, 0);
     bz_dim channels = a.windows.channels = w->shape.dims[last];
     bz_dim taps = bz_dim_product(e->dims, w->shape.dims + 1, last - 1);
     a.columns = bz_dim_div(e->dims, w->shape.dims[0], a.groups);

@@ -32,7 +32,6 @@ typedef struct {
 } tuning;
 
 static int64_t hint(const tuning *t, bz_dim d) { return bz_dim_hint(t->p->g->dims, d); }
-static bool is_address(bz_word word) { return word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE; }
 
 /* A way's words, with each address as an offset in its pool. */
 typedef struct {
@@ -44,7 +43,7 @@ typedef struct {
 static void add_word(tuning *t, layout *l, bz_table *offsets, bz_word word) {
     int64_t value = word.kind == BZ_WORD_BITS ? word.value : hint(t, word.value);
     pool *from = NULL;
-    if (is_address(word)) {
+    if (bz_word_is_address(word)) {
         const int whole = bz_whole_buffer(t->p, word.buffer);
         const bz_buffer *buffer = &t->p->buffers.at[whole];
         from = buffer->kind == BZ_BUFFER_CONSTANT ? &t->weights : &t->tensors;

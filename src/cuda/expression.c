@@ -155,7 +155,7 @@ static const char *packed_text(bz_writer *w, bz_type type, const char *from, con
 static bool is_capped(bz_graph *g, bz_value v, bz_fn cap) {
     double limit;
     for (; bz_is_map(v, BZ_FN_MINIMUM) || bz_is_map(v, BZ_FN_MAXIMUM); v = v->in[0]) {
-        if (!bz_fold_uniform(g, v->in[1], &limit) || !(fabs(limit) <= 65504)) return false;
+        if (!bz_fold_uniform(g, v->in[1], &limit) || !(fabs(limit) <= BZ_LARGEST_F16)) return false;
         if (v->is.fn == cap) return true;
     }
     return bz_is_map(v, BZ_FN_SIGMOID) || bz_is_map(v, BZ_FN_TANH);

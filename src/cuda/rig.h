@@ -11,7 +11,6 @@ typedef BZ_LIST(const bz_launch *) bz_cuda_launches;
 /* These append the launches of one way, and of all a choice's ways, the plain one among them. */
 void bz_cuda_way_launches(bz_arena *arena, const bz_cuda_way *way, bz_cuda_launches *launches);
 void bz_cuda_choice_launches(bz_arena *arena, const bz_cuda_choice *choice, bz_cuda_launches *launches);
-static inline bool bz_word_is_address(bz_word word) { return word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE; }
 
 /* Makes room for any one of the choices, whose kernels hold cubins, and uploads the constants of all. `sampler` is the
  * cubin of sample.cu. The rig lasts until `owner` is released. */

@@ -66,8 +66,7 @@ int bz_execute_words(const bz_context *c, const bz_setup *setup, int first, int 
         for (int i = 0; i < step->launches.count; i++)
             for (int w = 0; w < step->launches.at[i].words.count; w++) {
                 const bz_word word = step->launches.at[i].words.at[w];
-                if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE)
-                    setup->buffers[word.buffer] = bz_buffer_address(c, setup, word.buffer);
+                if (bz_word_is_address(word)) setup->buffers[word.buffer] = bz_buffer_address(c, setup, word.buffer);
                 words[done++] = bz_word_value(word, s, setup->values, setup->buffers);
             }
     }

@@ -210,8 +210,8 @@ static bz_status write_files(bz_arena *arena, void *argument) {
     bz_bytes model;
     bz_parts weights = {0};
     if (write_model(&(writer){request->network, arena, &model}) == BZ_UNSUPPORTED) {
-        const char *path = bz_format(arena, "%s.data", request->path), *slash = strrchr(path, '/');
-        BZ_TRY(write_model(&(writer){request->network, arena, &model, &weights, slash ? slash + 1 : path}));
+        const char *path = bz_format(arena, "%s.data", request->path);
+        BZ_TRY(write_model(&(writer){request->network, arena, &model, &weights, basename(path)}));
         BZ_TRY(bz_file_write(path, weights.at, weights.count));
     }
     return bz_file_write(request->path, &model, 1);

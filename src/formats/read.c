@@ -51,15 +51,13 @@ static const struct format {
     {BZ_FORMAT_CAFFE, is_prototxt, bz_caffe_read},
 };
 
-static const char *file_name(const char *path) { return strrchr(path, '/') ? strrchr(path, '/') + 1 : path; }
-
 const char *bz_source_sibling(bz_composer *c, const bz_source *source, const char *name) {
     return source->path ? bz_path_beside(c->scratch, source->path, name) : NULL;
 }
 
 static const char *weights_path(bz_composer *c, const bz_source *source, const char *extension) {
     if (source->options->weights_path || !source->path) return source->options->weights_path;
-    const char *name = file_name(source->path), *dot = strrchr(name, '.');
+    const char *name = basename(source->path), *dot = strrchr(name, '.');
     if (!strcmp(name, "__model__")) return bz_source_sibling(c, source, "__params__");
     const int length = (int)(dot ? (size_t)(dot - name) : strlen(name));
     return bz_source_sibling(c, source, bz_format(c->scratch, "%.*s%s", length, name, extension));

@@ -158,6 +158,15 @@ bool bz_is_depthwise(bz_value v) {
            v->in[1]->shape.dims[v->shape.rank - 1] == 1;
 }
 
+bool bz_is_pointwise(bz_value conv) {
+    const bz_window *w = &conv->is.window;
+    for (int i = 0; i < w->rank; i++)
+        if (w->size[i] != 1 || w->stride[i] != 1 || w->before[i] != 0 ||
+            conv->shape.dims[i + 1] != conv->in[0]->shape.dims[i + 1])
+            return false;
+    return true;
+}
+
 bool bz_product_levels(bz_value v) {
     if ((v->op != BZ_OP_CONV && v->op != BZ_OP_MATMUL) || !v->in[0]->levels) return false;
     const bz_value w = v->in[1];

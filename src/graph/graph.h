@@ -162,6 +162,8 @@ static inline bool bz_is_map(bz_value v, bz_fn fn) { return v->op == BZ_OP_MAP &
 static inline bool bz_axes_are_adjacent(int64_t axes) { return axes && !((axes + (axes & -axes)) & axes); }
 /* Whether `v` is a convolution that has a filter of its own for each of several channels. */
 bool bz_is_depthwise(bz_value v);
+/* Whether each pixel of a convolution's result depends only on the same pixel of its input. */
+bool bz_is_pointwise(bz_value conv);
 /* Whether `v` is a convolution or matrix product whose operands both have integer levels, or both E4M3. Depthwise
  * kernels hold their weights as floats, so those may also be cast from i16, which has room for a zero point. */
 bool bz_product_levels(bz_value v);

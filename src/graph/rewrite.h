@@ -8,6 +8,7 @@ typedef struct {
     bz_graph *g;
     void *context; /* as given to bz_rewrite() */
     struct bz_rewrite_private *private_state;
+    bz_table memo; /* for what a rule would find out again and again; in the graph's arena */
 } bz_rewriter;
 
 typedef struct {

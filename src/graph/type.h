@@ -4,6 +4,8 @@
 
 #include "base/arena.h"
 
+#define BZ_LARGEST_F16 65504.0
+
 typedef enum { BZ_KIND_BOOL, BZ_KIND_SIGNED, BZ_KIND_UNSIGNED, BZ_KIND_FLOAT } bz_type_kind;
 
 typedef struct {

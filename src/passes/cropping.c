@@ -94,9 +94,9 @@ static bz_value cut(bz_graph *g, bz_value x, const part *p) {
     return bz_reshape(g, bz_slice_within(g, x, start, step, &shape), &result);
 }
 
-static bz_value rebuild(bz_graph *g, bz_value v, demand *demands) {
+static bz_value rebuild(bz_arena *scratch, bz_graph *g, bz_value v, demand *demands) {
     demand *own = &demands[v->id];
-    bz_value *in = BZ_NEW(g->arena, bz_value, v->in_count);
+    bz_value *in = BZ_NEW(scratch, bz_value, v->in_count);
     bool pays = v->op >= BZ_OP_REDUCE;
     part p;
     for (int k = 0; k < v->in_count; k++) in[k] = demands[v->in[k]->id].now, pays |= demands[v->in[k]->id].cropped;
@@ -138,7 +138,7 @@ static bz_status crop(bz_arena *scratch, void *graph) {
         bz_value v = order.at[i];
         demand *own = &demands[v->id];
         g->origin = v->origin;
-        own->now = v->constant ? v : rebuild(g, v, demands);
+        own->now = v->constant ? v : rebuild(scratch, g, v, demands);
         BZ_TRY(g->status);
         if (own->now != v && !own->cropped) bz_note_replacement(v, own->now);
     }

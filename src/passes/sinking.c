@@ -48,15 +48,6 @@ static bool keeps_order(bz_value permute) {
     return true;
 }
 
-static bool is_pointwise(bz_value conv) {
-    const bz_window *w = &conv->is.window;
-    for (int i = 0; i < w->rank; i++)
-        if (w->size[i] != 1 || w->stride[i] != 1 || w->before[i] != 0 ||
-            conv->shape.dims[i + 1] != conv->in[0]->shape.dims[i + 1])
-            return false;
-    return true;
-}
-
 /* Restates the draft's attributes for operands that are not yet permuted by `axes`, if that can be done. */
 static bool unpermute_attributes(bz_node *draft, const int64_t *axes, int rank) {
     bz_attributes *is = &draft->is;
@@ -81,7 +72,7 @@ static bool unpermute_attributes(bz_node *draft, const int64_t *axes, int rank) 
         return true;
     case BZ_OP_SOFTMAX: return bz_axes_are_adjacent(mask);
     case BZ_OP_MATMUL: return draft->in[1]->shape.rank == 2 && axes[rank - 1] == rank - 1;
-    case BZ_OP_CONV: return is_pointwise(draft) && axes[rank - 1] == rank - 1;
+    case BZ_OP_CONV: return bz_is_pointwise(draft) && axes[rank - 1] == rank - 1;
     default: return true;
     }
 }

@@ -41,7 +41,7 @@ bz_words bz_step_addresses(bz_arena *arena, const bz_step *step) {
     for (int i = 0; i < step->launches.count; i++)
         for (int k = 0; k < step->launches.at[i].words.count; k++) {
             const bz_word word = step->launches.at[i].words.at[k];
-            if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE) BZ_PUSH(arena, addresses, word);
+            if (bz_word_is_address(word)) BZ_PUSH(arena, addresses, word);
         }
     return addresses;
 }

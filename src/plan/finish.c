@@ -49,7 +49,7 @@ static bz_launch launch_of(copier *c, const bz_launch *from) {
     bz_launch launch = {.kernel = c->kernels[from->kernel] - 1};
     for (int i = 0; i < from->words.count; i++) {
         bz_word word = from->words.at[i];
-        if (word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE) word.buffer = buffer_of(c, word.buffer);
+        if (bz_word_is_address(word)) word.buffer = buffer_of(c, word.buffer);
         if (word.kind != BZ_WORD_BITS) word.value = dim_of(c, word.value);
         BZ_PUSH(c->arena, launch.words, word);
     }

@@ -13,7 +13,6 @@
 
 #define USUAL 1000.0
 #define LARGEST_OFFSET 32.0
-#define LARGEST_F16 65504.0
 enum { MOST_CONSTANT_ELEMENTS = 1 << 22 };
 
 typedef struct {
@@ -153,7 +152,7 @@ static bool should_narrow(const bz_planner *p, bz_value v, const usage *u) {
         return true;
     if (u->divisor && !u->narrow_reader) return false;
     /* Much smaller values would lose their digits among the subnormals. */
-    const bool fits = magnitude(u->range) <= LARGEST_F16 && magnitude(u->range) >= 1;
+    const bool fits = magnitude(u->range) <= BZ_LARGEST_F16 && magnitude(u->range) >= 1;
     return u->range.from_narrow && fits && u->range.offset <= LARGEST_OFFSET && (u->narrow_reader || !u->output);
 }
 

@@ -70,6 +70,7 @@ typedef struct {
     bz_dim value;
 } bz_word;
 typedef BZ_LIST(bz_word) bz_words;
+static inline bool bz_word_is_address(bz_word word) { return word.kind == BZ_WORD_READ || word.kind == BZ_WORD_WRITE; }
 
 /* Only the back end knows what a kernel's bytes and a launch's words mean. */
 typedef struct {

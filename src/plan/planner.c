@@ -140,13 +140,11 @@ bz_status bz_plan_steps(bz_planner *p, bz_ints *arena_order) {
     return BZ_OK;
 }
 
-static void release_tables(void *tables) { bz_arena_release(tables); }
-
 bz_status bz_plan_build(bz_arena *arena, bz_graph *g, bz_device *device, const bz_plan_options *options,
                         bz_plan **out) {
     struct bz_planner_private state = {.backend = device->backend};
     bz_planner p = {.g = g, .arena = g->arena, .device = device, .options = *options, .private_state = &state};
-    bz_arena_defer(g->arena, release_tables, p.tables = BZ_NEW(g->arena, bz_arena, 1));
+    p.tables = bz_arena_within(g->arena);
     BZ_TRY(state.backend->prepare(&p));
     bz_add_buffer(&p, BZ_BUFFER_FAULT, 0, sizeof(uint32_t));
     bz_ints arena_order;
