@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import onnxruntime
 import pytest
+from comparing import agree, one_node
 from library import INVALID_MODEL, RUN_ERROR, UNSUPPORTED, BrazeError, Engine, assert_close
 from onnx import TensorProto, helper, numpy_helper
 
@@ -564,3 +565,13 @@ def test_an_index_out_of_range_fails_the_run(device):
     with pytest.raises(BrazeError, match="subject") as failure:
         Layer("Gather", 13, BLOCK, whole(3, low=2)).run(device)
     assert failure.value.status == RUN_ERROR
+
+
+@pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])
+@pytest.mark.parametrize("height", [2, "h"])
+def test_a_window_may_stick_out_of_a_small_input(device, kind, height):
+    """PP-OCR's direction classifier does this at the size that it declares."""
+    model = one_node(kind, [(1, 2, height, 5)], [], kernel_shape=[3, 2], strides=[2, 2])
+    agree(model, device, *([weights(real(1, 2, rows, 5))] for rows in ((2,) if height == 2 else (7, 2, 3))))
+    with pytest.raises(BrazeError, match="the window spans 3"):
+        Engine(one_node(kind, [(1, 2, 1, 5)], [], kernel_shape=[3, 2], strides=[2, 2]), device)

@@ -31,11 +31,14 @@ static bz_value from_total(bz_graph *g, const bz_lowering *n, bz_value total, bz
 }
 
 /* The padding behind each axis that yields the layer's windows. ceil_mode adds a last window that sticks out, unless
- * it would start in the padding. */
+ * it would start in the padding. So does an input smaller than the window, as in ONNX Runtime and Paddle. */
 static void pooling_reach(bz_graph *g, const bz_lowering *n, const bz_layer_window *w, bz_dim *reach) {
-    const bool ceil = bz_attribute_int(g, n, "ceil_mode", 0) && w->auto_pad < BZ_PAD_SAME_UPPER;
+    const bool same = w->auto_pad >= BZ_PAD_SAME_UPPER, ceil_mode = bz_attribute_int(g, n, "ceil_mode", 0);
     for (int i = 0; i < w->at.rank; i++) {
-        const int64_t most = BZ_MAX(w->after[i], bz_window_span(g, &w->at, i) - 1);
+        const bz_dim span = bz_window_span(g, &w->at, i), most = BZ_MAX(w->after[i], span - 1);
+        const bool ceil =
+            !same && (ceil_mode || (w->at.stride[i] > 1 && bz_decide_less(g, n->in[0]->shape.dims[2 + i],
+                                                                          span - w->at.before[i] - w->after[i])));
         reach[i] = ceil ? BZ_MIN(w->after[i] + w->at.stride[i] - 1, most) : w->after[i];
     }
 }
