@@ -109,6 +109,17 @@ def test_a_refused_layer_hides_only_what_follows_it(braze):
     assert "psychic" in layers[2]["refusal"]
 
 
+def test_a_guessed_size_is_no_reason_to_refuse_a_layer(braze):
+    """Only 512 samples take the branch whose result has the rank that the last layer needs."""
+    graph = """(float[1, n] x) => (float y) {
+        sizes = Shape<start = 1>(x) fits = Equal(sizes, length)
+        picked = If(fits) <then_branch = a () => (float p) { p = Unsqueeze(x, zero) },
+                           else_branch = b () => (float q) { q = Identity(x) }>
+        y = Transpose<perm = [2, 1, 0]>(picked) }"""
+    model = braze.save(parse(graph, length=np.int64([512]), zero=np.int64([0])))
+    assert all(layer["supported"] for layer in braze.json("inspect", model)["layers"])
+
+
 WEIGHTS = {
     "w3": noise(4, 4, 3, 3), "w33": noise(4, 4, 33, 1), "matrix": noise(40, 8), "channel": noise(4, 1, 1),
     "row": noise(40), "double": np.float32([1, 1, 2, 2]), "odd": np.float32([1, 1, 1.5, 2]), "zero": np.float32(0),

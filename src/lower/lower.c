@@ -101,6 +101,21 @@ bz_status bz_lower(bz_arena *arena, const bz_network *network, bz_input_request 
     return lower((bz_session){bz_catalogue_of(arena, network), requests, .runs_once = true}, outputs, out);
 }
 
+/* Gives the number of refusals, or -1 if nothing can be lowered. */
+static int survey(bz_session *s) {
+    const bz_network *network = s->catalogue.network;
+    s->is_static = BZ_NEW(s->catalogue.arena, bool, network->layers.count);
+    s->refusals = BZ_NEW(s->catalogue.arena, const char *, network->layers.count);
+    if (bz_shape_inputs(s)) return -1;
+    do {
+        memset(s->refusals, 0, (size_t)network->layers.count * sizeof *s->refusals);
+        bz_lower_layers(&(bz_scope){s}, &network->main, bz_begin_attempt(s));
+    } while (s->again);
+    int count = 0;
+    for (int i = 0; i < network->layers.count; i++) count += s->refusals[i] != NULL;
+    return count;
+}
+
 bz_graph *bz_lower_survey(bz_arena *arena, const bz_network *network, bz_input_request *requests,
                           const char **refusals) {
     const bz_body *main = &network->main;
@@ -110,13 +125,18 @@ bz_graph *bz_lower_survey(bz_arena *arena, const bz_network *network, bz_input_r
         for (int k = 0; k < outputs.count; k++)
             if (*outputs.at[k]) BZ_PUSH(arena, all, (bz_port){outputs.at[k]});
     }
-    bz_session s = {bz_catalogue_of(arena, network), requests, .refusals = refusals,
-                    .is_static = BZ_NEW(arena, bool, network->layers.count)};
-    if (bz_schedule_body(arena, &s.catalogue.schedules, main, &all) || bz_shape_inputs(&s)) return NULL;
-    bz_catalogue_check(&s.catalogue, &all); /* schedules the functions; what it objects to is met again below */
-    do {
-        memset(refusals, 0, (size_t)network->layers.count * sizeof *refusals);
-        bz_lower_layers(&(bz_scope){&s}, main, bz_begin_attempt(&s));
-    } while (s.again);
-    return s.g;
+    bz_session blank = {bz_catalogue_of(arena, network), requests};
+    if (bz_schedule_body(arena, &blank.catalogue.schedules, main, &all)) return NULL;
+    bz_catalogue_check(&blank.catalogue, &all); /* schedules the functions; what it objects to is met again below */
+    bz_session best = blank;
+    int fewest = survey(&best);
+    /* Where guessed sizes steer the model, a refusal may be the guess's fault. */
+    for (int guess = 1; guess < BZ_GUESSES && fewest > 0 && best.guessed && best.steered; guess++) {
+        bz_session s = blank;
+        s.guess = guess;
+        const int count = survey(&s);
+        if (count >= 0 && count < fewest) best = s, fewest = count;
+    }
+    memcpy(refusals, best.refusals, (size_t)network->layers.count * sizeof *refusals);
+    return best.g;
 }
