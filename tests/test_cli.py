@@ -27,6 +27,7 @@ def test_help_and_version(braze):
     for command in ("build", "run", "bench", "profile", "inspect", "check"):
         assert f"braze {command}" in braze("--help").stdout
         assert "--json" in braze(command, "--help").stdout
+    assert braze("help", "run").stdout == braze("run", "--help").stdout
 
 
 @pytest.mark.parametrize(
@@ -36,7 +37,12 @@ def test_help_and_version(braze):
         (["run"], "usage"),
         (["run", DIGITS, DIGITS], "usage"),
         (["build", DIGITS], "-o ENGINE"),
+        (["build", DIGITS, "--output", "digits.engine"], "names a tensor"),
         (["run", DIGITS, "--fast"], "--fast"),
+        (["run", DIGITS, "-xyz"], "unknown option -x"),
+        (["run", DIGITS, "--bgr=1"], "may not have a value"),
+        (["run", DIGITS, "--std", "0"], "--std"),
+        (["run", DIGITS, "--input", SEVEN, "--mean", "1,2,3"], "one for each channel"),
         (["run", DIGITS, "--iterations", "3"], "does not take"),
         (["run", DIGITS, "--precision", "fp7"], "fp7"),
         (["run", DIGITS, "--device", "cuda:x"], "cuda:x"),
@@ -53,6 +59,14 @@ def test_wrong_usage_exits_with_2(braze, arguments, cause):
 
 def test_build_options_on_an_engine_are_wrong_usage(braze):
     assert "--precision" in braze("run", braze.build(dense()), "--precision", "fp16", status=2).stderr
+    assert "--weights" in braze("inspect", braze.build(dense()), "--weights", "file", status=2).stderr
+
+
+def test_an_engine_is_not_replaced_unless_its_ranges_are_saved(braze):
+    engine = braze.build(dense(), "--device", "cpu")
+    earlier = engine.read_bytes()
+    braze("build", DIGITS, "-o", engine, "--device", "cpu", "--save-ranges", braze.folder / "ranges", status=1)
+    assert engine.read_bytes() == earlier
 
 
 def test_an_engine_does_not_replace_its_model(braze):
@@ -87,6 +101,7 @@ def test_classes_have_labels(braze):
     labels = [b"x" * 5000, b"", *(b"digit %d" % i for i in range(2, 10))]
     for end in b"\n", b"\r\n", b"\r":
         assert "class 7  digit 7\n" in run(end.join(labels)).stdout and "labels for" not in braze.log
+    assert braze.json("run", DIGITS, "--labels", braze.folder / "labels")["top"][0]["label"] is not None  # no image
     assert "11 labels for 10 classes" in run(b"\n".join([b"background", *labels, b"", b""])).stderr
     assert "not UTF-8" in run("zero\n".encode("utf-16"), status=1).stderr
 

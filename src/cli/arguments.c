@@ -142,7 +142,9 @@ static bool parse_mean(cli_arguments *a, const char *text) {
     return parse_channels(text, a->image.mean, &a->image.mean_count);
 }
 static bool parse_std(cli_arguments *a, const char *text) {
-    return parse_channels(text, a->image.deviation, &a->image.deviation_count);
+    bool sound = parse_channels(text, a->image.deviation, &a->image.deviation_count);
+    for (int i = 0; i < a->image.deviation_count; i++) sound &= a->image.deviation[i] != 0;
+    return sound;
 }
 static bool parse_effort(cli_arguments *a, const char *text) { return parse_int(text, 0, 3, &a->options.effort); }
 static bool parse_threads(cli_arguments *a, const char *text) { return parse_int(text, 1, 4096, &a->options.threads); }
@@ -163,6 +165,7 @@ enum {
     BUILDS = CLI_BUILD | RUNS | CLI_CHECK,
     PARSES = CLI_BUILD | RUNS | CLI_INSPECT | CLI_CONVERT,
     ALL = BUILDS | CLI_INSPECT | CLI_CONVERT,
+    SPELLING_WIDTH = 23,
     FIRST_CODE = 256, /* getopt_long()'s code for an option is this plus its row */
 };
 
@@ -178,7 +181,7 @@ static const struct cli_option {
     bool shapes_engine, passed_on;
     char letter;
 } table[] = {
-    {"engine", "FILE", CLI_BUILD | CLI_CONVERT, "the file to write", FIELD(engine_path), .letter = 'o'},
+    {"to", "FILE", CLI_BUILD | CLI_CONVERT, "the file to write", FIELD(destination), .letter = 'o'},
     {"device", "cpu|cuda[:N]", BUILDS | CLI_INSPECT | CLI_SERVE,
      "default: an engine's own kind; for a model or a service, the GPU if there is one", cli_parse_device},
     {"arch", "sm_90", CLI_BUILD, "build for this GPU without having one", FIELD(options.arch)},
@@ -187,7 +190,7 @@ static const struct cli_option {
     {"pin", "LAYERS=PRECISION", BUILDS, "hold a layer, or those of a pattern such as 'head.*', at this; repeatable",
      parse_pin, .shapes_engine = true},
     {"calibrate", "DIR", BUILDS,
-     "samples, for 8-bit ranges and the error budget: .npy files, images, or folders of input_K.npy", FIELD(calibrate),
+     "samples for 8-bit ranges and the error budget: .npy files, images, folders of input_K.npy", FIELD(calibrate),
      .shapes_engine = true},
     {"method", "percentile[:P]|minmax|entropy", BUILDS, "how samples give int8 its ranges; default percentile:99.999",
      parse_method, .shapes_engine = true},
@@ -228,7 +231,7 @@ static const struct cli_option {
     {"normalise", "imagenet|unit|raw", RUNS, "pixels as ImageNet's (the default for colour), 0 to 1, or 0 to 255",
      parse_normalise},
     {"mean", "R,G,B", RUNS, "subtract these from the pixels", parse_mean},
-    {"std", "R,G,B", RUNS, "then divide by these", parse_std},
+    {"std", "R,G,B", RUNS, "then divide by these, of which none is 0", parse_std},
     {"bgr", NULL, RUNS, "put blue first", FIELD(image.bgr)},
     {"labels", "FILE", CLI_RUN, "names of a classifier's classes, one a line", FIELD(image.labels)},
     {"host", "ADDRESS", CLI_SERVE, "where to listen; default 127.0.0.1, which only this machine reaches",
@@ -251,9 +254,11 @@ static const struct cli_option {
 void cli_print_options(int command) {
     for (const struct cli_option *o = table; o < table + CLI_COUNT(table); o++) {
         if (!(o->commands & command)) continue;
-        const char *spelling =
-            cli_format("%s--%s %s", o->letter ? cli_format("-%c, ", o->letter) : "", o->name, o->value ? o->value : "");
-        cli_print("  %-36s %s", spelling, o->help);
+        const char *spelling = cli_format("%s--%s%s%s", o->letter ? cli_format("-%c, ", o->letter) : "", o->name,
+                                          o->value ? " " : "", o->value ? o->value : "");
+        const bool fits = strlen(spelling) <= SPELLING_WIDTH;
+        if (!fits) cli_print("  %s", spelling);
+        cli_print("  %-*s %s", SPELLING_WIDTH, fits ? spelling : "", o->help);
     }
 }
 
@@ -278,6 +283,25 @@ static const struct cli_option *find_option(int code) {
     return NULL;
 }
 
+static cli_status refuse_option(int code, const char *word) {
+    const struct cli_option *o = optopt ? find_option(optopt) : NULL;
+    if (o) return cli_fail(CLI_MISUSED, "%s %s", word, code == ':' ? "needs a value" : "may not have a value");
+    return cli_fail(CLI_MISUSED, "unknown option %s", optopt ? cli_format("-%c", optopt) : word);
+}
+
+static cli_status check_together(const cli_arguments *a) {
+    if (a->dla)
+        return cli_fail(CLI_FAILED,
+                        "braze runs nothing on a DLA; `braze inspect MODEL` says which layers one could run");
+    if (a->options.arch && a->options.device == BZ_DEVICE_CPU)
+        return cli_fail(CLI_MISUSED, "--arch names a GPU, and so does not go with --device cpu");
+    if (a->parsing.weights_path && a->parsing.random_weights)
+        return cli_fail(CLI_MISUSED, "--weights does not go with --random-weights");
+    if (a->calibration.max_error >= 0 && !a->calibrate)
+        return cli_fail(CLI_MISUSED, "--max-error needs the samples of --calibrate");
+    return CLI_OK;
+}
+
 cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
     *out = (cli_arguments){.inputs.at = CLI_NEW(const char *, argc),
                            .outputs.at = CLI_NEW(const char *, argc),
@@ -297,19 +321,11 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
             (struct option){table[i].name, table[i].value ? required_argument : no_argument, NULL, FIRST_CODE + i};
     for (int code; (code = getopt_long(argc, argv, ":o:vh", known, NULL)) != -1;) {
         const struct cli_option *o = find_option(code);
-        if (!o) return cli_fail(CLI_MISUSED, code == ':' ? "%s needs a value" : "unknown option %s", argv[optind - 1]);
+        if (!o) return refuse_option(code, argv[optind - 1]);
         if (!(o->commands & command)) return cli_fail(CLI_MISUSED, "%s does not take --%s", argv[0], o->name);
         CLI_TRY(apply(o, optarg, out));
     }
-    if (out->dla)
-        return cli_fail(CLI_FAILED,
-                        "braze runs nothing on a DLA; `braze inspect MODEL` says which layers one could run");
-    if (out->options.arch && out->options.device == BZ_DEVICE_CPU)
-        return cli_fail(CLI_MISUSED, "--arch names a GPU, and so does not go with --device cpu");
-    if (out->parsing.weights_path && out->parsing.random_weights)
-        return cli_fail(CLI_MISUSED, "--weights does not go with --random-weights");
-    if (out->calibration.max_error >= 0 && !out->calibrate)
-        return cli_fail(CLI_MISUSED, "--max-error needs the samples of --calibrate");
+    CLI_TRY(check_together(out));
     out->operands = (cli_words){(const char **)argv + optind, argc - optind};
     out->options.shapes = out->shapes;
     out->options.pins = out->pins;

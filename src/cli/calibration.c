@@ -1,11 +1,6 @@
 /* The options about calibration that name files. */
 #include "cli/cli.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <stdio.h>
-#include <stdlib.h>
-#include <string.h>
 #include <sys/stat.h>
 
 static bool is_folder(const char *path) {
@@ -13,18 +8,11 @@ static bool is_folder(const char *path) {
     return !stat(path, &status) && S_ISDIR(status.st_mode);
 }
 
-static bool ends_with(const char *text, const char *end) {
-    return strlen(text) >= strlen(end) && !strcmp(text + strlen(text) - strlen(end), end);
-}
-
-static int is_visible(const struct dirent *entry) { return *entry->d_name != '.'; }
-
 /* A file is a sample of one input; a folder has a file for each. Anything else gives no paths. */
 static cli_words sample_files(const char *path, int input_count) {
     cli_words files = {CLI_NEW(const char *, input_count + 1)};
     struct stat status;
-    if (!is_folder(path) && (ends_with(path, ".npy") || ends_with(path, ".pb") || cli_is_image(path)))
-        files.at[files.count++] = path;
+    if (!is_folder(path) && (cli_is_tensor_file(path) || cli_is_image(path))) files.at[files.count++] = path;
     for (int k = 0; is_folder(path) && k < input_count; k++) {
         const char *tensor = cli_format("%s/input_%d.pb", path, k);
         files.at[files.count++] = stat(tensor, &status) ? cli_format("%s/input_%d.npy", path, k) : tensor;
@@ -33,15 +21,12 @@ static cli_words sample_files(const char *path, int input_count) {
 }
 
 static cli_status read_samples(const cli_arguments *a, const cli_session *s, bz_calibration *out) {
-    struct dirent **entries;
-    const int count = scandir(a->calibrate, &entries, is_visible, versionsort);
-    if (count < 0) return cli_fail(CLI_FAILED, "cannot read the folder '%s': %s", a->calibrate, strerror(errno));
-    if (entries) cli_own(entries, free);
-    for (int i = 0; i < count; i++) cli_own(entries[i], free);
-    bz_array *samples = CLI_NEW(bz_array, (size_t)count * s->input_count);
+    cli_words names;
+    CLI_TRY(cli_list_folder(a->calibrate, &names));
+    bz_array *samples = CLI_NEW(bz_array, (size_t)names.count * s->input_count);
     out->samples = samples;
-    for (int i = 0; i < count; i++) {
-        const char *path = cli_format("%s/%s", a->calibrate, entries[i]->d_name);
+    for (int i = 0; i < names.count; i++) {
+        const char *path = cli_format("%s/%s", a->calibrate, names.at[i]);
         cli_arguments one = *a;
         cli_session reader = *s;
         if (!(one.inputs = sample_files(path, s->input_count)).count) continue;

@@ -47,7 +47,7 @@ typedef struct {
     bz_calibration calibration;
     const char *calibrate, *ranges, *save_ranges;
     const char *build_option; /* one that was given and means nothing to a built engine */
-    const char *engine_path, *save;
+    const char *destination, *save;
     const char *html, *trace, *against;
     double tolerance; /* negative if not given */
     bz_timing timing;
@@ -70,9 +70,9 @@ enum {
     CLI_INSPECT = 16,
     CLI_CHECK = 32,
     CLI_CONVERT = 64,
-    CLI_COMPARE = 512,
-    CLI_PLUGINS = 1024,
-    CLI_SERVE = 2048
+    CLI_COMPARE = 128,
+    CLI_PLUGINS = 256,
+    CLI_SERVE = 512
 };
 cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out);
 void cli_print_options(int command);
@@ -93,15 +93,23 @@ const void *cli_mark(void);
 void cli_release_to(const void *mark);
 #define CLI_NEW(type, count) ((type *)cli_allocate((size_t)(count), sizeof(type)))
 json_t *cli_own_json(json_t *value);
+double cli_now_us(void);
+const char *cli_bytes_text(int64_t bytes);
+/* A copy that JSON can hold. */
+const char *cli_utf8(const char *text);
+json_t *cli_shape_json(const bz_shape *shape);
+
+/* files.c */
 /* A file or a pipe, whole. The bytes are owned, and a NUL follows them. */
 cli_status cli_read_file(const char *path, char **bytes, size_t *size);
 cli_status cli_write_file(const char *path, const void *bytes, size_t size);
 /* Takes text that the library has allocated. */
 cli_status cli_write_text(const char *path, char *text);
-const char *cli_bytes_text(int64_t bytes);
-/* A copy that JSON can hold. */
-const char *cli_utf8(const char *text);
-json_t *cli_shape_json(const bz_shape *shape);
+cli_status cli_create_folder(const char *path); /* with its parents */
+/* Those that are not hidden, in natural order. */
+cli_status cli_list_folder(const char *path, cli_words *names);
+const char *cli_extension(const char *path); /* with its dot; "" without one */
+bool cli_is_tensor_file(const char *path);
 
 /* terminal.c */
 /* Sets up the log, the progress bar and Ctrl-C. With `json`, cli_print() prints nothing. */
@@ -130,6 +138,7 @@ cli_status cli_open_model(const char *path, const bz_parse_options *options, cli
 cli_status cli_open_model_to_build(const cli_arguments *a, cli_session *s);
 cli_status cli_open_engine(const char *path, const bz_options *options, cli_session *s);
 cli_status cli_build_engine(const bz_options *options, cli_session *s);
+void cli_add_device(const bz_engine *engine, json_t *result);
 /* Makes a context, and room for the outputs. */
 cli_status cli_create_context(cli_session *s);
 /* All of it, for the source and the inputs that the arguments name: without a context, and with one. */
@@ -146,11 +155,8 @@ cli_status cli_load_plugins(cli_words libraries);
 /* trtexec.c. It has flags of its own, and reports its own failures. */
 cli_status cli_trtexec(int argc, char **argv);
 
-/* run.c */
-double cli_now_us(void);
-/* Refuses to write the file of -o over the model or its weights. */
+/* build.c. Refuses to write the file of -o over the model or its weights. */
 cli_status cli_check_target(const cli_arguments *a, const char *what);
-void cli_add_device(const bz_engine *engine, json_t *result);
 
 /* inputs.c */
 cli_status cli_load_tensor(const char *path, const bz_tensor **out);
@@ -175,7 +181,8 @@ cli_status cli_read_picture(const char *path, int channels, cli_picture *out);
 /* `port` may have unknown sizes. */
 cli_status cli_load_image(const char *path, const cli_image_options *options, const bz_tensor_info *port,
                           bz_array *out);
-/* Prints the best classes if the output looks like a classifier's, and adds them to `result`. */
+
+/* classes.c. Prints the best classes if the output looks like a classifier's, and adds them to `result`. */
 cli_status cli_report_classes(const bz_array *output, const char *labels_path, json_t *result);
 
 #endif

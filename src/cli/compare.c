@@ -1,9 +1,6 @@
 /* braze compare. */
 #include "cli/report.h"
 
-#include <dirent.h>
-#include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 
 /* "cpu", "fp32" or "cuda,tf32". The reference is in FP32 and on the engine's device unless the text says otherwise. */
@@ -16,8 +13,7 @@ static bool parse_configuration(const char *text, cli_arguments *reference) {
     return true;
 }
 
-/* A file stands for the tensor named inside it, else for output K if it is output_K, else for the tensor of its name.
- */
+/* A file stands for the tensor named inside it, else for output K if it is output_K, else for its namesake. */
 static const char *name_for(const cli_session *s, const char *inside, const char *stem) {
     bz_tensor_info output;
     for (int i = 0; i < s->output_count && !*inside; i++)
@@ -25,29 +21,20 @@ static const char *name_for(const cli_session *s, const char *inside, const char
     return *inside ? inside : stem;
 }
 
-static int is_tensor_file(const struct dirent *entry) {
-    const char *dot = strrchr(entry->d_name, '.');
-    return dot && (!strcmp(dot, ".npy") || !strcmp(dot, ".pb"));
-}
-
 static cli_status load_folder(const cli_session *s, const char *folder, bz_reference *reference) {
-    struct dirent **entries;
-    const int count = scandir(folder, &entries, is_tensor_file, alphasort);
-    if (count < 0)
-        return cli_fail(CLI_MISUSED, "--against takes plain, a device, a precision or a folder; '%s': %s", folder,
-                        strerror(errno));
-    if (entries) cli_own(entries, free);
-    for (int i = 0; i < count; i++) cli_own(entries[i], free);
-    if (!count) return cli_fail(CLI_FAILED, "'%s' holds no .npy or .pb file", folder);
-    bz_tensor *tensors = CLI_NEW(bz_tensor, count);
-    for (int i = 0; i < count; i++) {
+    cli_words names;
+    if (cli_list_folder(folder, &names))
+        return cli_fail(CLI_MISUSED, "--against takes plain, a device, a precision or a folder; %s", cli_error());
+    bz_tensor *tensors = CLI_NEW(bz_tensor, names.count);
+    reference->tensors = tensors;
+    for (const char **name = names.at; name < names.at + names.count; name++) {
         const bz_tensor *file;
-        CLI_TRY(cli_load_tensor(cli_format("%s/%s", folder, entries[i]->d_name), &file));
-        *strrchr(entries[i]->d_name, '.') = 0;
-        tensors[i] = (bz_tensor){name_for(s, file->name, entries[i]->d_name), file->array};
+        if (!cli_is_tensor_file(*name)) continue;
+        CLI_TRY(cli_load_tensor(cli_format("%s/%s", folder, *name), &file));
+        const char *stem = cli_format("%.*s", (int)(cli_extension(*name) - *name), *name);
+        tensors[reference->tensor_count++] = (bz_tensor){name_for(s, file->name, stem), file->array};
     }
-    reference->tensors = tensors, reference->tensor_count = count;
-    return CLI_OK;
+    return reference->tensor_count ? CLI_OK : cli_fail(CLI_FAILED, "'%s' holds no .npy or .pb file", folder);
 }
 
 static const char *error_cell(const json_t *error, const json_t *row) {

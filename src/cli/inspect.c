@@ -137,8 +137,9 @@ static cli_status open_topology(const char *path, bz_parse_options options, cli_
 cli_status cli_inspect(const cli_arguments *a, json_t *result) {
     const char *path = a->operands.at[0];
     const bool built = bz_is_engine_file(path);
-    if (built && a->options.shape_count)
-        return cli_fail(CLI_MISUSED, "--shape is for inspecting a model, and '%s' is an engine", path);
+    const char *option = a->options.shape_count ? "shape" : a->build_option;
+    if (built && option)
+        return cli_fail(CLI_MISUSED, "--%s is for inspecting a model, and '%s' is an engine", option, path);
     bz_options options = a->options;
     if (options.device == BZ_DEVICE_DEFAULT) options.device = BZ_DEVICE_NONE;
     cli_session s = {0};

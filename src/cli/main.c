@@ -1,5 +1,6 @@
 #include "cli/cli.h"
 
+#include <ctype.h>
 #include <errno.h>
 #include <stdio.h>
 #include <string.h>
@@ -30,33 +31,48 @@ static cli_status print_overview(void) {
     return CLI_OK;
 }
 
+static cli_status print_help(const struct command *c) {
+    cli_print("Usage: braze %s %s [OPTION]...\n%c%s.\n", c->name, c->operands, toupper(*c->help), c->help + 1);
+    cli_print_options(c->bit);
+    return CLI_OK;
+}
+
+static cli_status check_operands(const struct command *c, const cli_arguments *a) {
+    const char *usage = cli_format("usage: braze %s %s [OPTION]...", c->name, c->operands);
+    if (a->operands.count > 1 && !strstr(c->operands, "..."))
+        return cli_fail(CLI_MISUSED, "'%s' is one operand too many; %s", a->operands.at[1], usage);
+    const bool lacks_file = c->bit & (CLI_BUILD | CLI_CONVERT) && !a->destination;
+    if (lacks_file && a->outputs.count)
+        return cli_fail(CLI_MISUSED, "--output names a tensor, and -o the file to write; %s", usage);
+    return lacks_file || (!a->operands.count && *c->operands != '[') ? cli_fail(CLI_MISUSED, "%s", usage) : CLI_OK;
+}
+
 static cli_status run_command(const struct command *c, int argc, char **argv, json_t *result) {
     cli_arguments a;
     CLI_TRY(cli_parse(c->bit, argc, argv, &a));
-    if (a.help) {
-        cli_print("Usage: braze %s %s [OPTION]...\nWill %s.\n", c->name, c->operands, c->help);
-        cli_print_options(c->bit);
-        return CLI_OK;
-    }
-    const int least = c->operands[0] != '[', most = strstr(c->operands, "...") ? a.operands.count : 1;
-    if (a.operands.count < least || a.operands.count > most || (c->bit & (CLI_BUILD | CLI_CONVERT) && !a.engine_path))
-        return cli_fail(CLI_MISUSED, "usage: braze %s %s [OPTION]...", c->name, c->operands);
+    if (a.help) return print_help(c);
+    CLI_TRY(check_operands(c, &a));
     const bz_severity usual = c->bit == CLI_CHECK ? BZ_LOG_WARNING : BZ_LOG_INFO;
     a.options.monitor = cli_start_terminal(a.verbose ? BZ_LOG_VERBOSE : usual, a.json);
     CLI_TRY(cli_load_plugins(a.plugins));
     return c->run(&a, result);
 }
 
+/* `name` may be NULL. */
+static const struct command *find_command(const char *name) {
+    for (const struct command *c = commands; name && c < commands + CLI_COUNT(commands); c++)
+        if (!strcmp(name, c->name)) return c;
+    return NULL;
+}
+
 static cli_status dispatch(int argc, char **argv, json_t *result) {
     if (argc < 2) return cli_fail(CLI_MISUSED, "a command is needed");
-    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help")) return print_overview();
-    if (!strcmp(argv[1], "--version")) {
-        cli_print("braze %s", bz_version());
-        return CLI_OK;
-    }
-    for (const struct command *c = commands; c < commands + CLI_COUNT(commands); c++)
-        if (!strcmp(argv[1], c->name)) return run_command(c, argc - 1, argv + 1, result);
-    return cli_fail(CLI_MISUSED, "unknown command '%s'", argv[1]);
+    if (find_command(argv[1])) return run_command(find_command(argv[1]), argc - 1, argv + 1, result);
+    if (!strcmp(argv[1], "--help") || !strcmp(argv[1], "-h") || !strcmp(argv[1], "help"))
+        return find_command(argv[2]) ? print_help(find_command(argv[2])) : print_overview();
+    if (strcmp(argv[1], "--version") != 0) return cli_fail(CLI_MISUSED, "unknown command '%s'", argv[1]);
+    cli_print("braze %s", bz_version());
+    return CLI_OK;
 }
 
 int main(int argc, char **argv) {
@@ -77,7 +93,9 @@ int main(int argc, char **argv) {
     }
     if (!status && (fflush(stdout) || ferror(stdout)))
         status = cli_fail(CLI_FAILED, "cannot write to standard output: %s", strerror(errno));
-    if (status) cli_log(BZ_LOG_ERROR, "%s%s", cli_error(), status == CLI_MISUSED ? " (see braze --help)" : "");
+    const char *command = argc > 1 && find_command(argv[1]) ? cli_format(" %s", argv[1]) : "";
+    if (status == CLI_MISUSED) cli_log(BZ_LOG_ERROR, "%s (see braze%s --help)", cli_error(), command);
+    else if (status) cli_log(BZ_LOG_ERROR, "%s", cli_error());
     json_decref(result);
     cli_release_to(NULL);
     return (int)status;

@@ -17,11 +17,9 @@ typedef struct {
 bool cli_is_image(const char *path) {
     static const char *const endings[] = {".png", ".jpg", ".jpeg", ".bmp",  ".gif",  ".ppm",
                                           ".pgm", ".tif", ".tiff", ".webp", ".heic", ".avif"};
-    const char *ending = strrchr(path, '.') ? strrchr(path, '.') : "";
-    /* A tensor can look like a TGA image, which has no signature. */
-    if (!strcmp(ending, ".pb") || !strcmp(ending, ".npy")) return false;
+    if (cli_is_tensor_file(path)) return false; /* it can look like a TGA image, which has no signature */
     for (int i = 0; i < CLI_COUNT(endings); i++)
-        if (!strcasecmp(ending, endings[i])) return true;
+        if (!strcasecmp(cli_extension(path), endings[i])) return true;
     int width, height, channels;
     return stbi_info(path, &width, &height, &channels);
 }

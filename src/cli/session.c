@@ -57,6 +57,13 @@ cli_status cli_build_engine(const bz_options *options, cli_session *s) {
     return CLI_OK;
 }
 
+void cli_add_device(const bz_engine *engine, json_t *result) {
+    const bz_options *options = bz_engine_options(engine);
+    json_object_update_new(result, json_pack("{ss ss ss}", "device", options->device == BZ_DEVICE_CUDA ? "cuda" : "cpu",
+                                             "device_name", cli_utf8(bz_engine_device_name(engine)), "precision",
+                                             bz_precision_name(options->precision)));
+}
+
 cli_status cli_create_context(cli_session *s) {
     CLI_CALL(bz_context_create(s->engine, &s->context));
     cli_own(s->context, destroy_context);

@@ -1,11 +1,11 @@
-/* The program's error text, memory and files. */
+/* The program's error text, memory and small helpers. */
 #include "cli/cli.h"
 
-#include <errno.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <time.h>
 
 typedef struct owned {
     struct owned *earlier;
@@ -67,30 +67,10 @@ static void release_json(void *value) { json_decref(value); }
 
 json_t *cli_own_json(json_t *value) { return cli_own(value, release_json); }
 
-cli_status cli_read_file(const char *path, char **bytes, size_t *size) {
-    FILE *file = fopen(path, "rb");
-    if (!file) return cli_fail(CLI_FAILED, "cannot open '%s': %s", path, strerror(errno));
-    *bytes = NULL, *size = 0;
-    for (size_t room = 1 << 16; !feof(file) && !ferror(file); room *= 4) {
-        char *larger = CLI_NEW(char, room + 1);
-        if (*size) memcpy(larger, *bytes, *size);
-        *bytes = larger, *size += fread(larger + *size, 1, room - *size, file);
-    }
-    const cli_status status =
-        ferror(file) ? cli_fail(CLI_FAILED, "cannot read '%s': %s", path, strerror(errno)) : CLI_OK;
-    fclose(file);
-    return status;
-}
-
-cli_status cli_write_file(const char *path, const void *bytes, size_t size) {
-    FILE *file = fopen(path, "wb");
-    const bool written = file && fwrite(bytes, 1, size, file) == size;
-    if (file && !fclose(file) && written) return CLI_OK;
-    return cli_fail(CLI_FAILED, "cannot write '%s': %s", path, strerror(errno));
-}
-
-cli_status cli_write_text(const char *path, char *text) {
-    return cli_write_file(path, cli_own(text, bz_free), strlen(text));
+double cli_now_us(void) {
+    struct timespec t;
+    clock_gettime(CLOCK_MONOTONIC, &t);
+    return (double)t.tv_sec * 1e6 + (double)t.tv_nsec / 1e3;
 }
 
 const char *cli_bytes_text(int64_t bytes) {

@@ -19,7 +19,7 @@ static double file_mib(const char *path) {
 static cli_status build(cli_words flags, bz_options options, cli_session *s) {
     const char *model = trtexec_value(flags, "onnx deploy"), *target = trtexec_value(flags, "saveEngine");
     if (!model) return cli_fail(CLI_FAILED, "Model missing or format not recognized");
-    cli_arguments a = {.operands = {&model, 1}, .engine_path = target, .parsing = BZ_PARSE_OPTIONS_INIT};
+    cli_arguments a = {.operands = {&model, 1}, .destination = target, .parsing = BZ_PARSE_OPTIONS_INIT};
     a.parsing.weights_path = trtexec_value(flags, "model");
     a.parsing.random_weights = trtexec_value(flags, "deploy") && !a.parsing.weights_path;
     if (target) CLI_TRY(cli_check_target(&a, "engine"));
