@@ -59,19 +59,19 @@ BZ_API bz_status bz_engine_refit(bz_engine *engine, const bz_tensor *weights, in
 BZ_API bz_status bz_engine_refit_from(bz_engine *engine, bz_network *network);
 
 /* ---- Named engines ----
- * Any threads may use a set at the same time. */
+ * Any threads may use a registry at the same time. */
 
-typedef struct bz_engine_set bz_engine_set;
+typedef struct bz_engine_registry bz_engine_registry;
 
-BZ_API bz_status bz_engine_set_create(bz_engine_set **out);
-BZ_API void bz_engine_set_destroy(bz_engine_set *set);
-/* The set takes a share of the engine, and the caller still destroys its own. A name that is taken is refused. */
-BZ_API bz_status bz_engine_set_add(bz_engine_set *set, const char *name, bz_engine *engine);
-BZ_API bool bz_engine_set_has(bz_engine_set *set, const char *name);
+BZ_API bz_status bz_engine_registry_create(bz_engine_registry **out);
+BZ_API void bz_engine_registry_destroy(bz_engine_registry *registry);
+/* The registry takes a share of the engine, and the caller still destroys its own. A name that is taken is refused. */
+BZ_API bz_status bz_engine_registry_add(bz_engine_registry *registry, const char *name, bz_engine *engine);
+BZ_API bool bz_engine_registry_has(bz_engine_registry *registry, const char *name);
 /* Gives a share, which the caller destroys. It stays valid if the name is removed. */
-BZ_API bz_status bz_engine_set_get(bz_engine_set *set, const char *name, bz_engine **out);
-BZ_API bz_status bz_engine_set_remove(bz_engine_set *set, const char *name);
-BZ_API void bz_engine_set_clear(bz_engine_set *set);
+BZ_API bz_status bz_engine_registry_get(bz_engine_registry *registry, const char *name, bz_engine **out);
+BZ_API bz_status bz_engine_registry_remove(bz_engine_registry *registry, const char *name);
+BZ_API void bz_engine_registry_clear(bz_engine_registry *registry);
 
 #ifdef __cplusplus
 }

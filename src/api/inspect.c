@@ -6,15 +6,6 @@
 
 enum { MOST_CONTEXTS = 1024 };
 
-/* Overwrites the defaults with what the caller's release knows of a struct that starts with its size. */
-static bz_status adopt(void *defaults, const void *given, size_t size) {
-    const size_t known = given ? *(const size_t *)given : size;
-    if (known < sizeof known || known > size)
-        return bz_error(BZ_INVALID_ARGUMENT, "a struct is not from the initialiser of this or an earlier release");
-    if (given) memcpy(defaults, given, known);
-    return BZ_OK;
-}
-
 bz_status bz_engine_inspect(const bz_engine *engine, char **report) {
     BZ_REQUIRE_OUT(report);
     BZ_REQUIRE(engine != NULL);
@@ -23,8 +14,8 @@ bz_status bz_engine_inspect(const bz_engine *engine, char **report) {
 
 bz_status bz_engine_bench(bz_engine *engine, const bz_array *inputs, const bz_timing *timing, char **report) {
     BZ_REQUIRE_OUT(report);
-    bz_timing t = BZ_TIMING_INIT;
-    BZ_TRY(adopt(&t, timing, sizeof t));
+    bz_timing t;
+    BZ_TRY(BZ_ADOPT(&t, timing, BZ_TIMING_INIT));
     BZ_REQUIRE(engine && t.iterations >= 0 && t.contexts > 0 && t.contexts <= MOST_CONTEXTS);
     BZ_REQUIRE(t.seconds >= 0 && t.warm_up_seconds >= 0 && isfinite(t.seconds + t.warm_up_seconds));
     return bz_report_bench(engine, inputs, &t, report);
@@ -44,15 +35,15 @@ bz_status bz_context_profile_steps(bz_context *context, int count, bz_profiler *
 bz_status bz_context_compare(bz_context *context, const bz_array *inputs, const bz_reference *reference,
                              char **report) {
     BZ_REQUIRE_OUT(report);
-    bz_reference r = BZ_REFERENCE_INIT;
-    bz_options options = BZ_OPTIONS_INIT;
-    BZ_TRY(adopt(&r, reference, sizeof r));
-    BZ_TRY(adopt(&options, r.options, sizeof options));
+    bz_reference r;
+    bz_options options;
+    bz_calibration calibration;
+    BZ_TRY(BZ_ADOPT(&r, reference, BZ_REFERENCE_INIT));
+    BZ_TRY(bz_adopt_options(r.options, &options, &calibration));
     BZ_REQUIRE(context && isfinite(r.tolerance));
     BZ_REQUIRE(r.tensor_count == 0 || (r.tensor_count > 0 && r.tensors && !r.options));
     for (const bz_tensor *t = r.tensors; t < r.tensors + r.tensor_count; t++)
         BZ_REQUIRE(t->name && (bz_array_count(&t->array) == 0 || (bz_array_count(&t->array) > 0 && t->array.data)));
-    options.size = sizeof options;
     if (r.options) r.options = &options;
     return bz_report_comparison(context, inputs, &r, report);
 }

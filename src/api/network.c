@@ -1,3 +1,4 @@
+/* Reading models. */
 #include "api/api.h"
 #include "engine/file.h"
 #include "formats/read.h"
@@ -5,12 +6,9 @@
 static bz_status refuse_engine(void) { return bz_error(BZ_INVALID_MODEL, "this is a braze engine, not a model"); }
 
 static bz_status parse(const char *path, bz_bytes model, const bz_parse_options *options, bz_network **out) {
-    const bz_parse_options *o = options ? options : &(bz_parse_options)BZ_PARSE_OPTIONS_INIT;
-    if (o->size != sizeof *o) return bz_error(BZ_INVALID_ARGUMENT, "the options are not from BZ_PARSE_OPTIONS_INIT");
-    if ((o->weights_path != NULL) + (o->weights != NULL) + o->random_weights > 1)
-        return bz_error(BZ_INVALID_ARGUMENT, "the weights can come from only one of a file, memory and random numbers");
-    BZ_TRY(bz_check_ranges(o->shapes, o->shape_count));
-    return bz_model_read(path, model, o, out);
+    bz_parse_options adopted;
+    BZ_TRY(bz_adopt_parse_options(options, &adopted));
+    return bz_model_read(path, model, &adopted, out);
 }
 
 bz_status bz_network_parse_file_with(const char *path, const bz_parse_options *options, bz_network **out) {

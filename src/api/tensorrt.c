@@ -141,11 +141,12 @@ bz_status bz_tensorrt_build(bz_network *network, const bz_tensorrt_config *confi
                             bz_engine **out) {
     static const int efforts[] = {0, 1, 1, 2, 3, 3};
     BZ_REQUIRE_OUT(out);
-    BZ_REQUIRE(network && config && options && options->size == sizeof *options);
+    BZ_REQUIRE(network && config && options);
     BZ_REQUIRE(config->level >= 0 && config->level < BZ_COUNT(efforts));
     BZ_REQUIRE(config->pin_count == 0 || (config->pin_count > 0 && config->pins));
-    BZ_TRY(bz_check_ranges(options->shapes, options->shape_count));
-    building b = {network, config, *options, BZ_CALIBRATION_INIT, out};
+    building b = {network, config, {0}, BZ_CALIBRATION_INIT, out};
+    bz_calibration own;
+    BZ_TRY(bz_adopt_options(options, &b.options, &own));
     b.options.effort = efforts[config->level];
     return bz_with_arena(build, &b);
 }

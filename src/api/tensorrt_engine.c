@@ -144,13 +144,10 @@ static bool append_report(bz_text *text, const json_t *report, const inspection 
     return true;
 }
 
-static void release_json(void *value) { json_decref(value); }
-
 static bz_status inspect(bz_arena *arena, void *argument) {
     const inspection *q = argument;
-    bz_json j = {arena, json_object()};
+    bz_json j = bz_json_start(arena);
     bz_text text = {arena};
-    bz_arena_defer(arena, release_json, j.root);
     BZ_TRY(translate(&j, q->engine));
     *q->text = !j.failed && append_report(&text, j.root, q) ? strdup(text.chars) : NULL;
     return *q->text ? BZ_OK : bz_error(BZ_OUT_OF_MEMORY, "out of host memory while writing a report");

@@ -6,7 +6,7 @@
 enum { OPSET = 20 };
 
 /* A layer, or a body's ports, whose tensors have no names yet. */
-typedef struct bz_draft {
+typedef struct bz_layer_draft {
     bz_layer *layer;
     bz_body *body;
     bz_terms inputs, outputs;

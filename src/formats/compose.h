@@ -31,7 +31,7 @@ typedef struct {
 
     const char *name;
     bool is_variable, is_input, keeps_name, is_used;
-    struct bz_draft *producer;
+    struct bz_layer_draft *producer;
 } bz_term;
 typedef BZ_LIST(bz_term *) bz_terms;
 
@@ -45,7 +45,7 @@ typedef struct {
     bz_table bound;     /* the recipes' names, to bz_terms */
     bz_table variables; /* the model's names, to the latest bz_term of each */
     bz_terms terms;
-    BZ_LIST(struct bz_draft *) drafts;
+    BZ_LIST(struct bz_layer_draft *) drafts;
 } bz_composer;
 
 bz_composer bz_compose_start(bz_network *network, bz_arena *scratch);

@@ -21,10 +21,15 @@ static char *dump(const json_t *root) {
     return NULL;
 }
 
+bz_json bz_json_start(bz_arena *arena) {
+    const bz_json j = {arena, json_object()};
+    bz_arena_defer(arena, release, j.root);
+    return j;
+}
+
 static bz_status write_report(bz_arena *arena, void *argument) {
     const writing *w = argument;
-    bz_json j = {arena, json_object()};
-    bz_arena_defer(arena, release, j.root);
+    bz_json j = bz_json_start(arena);
     BZ_TRY(w->fill(&j, w->argument));
     if (!j.failed) *w->out = dump(j.root);
     return *w->out ? BZ_OK : bz_error(BZ_OUT_OF_MEMORY, "out of host memory while writing a report");

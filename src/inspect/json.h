@@ -12,6 +12,8 @@ typedef struct {
     json_t *root; /* an object */
     bool failed;
 } bz_json;
+/* An empty object, which goes with the arena. */
+bz_json bz_json_start(bz_arena *arena);
 
 /* Calls `fill` under bz_protect(), and gives the text of what it wrote, which the caller frees. */
 bz_status bz_json_write(bz_status (*fill)(bz_json *j, const void *argument), const void *argument, char **out);

@@ -82,19 +82,14 @@ static bz_status measure_all(runner *runners, int count) {
     return status;
 }
 
-static int ascending(const void *a, const void *b) {
-    const double x = *(const double *)a, y = *(const double *)b;
-    return (x > y) - (x < y);
-}
-
 static double percentile(times sorted, int percent) {
     return sorted.at[bz_ceil_div((int64_t)sorted.count * percent, 100) - 1];
 }
 
 /* Sorts them. */
 static double median(times us) {
-    qsort(us.at, (size_t)us.count, sizeof *us.at, ascending);
-    return (us.at[us.count / 2] + us.at[(us.count - 1) / 2]) / 2;
+    const double lower = bz_median(us.at, us.count);
+    return (lower + us.at[us.count / 2]) / 2;
 }
 
 static void add_whole_runs(bz_json *j, const runner *runners, int count) {

@@ -61,6 +61,19 @@ static bool reshapes(bz_context *context, int64_t rows, int64_t columns) {
            bz_array_element(&y, 17) == 17 * 17;
 }
 
+static void an_earlier_releases_options_get_the_later_defaults(void **state) {
+    (void)state;
+    bz_options options = {.size = offsetof(bz_options, effort), BZ_DEVICE_CPU, .effort = -1, .workspace = -1};
+    bz_parse_options parsing = {.size = offsetof(bz_parse_options, random_weights), .random_weights = true};
+    bz_network *network;
+    bz_engine *engine;
+    OK(bz_network_parse_file_with(digits, &parsing, &network));
+    OK(bz_engine_build(network, &options, &engine));
+    assert_int_equal(bz_engine_options(engine)->effort, 2);
+    bz_engine_destroy(engine);
+    bz_network_destroy(network);
+}
+
 static void wrong_arguments_are_refused(void **state) {
     bz_engine *engine = (bz_engine *)&engine;
     REFUSED(bz_engine_build(NULL, NULL, &engine), BZ_INVALID_ARGUMENT, "bz_engine_build");
@@ -308,6 +321,7 @@ int main(int count, char **arguments) {
         ON_BOTH(a_fault_is_reported_once),
         ON_BOTH(shapes_seen_are_bounded),
         ON_BOTH(serialising_a_loaded_engine_gives_the_same_bytes),
+        cmocka_unit_test(an_earlier_releases_options_get_the_later_defaults),
         cmocka_unit_test(threads_share_late_variants),
         cmocka_unit_test(threads_run_while_others_build),
         cmocka_unit_test(a_build_can_be_cancelled_at_any_point),

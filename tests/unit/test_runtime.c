@@ -244,11 +244,12 @@ static void refitting_keeps_the_tactics_without_a_cache(void **state) {
 }
 
 /* Returns non-NULL if a share that it got did not work. */
-static void *churn(void *set) {
+static void *churn(void *registry) {
     bz_engine *engine;
     for (int i = 0; i < 2000; i++) {
-        if (bz_engine_set_get(set, "kept", &engine) || bz_engine_input_count(engine) != 1) return set;
-        if (!bz_engine_set_add(set, "contended", engine) && bz_engine_set_remove(set, "contended")) return set;
+        if (bz_engine_registry_get(registry, "kept", &engine) || bz_engine_input_count(engine) != 1) return registry;
+        if (!bz_engine_registry_add(registry, "contended", engine) && bz_engine_registry_remove(registry, "contended"))
+            return registry;
         bz_engine_destroy(engine);
     }
     return NULL;
@@ -257,22 +258,22 @@ static void *churn(void *set) {
 static void named_engines_outlive_their_names(void **state) {
     (void)state;
     bz_engine *engine = doubler(test_options());
-    bz_engine_set *set;
-    OK(bz_engine_set_create(&set));
-    OK(bz_engine_set_add(set, "kept", engine));
-    REFUSED(bz_engine_set_add(set, "kept", engine), BZ_INVALID_ARGUMENT, "an engine named 'kept' already");
+    bz_engine_registry *registry;
+    OK(bz_engine_registry_create(&registry));
+    OK(bz_engine_registry_add(registry, "kept", engine));
+    REFUSED(bz_engine_registry_add(registry, "kept", engine), BZ_INVALID_ARGUMENT, "an engine named 'kept' already");
     bz_engine_destroy(engine);
     pthread_t threads[4];
-    for (int i = 0; i < 4; i++) assert_int_equal(pthread_create(&threads[i], NULL, churn, set), 0);
+    for (int i = 0; i < 4; i++) assert_int_equal(pthread_create(&threads[i], NULL, churn, registry), 0);
     for (int i = 0; i < 4; i++) {
         void *failed;
         assert_true(!pthread_join(threads[i], &failed) && !failed);
     }
-    assert_true(bz_engine_set_has(set, "kept") && !bz_engine_set_has(set, "contended"));
-    OK(bz_engine_set_get(set, "kept", &engine));
-    bz_engine_set_clear(set);
-    REFUSED(bz_engine_set_remove(set, "kept"), BZ_INVALID_ARGUMENT, "no engine named 'kept'");
-    bz_engine_set_destroy(set);
+    assert_true(bz_engine_registry_has(registry, "kept") && !bz_engine_registry_has(registry, "contended"));
+    OK(bz_engine_registry_get(registry, "kept", &engine));
+    bz_engine_registry_clear(registry);
+    REFUSED(bz_engine_registry_remove(registry, "kept"), BZ_INVALID_ARGUMENT, "no engine named 'kept'");
+    bz_engine_registry_destroy(registry);
     expect_run(engine, FLOATS(SHAPE(1, 2), 1, 2), FLOATS(SHAPE(1, 2), 2, 4));
     bz_engine_destroy(engine);
 }
