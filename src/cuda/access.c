@@ -88,6 +88,19 @@ void bz_cuda_define_load(bz_cuda_kernel *k, const char *name, int operand, const
     define_reader(k, name, k->group->anchor->in[operand], place->type ? place : NULL, space);
 }
 
+bool bz_cuda_varies_along(bz_planner *p, const bz_group *group, int operand, int axis) {
+    bz_value v = group->anchor->in[operand];
+    if (v->shape.dims[axis] == 1) return false;
+    bz_cuda_kernel k = bz_cuda_kernel_begin(p, group);
+    const bz_cuda_space space = {1, {INT64_C(1) << axis}, 0, 1};
+    function f = begin_function(&k, v, &space);
+    for (int i = 0; i < v->shape.rank; i++)
+        if (i != axis) f.index.at[i] = bz_write_index(&f.w, "0", v->shape.dims[i]);
+    if (group->operands[operand].type) bz_write_load(&f.w, v->type, &group->operands[operand], &f.index);
+    else bz_write_value(&f.w, v, &f.index);
+    return f.w.symbols.at[0].used;
+}
+
 /* What a group's store is given: its result, or what that rounds if the store does the same. */
 static bz_value before_rounding(const bz_group *group) {
     bz_value v = group->result;

@@ -1,4 +1,6 @@
 /* Fused attention: picks tile shapes for kernels/attention.cu, and writes the kernel for each. */
+#include "cuda/attention.h"
+
 #include "cuda/wgmma.h"
 
 #include <math.h>
@@ -6,11 +8,7 @@
 enum { WIDEST_HEAD = 256, MOST_STAGES = 4, REGISTER_FILE = 65536, LANES = 8, PADDING = 8 };
 enum { STAGE_STATE = 20 }; /* bytes: two barriers and a count */
 
-typedef struct {
-    bz_dim batch, groups, sharing, queries, keys, rows;
-    int key_size, value_size;
-    bool mapped; /* TMA can load the keys and values, in rows of one width */
-} problem;
+typedef bz_attention_problem problem;
 
 typedef struct {
     int warps_m, warps_n, warp_rows, warp_keys;
@@ -22,13 +20,14 @@ typedef struct {
 /* From those for many rows, which share each key among them, to those for few, which divide the keys; then
  * those for wgmma. */
 static const tiling shapes[] = {
-    {4, 1, 32, 64},        {7, 1, 32, 64},        {8, 1, 16, 64},         {7, 1, 16, 64},        {4, 1, 16, 64},
-    {4, 1, 16, 32},        {4, 2, 16, 64},        {2, 2, 16, 64},         {2, 2, 16, 112},       {2, 4, 16, 48},
-    {2, 4, 16, 32},        {2, 4, 16, 64},        {1, 4, 16, 32},         {1, 4, 16, 64},        {1, 8, 16, 16},
-    {1, 8, 16, 32},        {1, 4, 16, 16},        {4, 1, 16, 64, true},   {4, 1, 16, 112, true}, {4, 1, 16, 128, true},
-    {8, 1, 16, 64, true},  {8, 1, 16, 80, true},  {8, 1, 16, 112, true},  {8, 1, 16, 208, true}, {4, 1, 16, 208, true},
-    {8, 1, 16, 128, true}, {16, 1, 16, 64, true}, {16, 1, 16, 112, true}, {4, 2, 16, 64, true},  {4, 2, 16, 112, true},
-    {4, 4, 16, 64, true}};
+    {4, 1, 32, 64},        {7, 1, 32, 64},       {8, 1, 16, 64},        {7, 1, 16, 64},        {4, 1, 16, 64},
+    {4, 1, 16, 32},        {4, 2, 16, 64},       {2, 2, 16, 64},        {2, 2, 16, 112},       {2, 4, 16, 48},
+    {2, 4, 16, 32},        {2, 4, 16, 64},       {1, 4, 16, 32},        {1, 4, 16, 64},        {1, 8, 16, 16},
+    {1, 8, 16, 32},        {1, 4, 16, 16},       {4, 1, 16, 64, true},  {4, 1, 16, 112, true}, {4, 1, 16, 128, true},
+    {8, 1, 16, 64, true},  {8, 1, 16, 80, true}, {8, 1, 16, 112, true}, {8, 1, 16, 208, true}, {4, 1, 16, 208, true},
+    {8, 1, 16, 128, true}, {4, 2, 16, 64, true}, {4, 2, 16, 112, true}, {4, 4, 16, 64, true}};
+
+static const char *const names[] = {"Q", "K", "V"};
 
 bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention) {
     return bz_type_size(bz_cuda_operand_type(p, attention, 0)) == 2 && attention->in[0]->shape.dims[3] <= WIDEST_HEAD &&
@@ -81,50 +80,56 @@ static void assess(const bz_cuda_search *s, const problem *q, tiling *t) {
     t->cost = on_sm * (fmax(work, loads) + 0.3 * fmin(work, loads) + waits + 0.1 * t->warps_n * rows * width);
 }
 
-static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
-    bz_dims *dims = s->p->g->dims;
+bz_cuda_kernel bz_attention_begin(bz_cuda_search *s, const problem *q, int warp_keys, int step_keys, int bias_lanes) {
     bz_value anchor = s->group->anchor;
     bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
+    BZ_CUDA_DEFINE(&k, {"WN", warp_keys}, {"ONE_STEP", bz_dim_high(s->p->g->dims, q->keys) <= step_keys},
+                   {"SHARING", q->sharing}, {"QUERIES", q->queries}, {"KEYS", q->keys}, {"KEY_SIZE", q->key_size},
+                   {"VALUE_SIZE", q->value_size}, {"BIASED", q->biased}, {"BIAS_LANES", bias_lanes},
+                   {"CAUSAL", anchor->is.attention.causal}, {"SHIFT", anchor->is.attention.shift});
+    bz_append(&k.text, "#define SCALE ((f32)%a)\n", anchor->is.attention.scale);
+    bz_cuda_define_operand_type(&k, q->type, q->type);
+    if (q->biased) bz_cuda_define_load(&k, "load_bias", 3, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, bias_lanes});
+    bz_cuda_define_store(&k, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, LANES}, false);
+    return k;
+}
+
+void bz_attention_define_map(bz_cuda_kernel *k, const problem *q, int operand, int row_bytes, int rows) {
+    bz_cuda_map map = bz_cuda_map_of(k->p->g->dims, &q->places[operand], 4, row_bytes);
+    map.box[1] = rows;
+    bz_cuda_define_map(k, names[operand], &q->places[operand], &map);
+}
+
+void bz_attention_define_products(bz_cuda_kernel *k, const problem *q, int keys) {
+    bz_wgmma_define_product(k, "key_product", keys, q->type, q->type, 0);
+    bz_wgmma_define_product(k, "value_product", (int)bz_round_up(q->value_size, 16), q->type, q->type,
+                            BZ_WGMMA_FROM_REGISTERS | BZ_WGMMA_TRANSPOSED);
+}
+
+static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
+    bz_dims *dims = s->p->g->dims;
+    bz_cuda_kernel k =
+        bz_attention_begin(s, q, t->warp_keys, t->warps_n * t->warp_keys, bz_dim_divisible(dims, q->keys, 2) ? 2 : 1);
     const int key_chunks = chunks_for(q->key_size, t->warpgroups),
               value_chunks = chunks_for(q->value_size, t->warpgroups);
     const bool mapped = q->mapped && BZ_MAX(key_chunks, value_chunks) <= 8;
     k.threads = threads_of(t), k.shared_bytes = t->shared_bytes + (mapped ? STAGE_STATE * t->stages : 0),
     k.grid[0] = block_count(dims, q, t);
     BZ_CUDA_DEFINE(&k, {"THREADS", k.threads}, {"BLOCKS_PER_SM", t->per_sm}, {"WARPS_M", t->warps_m},
-                   {"WARPS_N", t->warps_n}, {"WM", t->warp_rows}, {"WN", t->warp_keys}, {"STAGES", t->stages},
-                   {"ONE_STEP", bz_dim_high(dims, q->keys) <= (int64_t)t->warps_n * t->warp_keys}, {"LANES", LANES},
-                   {"GROUPS", q->groups}, {"SHARING", q->sharing}, {"QUERIES", q->queries}, {"KEYS", q->keys},
-                   {"KEY_SIZE", q->key_size}, {"KEY_CHUNKS", key_chunks}, {"VALUE_SIZE", q->value_size},
-                   {"VALUE_CHUNKS", value_chunks}, {"MAPPED", mapped}, {"BARRIERS_AT", t->shared_bytes},
-                   {"WARPGROUP", t->warpgroups}, {"BIASED", anchor->in_count > 3},
-                   {"CAUSAL", anchor->is.attention.causal}, {"SHIFT", anchor->is.attention.shift});
-    bz_append(&k.text, "#define SCALE ((f32)%a)\n", anchor->is.attention.scale);
-    const bz_type type = bz_cuda_operand_type(s->p, anchor, 0);
-    bz_cuda_define_operand_type(&k, type, type);
-    if (t->warpgroups) {
-        bz_wgmma_define_product(&k, "key_product", t->warp_keys, type, type, 0);
-        bz_wgmma_define_product(&k, "value_product", (int)bz_round_up(q->value_size, 16), type, type,
-                                BZ_WGMMA_FROM_REGISTERS | BZ_WGMMA_TRANSPOSED);
-    }
+                   {"WARPS_N", t->warps_n}, {"WM", t->warp_rows}, {"STAGES", t->stages}, {"LANES", LANES},
+                   {"GROUPS", q->groups}, {"KEY_CHUNKS", key_chunks}, {"VALUE_CHUNKS", value_chunks},
+                   {"MAPPED", mapped}, {"BARRIERS_AT", t->shared_bytes}, {"WARPGROUP", t->warpgroups});
+    if (t->warpgroups) bz_attention_define_products(&k, q, t->warp_keys);
     for (int i = 0; i < 3; i++) {
-        const char *name = (const char *[]){"Q", "K", "V"}[i];
-        const bz_place place = bz_cuda_operand_rows(s, i);
-        if (i == 0 || !mapped) {
-            bz_cuda_define_rows(&k, name, place);
-            continue;
-        }
-        bz_cuda_map map = bz_cuda_map_of(dims, &place, 4, 16 * key_chunks);
-        map.box[1] = (int64_t)t->warps_n * t->warp_keys;
-        bz_cuda_define_map(&k, name, &place, &map);
+        if (i && mapped) bz_attention_define_map(&k, q, i, 16 * key_chunks, t->warps_n * t->warp_keys);
+        else bz_cuda_define_rows(&k, names[i], q->places[i]);
     }
-    if (anchor->in_count > 3) bz_cuda_define_load(&k, "load_bias", 3, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, 2});
-    bz_cuda_define_store(&k, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, LANES}, false);
     bz_cuda_offer(s, &k, "attention.cu", "attention/%s %dx%d warps %dx%d stages %d", t->warpgroups ? "wgmma" : "mma",
                   t->warps_m * t->warp_rows, t->warps_n * t->warp_keys, t->warps_m, t->warps_n, t->stages);
 }
 
 void bz_cuda_offer_attention(bz_cuda_search *s) {
-    enum { USUAL_WAYS = 10 };
+    enum { USUAL_WAYS = 10, PERSISTENT_WAYS = 4 };
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     const bz_dim *queries = anchor->in[0]->shape.dims, *values = anchor->in[2]->shape.dims;
@@ -134,11 +139,16 @@ void bz_cuda_offer_attention(bz_cuda_search *s) {
                  queries[2],
                  values[2],
                  .key_size = (int)queries[3],
-                 .value_size = (int)values[3]};
+                 .value_size = (int)values[3],
+                 .type = bz_cuda_operand_type(s->p, anchor, 0),
+                 .biased = anchor->in_count > 3};
     q.rows = bz_dim_mul(dims, q.sharing, q.queries);
-    const bz_place keys = bz_cuda_operand_rows(s, 1), mixed = bz_cuda_operand_rows(s, 2);
+    for (int i = 0; i < 3; i++) q.places[i] = bz_cuda_operand_rows(s, i);
     q.mapped = bz_wgmma_is_available(s) && chunks_for(q.key_size, true) == chunks_for(q.value_size, true) &&
-               bz_cuda_can_map(dims, &keys) && bz_cuda_can_map(dims, &mixed);
+               bz_cuda_can_map(dims, &q.places[1]) && bz_cuda_can_map(dims, &q.places[2]);
+    if (q.mapped)
+        bz_attention_offer_persistent(s, &q, 16 * chunks_for(q.key_size, true),
+                                      bz_cuda_ways_wanted(s, PERSISTENT_WAYS));
     tiling tilings[BZ_COUNT(shapes)];
     for (int i = 0; i < BZ_COUNT(shapes); i++) tilings[i] = shapes[i], assess(s, &q, &tilings[i]);
     while (s->choice->ways.count < bz_cuda_ways_wanted(s, USUAL_WAYS)) {

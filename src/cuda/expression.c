@@ -12,8 +12,11 @@ static const char *new_name(bz_writer *w) { return FORMAT(w, "t%d", w->names++);
 static const char *symbol_name(void *context, bz_dim symbol) {
     bz_writer *w = context;
     if (symbol == w->lane) return "(idx)l";
-    for (int i = 0; i < w->symbols.count; i++)
-        if (w->symbols.at[i].symbol == symbol) return w->symbols.at[i].name;
+    for (int i = 0; i < w->symbols.count; i++) {
+        if (w->symbols.at[i].symbol != symbol) continue;
+        w->symbols.at[i].used = true;
+        return w->symbols.at[i].name;
+    }
     return bz_cuda_dim_text(w->k, symbol);
 }
 

@@ -26,6 +26,7 @@ typedef struct {
 typedef struct {
     bz_dim symbol;
     const char *name;
+    bool used;
 } bz_local_symbol;
 
 typedef struct {

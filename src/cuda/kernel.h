@@ -107,7 +107,9 @@ static inline bz_cuda_space bz_cuda_line_space(bz_value v, int64_t axis, int lan
 
 /* Defines `void name(args, coordinates..., T *out)`, which gives an operand of the anchor in its compute type. */
 void bz_cuda_define_load(bz_cuda_kernel *k, const char *name, int operand, const bz_cuda_space *space);
-/* The same for any value that is constant, stored or light. */
+/* False if such a function would ignore its coordinate on this axis. */
+bool bz_cuda_varies_along(bz_planner *p, const bz_group *group, int operand, int axis);
+/* As bz_cuda_define_load(), for any value that is constant, stored or light. */
 void bz_cuda_define_value(bz_cuda_kernel *k, const char *name, bz_value v, const bz_cuda_space *space);
 
 /* Defines the way from the anchor's result (ignored, and may be 0, if there is no anchor) to the group's place:

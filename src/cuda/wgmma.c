@@ -87,8 +87,8 @@ static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, cons
         {"A_WRAPS", t->persistent || t->paired || t->a_loads > t->a_stages}, {"B_STAGES", t->b_stages},
         {"RESIDENT", t->resident}, {"PERSISTENT", t->persistent}, {"B_AT", b_at}, {"SUMS_AT", sums_at},
         {"BARRIERS_AT", sums_at + t->sums_bytes}, {"CONSUMER_REGISTERS", t->moves_registers ? t->registers : 0},
-        {"PRODUCER_REGISTERS", consumers == 2 ? 24 : 32}, {"ROWS", problem->rows}, {"COLUMNS", problem->columns},
-        {"TILES", tiles}, {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
+        {"ROWS", problem->rows}, {"COLUMNS", problem->columns}, {"TILES", tiles},
+        {"PACKED_COLUMNS", bz_wgmma_packed_columns(problem, t->lanes)},
         {"GROUPED", problem->group_columns != problem->columns}, {"GROUP_COLUMNS", problem->group_columns},
         {"GROUP_DEPTH", problem->group_depth});
     if (t->mode != BZ_WGMMA_MATRIX) bz_cuda_define_window(&k, "", &problem->window);

@@ -44,6 +44,8 @@ static inline int bz_wgmma_extra_registers(const bz_cuda_product *problem, const
     if (bz_wgmma_scales_first(problem, t)) return constants + t->blocks * 2;
     return constants + t->blocks * 12 + (problem->measures ? 0 : 12);
 }
+/* What each thread of two to four consumer warpgroups has, once the producers' warpgroup has given up its own. */
+static inline int bz_wgmma_raised_registers(int consumers) { return consumers == 2 ? 240 : consumers == 3 ? 160 : 112; }
 bz_dim bz_wgmma_tile_count(bz_dims *dims, const bz_cuda_product *problem, const bz_wgmma_tiling *t);
 
 /* Up to `most` tilings that the cost model likes, the best first; *count is their number. */

@@ -28,7 +28,7 @@ static bool fit_registers(const bz_cuda_product *problem, bz_wgmma_tiling *t) {
     t->registers = BZ_MIN(512 / (int)bz_ceil_div((4 * (int64_t)consumers + 2) * t->per_sm, 4) / 8 * 8, 248);
     if (t->columns / 2 + 32 > t->registers) return false; /* one instruction must fit the count at entry */
     t->moves_registers = t->per_sm == 1 && consumers > 1 && needed + 24 > t->registers;
-    if (t->moves_registers) t->registers = consumers == 2 ? 240 : consumers == 3 ? 160 : 112;
+    if (t->moves_registers) t->registers = bz_wgmma_raised_registers(consumers);
     return needed <= t->registers;
 }
 

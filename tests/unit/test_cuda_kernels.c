@@ -11,6 +11,7 @@ typedef struct {
     int trials;
     bool portable; /* keeps off Hopper's own kernels */
     bool narrow;   /* takes 16-bit operands only */
+    bool crowded;  /* has two multiprocessors, if emulated */
     bool exact;
     int seed;
 } family;
@@ -74,19 +75,31 @@ static bz_value levels(trial *t) {
     return to == BZ_FN_E4M3_BITS ? bz_unary(t->g, BZ_FN_FROM_E4M3, y) : y;
 }
 
-static bz_value attention(trial *t) {
-    const int64_t groups = between(t, 1, 2), heads = groups * ONE_OF(t, 1, 1, 3), queries = ONE_OF(t, 1, 5, 64, 197);
-    const int64_t d = ONE_OF(t, 3, 16, 40, 64, 64, 128, 256), e = one_in(t, 3) ? ONE_OF(t, 5, 32, 80) : d;
+static bz_value attention_of(trial *t, int64_t groups, int64_t queries, int64_t d, int64_t e, bool biases_by_query) {
+    const int64_t heads = groups * ONE_OF(t, 1, 1, 3);
     const bz_dim batch = varying(t, between(t, 1, 2)), m = varying(t, queries);
     const bz_dim n = varying(t, queries + ONE_OF(t, 0, 0, 7, 64, 300));
     bz_value q = input(t, BZ_SHAPE(batch, heads, m, d)), k = input(t, BZ_SHAPE(batch, groups, n, d));
     bz_value v = input(t, BZ_SHAPE(batch, groups, n, e)), bias = NULL;
-    if (!one_in(t, 3)) bias = input(t, one_in(t, 2) ? BZ_SHAPE(batch, 1, 1, n) : BZ_SHAPE(heads, m, n));
+    if (!one_in(t, 3)) bias = input(t, biases_by_query ? BZ_SHAPE(heads, m, n) : BZ_SHAPE(batch, 1, 1, n));
     if (bias && one_in(t, 2)) /* a mask, which hides every key of some rows */
         bias = bz_where(t->g, bz_binary(t->g, BZ_FN_LESS, bias, bz_scalar_like(t->g, bias, 0.5)),
                         bz_scalar_like(t->g, bias, -FLT_MAX), bias);
     return epilogue(t,
                     bz_attention(t->g, q, k, v, bias, 4 / sqrt((double)d), one_in(t, 2), bz_dim_sub(t->g->dims, n, m)));
+}
+
+static bz_value attention(trial *t) {
+    const int64_t groups = between(t, 1, 2), queries = ONE_OF(t, 1, 5, 64, 197);
+    const int64_t d = ONE_OF(t, 3, 16, 40, 64, 64, 128, 256), e = one_in(t, 3) ? ONE_OF(t, 5, 32, 80) : d;
+    return attention_of(t, groups, queries, d, e, one_in(t, 2));
+}
+
+/* For the persistent kernel, if the GPU is crowded. */
+static bz_value long_attention(trial *t) {
+    const int64_t d = IN_TURN(t->seed, 64, 24, 80, 16, 128, 40, 256), queries = ONE_OF(t, 65, 128, 197, 300);
+    const int64_t e = d > 32 && one_in(t, 3) ? ONE_OF(t, 37, 72) : d;
+    return attention_of(t, between(t, 2, 3), queries, d, e, false);
 }
 
 /* Like varying(), but at times without a bound. */
@@ -180,7 +193,7 @@ static bz_status run_trial(bz_arena *arena, void *argument) {
     bz_array expected;
     BZ_TRY(expect(&t, f->build, &expected));
     /* With few multiprocessors, small graphs get the tiles of large ones. */
-    setenv("BRAZE_EMULATOR_MULTIPROCESSORS", one_in(&t, 2) ? "132" : one_in(&t, 2) ? "8" : "1", 1);
+    setenv("BRAZE_EMULATOR_MULTIPROCESSORS", f->crowded ? "2" : one_in(&t, 2) ? "132" : one_in(&t, 2) ? "8" : "1", 1);
     setenv("BRAZE_EMULATOR_SM", f->portable ? (const char *[]){"80", "86", "90"}[between(&t, 0, 2)] : "90", 1);
     if (f->portable) setenv("BRAZE_CUDA_PORTABLE", "1", 1);
     else unsetenv("BRAZE_CUDA_PORTABLE");
@@ -223,6 +236,7 @@ int main(int count, char **arguments) {
         {"portable quantised", run_family, .initial_state = &(family){quantised, 5, .portable = true, .exact = true}},
         {"levels", run_family, .initial_state = &(family){levels, 4, .exact = true}},
         {"attention", run_family, .initial_state = &(family){attention, 6, .narrow = true}},
+        {"long attention", run_family, .initial_state = &(family){long_attention, 4, .narrow = true, .crowded = true}},
         {"cumulative", run_family, .initial_state = &(family){cumulative, 7, .exact = true}},
         {"sort", run_family, .initial_state = &(family){sort, 8, .exact = true}},
         {"scatter", run_family, .initial_state = &(family){scatter, 8, .exact = true}},

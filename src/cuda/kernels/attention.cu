@@ -1,10 +1,12 @@
 // Attention in one pass over the keys, with a running softmax, on 16-bit tensor cores.
 //
-// The SHARING heads that have the same keys and values count as ROWS rows together, and a block takes BM of those.
+// The SHARING heads that have the same keys and values make ROWS rows, query by query, and a block takes BM of those.
 // Keys and values pass through a ring of STAGES stages. Warps divide the rows, WM each, and also the keys of a stage,
 // WN each: that gives short rows of work enough threads, and their sums are merged at the end.
 // On Hopper keys and values may be MAPPED for TMA, and four warps may work as a WARPGROUP: the tiles' swizzle suits
 // both. For wgmma, a head of over 64 elements lies in several panels, one after another.
+#define BINARY false
+#include "softmax.cuh"
 #include "tiles.cuh"
 #if MAPPED
 #define SPLIT 1
@@ -15,18 +17,12 @@
 #define BM (WARPS_M * WM)
 #define BN (WARPS_N * WN)
 #define BLOCKS (WM / 16)
-#define KEY_STEPS CEIL_DIV(KEY_SIZE, 16)
-#define VALUE_STEPS CEIL_DIV(VALUE_SIZE, 16)
 #define KEY_PANELS CEIL_DIV(KEY_SIZE, 8 * KEY_CHUNKS)
 #define VALUE_PANELS CEIL_DIV(VALUE_SIZE, 8 * VALUE_CHUNKS)
 #define Q_BYTES (KEY_PANELS * BM * KEY_CHUNKS * 16)
 #define K_BYTES (KEY_PANELS * BN * KEY_CHUNKS * 16)
 #define STAGE_BYTES (K_BYTES + VALUE_PANELS * BN * VALUE_CHUNKS * 16)
 #define PITCH PITCH_OF(16 * VALUE_STEPS)
-#define LOG2_E 1.44269504f
-// Without a bias, scores stay unscaled until the exponential. With one they cannot: a mask may be the least float.
-#define UNSCALED (!BIASED && SCALE > 0)
-#define TO_EXPONENT (UNSCALED ? SCALE * LOG2_E : LOG2_E)
 
 typedef struct {
     idx batch, group, row;
@@ -40,8 +36,7 @@ typedef struct {
 INLINE Row row_at(const Args &args, const Tile t, u32 down) {
     const idx row = ROWS % BM == 0 ? t.row + down : min(t.row + (idx)down, (idx)ROWS - 1);
     __builtin_assume(row >= 0);
-    if (SHARING == 1) return {t.group, row};
-    return {t.group * SHARING + row / QUERIES, row % QUERIES};
+    return {t.group * SHARING + row % SHARING, row / SHARING};
 }
 
 // This thread's chunk of a row of `size` elements, which zeros fill up to a multiple of 16.
@@ -105,17 +100,15 @@ INLINE void await_mapped(u32 memory, idx step, int which) {
 #endif
 }
 
-// A thread holds two rows of each block of 16, and of each 8 columns two: element 4 * j + 2 * half + l.
 #define EACH_HELD_ROW()  \
     UNROLLED (i, BLOCKS) \
         UNROLLED (half, 2)
-#define HELD_ROW (warp_row() + 16 * i + 8 * half + threadIdx.x % 32 / 4)
-#define EACH_HELD_PAIR() UNROLLED (j, WN / 8)
-#define HELD_KEY (first + 8 * j + (idx)(threadIdx.x % 4 * 2))
+#define OWN_HELD_ROW (warp_row() + 16 * i + HELD_ROW)
 typedef float Scores[BLOCKS][WN / 2];
 
 typedef struct {
-    float sums[BLOCKS][8 * VALUE_STEPS], greatest[BLOCKS][2], total[BLOCKS][2];
+    float sums[BLOCKS][8 * VALUE_STEPS];
+    Softmax softmax[BLOCKS];
 } State;
 
 INLINE u32 warp_row(void) { return threadIdx.x / 32 % WARPS_M * WM; }
@@ -126,10 +119,12 @@ INLINE u32 warp_share(void) { return threadIdx.x / 32 / WARPS_M % WARPS_N; }
 INLINE void load_biases(const Args &args, const Tile t, idx first, bool edge, Scores biases) {
 #if BIASED
     EACH_HELD_ROW () {
-        const Row row = row_at(args, t, HELD_ROW);
-        EACH_HELD_PAIR ()
-            if (!edge || HELD_KEY < KEYS)
-                load_bias(args, t.batch, row.head, row.query, HELD_KEY, biases[i] + 4 * j + 2 * half);
+        const Row row = row_at(args, t, OWN_HELD_ROW);
+        UNROLLED (j, WN / 8)
+            UNROLLED_FOR (int l = 0; l < 2; l += BIAS_LANES) {
+                const idx key = first + 8 * j + (idx)(threadIdx.x % 4 * 2) + l;
+                if (!edge || key < KEYS) load_bias(args, t.batch, row.head, row.query, key, biases[i] + HELD);
+            }
     }
 #endif
 }
@@ -150,7 +145,7 @@ INLINE void score(u32 queries, u32 keys, Scores scores) {
         u32 a[BLOCKS][4], b[4];
         UNROLLED (i, BLOCKS)
             load_matrices(a[i], moved(KEY_CHUNKS, queries + left_at(KEY_CHUNKS, warp_row(), 0), 16 * i, 2 * k));
-        EACH_HELD_PAIR () {
+        UNROLLED (j, WN / 8) {
             if (j % 2 == 0)
                 load_matrices(b, moved(KEY_CHUNKS, keys + right_at(KEY_CHUNKS, warp_share() * WN, 0), 8 * j, 2 * k));
             UNROLLED (i, BLOCKS) mma(scores[i] + 4 * j, a[i], b + j % 2 * 2);
@@ -159,38 +154,14 @@ INLINE void score(u32 queries, u32 keys, Scores scores) {
 #endif
 }
 
-// e to the power of a score less the greatest, which is -infinity while all keys are masked.
-INLINE float weight(float score, float greatest) {
-    const float base = greatest == -INFINITE ? 0 : greatest;
-    return fast_exp2(UNSCALED ? fmaf(score, TO_EXPONENT, -base * TO_EXPONENT) : (score - base) * TO_EXPONENT);
-}
-
-// Turns scores into weights, and scales what has been summed to the new greatest score.
-INLINE void weigh(const Args &args, const Tile t, idx first, bool edge, const Scores biases, Scores scores,
-                  State *state) {
-    EACH_HELD_ROW () {
-        const idx end = CAUSAL ? min(row_at(args, t, HELD_ROW).query + SHIFT + 1, (idx)KEYS) : KEYS;
-        float greatest = state->greatest[i][half];
-        EACH_HELD_PAIR ()
-            EACH_LANE (2) {
-                float *s = &scores[i][4 * j + 2 * half + l];
-                if (!UNSCALED) *s = fmaf(*s, SCALE, biases[i][4 * j + 2 * half + l]);
-                if (edge && HELD_KEY + l >= end) *s = -INFINITE;
-                greatest = fmaxf(greatest, *s);
-            }
-        EACH_LANE (2) greatest = fmaxf(greatest, __shfl_xor_sync(~0u, greatest, 1 + l));
-        if (!ONE_STEP) {
-            const float fading = weight(state->greatest[i][half], greatest);
-            state->total[i][half] *= fading;
-            UNROLLED (j, 2 * VALUE_STEPS)
-                EACH_LANE (2) state->sums[i][4 * j + 2 * half + l] *= fading;
-        }
-        state->greatest[i][half] = greatest;
-        EACH_HELD_PAIR ()
-            EACH_LANE (2) {
-                float *s = &scores[i][4 * j + 2 * half + l];
-                state->total[i][half] += *s = weight(*s, greatest);
-            }
+INLINE void weigh_blocks(const Args &args, const Tile t, idx first, bool edge, const Scores biases, Scores scores,
+                         State *state) {
+    UNROLLED (i, BLOCKS) {
+        float fading[2];
+        add_biases(biases[i], scores[i]);
+        UNROLLED (half, edge ? 2 : 0) hide_keys(args, row_at(args, t, OWN_HELD_ROW).query, half, first, scores[i]);
+        weigh(scores[i], &state->softmax[i], fading);
+        fade(fading, state->sums[i]);
     }
 }
 
@@ -198,8 +169,7 @@ INLINE void add_values(u32 values, const Scores weights, State *state) {
 #if WARPGROUP
     const u32 right = descriptor_start(values + warp_share() * WN * VALUE_CHUNKS * 16, BN * 128);
     u32 a[WN / 16][4];
-    UNROLLED (j, WN / 16)
-        EACH_LANE (4) a[j][l] = PACK(weights[0][8 * j + 2 * l], weights[0][8 * j + 2 * l + 1]);
+    UNROLLED (j, WN / 16) pack_weights(weights[0] + 8 * j, a[j]);
     UNROLLED (j, 8 * VALUE_STEPS) pin(&state->sums[0][j]);
     wgmma_fence();
     UNROLLED (j, WN / 16)
@@ -208,18 +178,16 @@ INLINE void add_values(u32 values, const Scores weights, State *state) {
     wgmma_wait(0);
     UNROLLED (j, 8 * VALUE_STEPS) pin(&state->sums[0][j]);
 #else
-    EACH_HELD_PAIR ()
-        if (j % 2 == 0) {
-            u32 a[BLOCKS][4], b[4];
-            UNROLLED (i, BLOCKS)
-                EACH_LANE (4) a[i][l] = PACK(weights[i][4 * j + 2 * l], weights[i][4 * j + 2 * l + 1]);
-            UNROLLED (e, 2 * VALUE_STEPS) {
-                if (e % 2 == 0)
-                    load_matrices_transposed(
-                        b, moved(VALUE_CHUNKS, values + left_at(VALUE_CHUNKS, warp_share() * WN, 0), 8 * j, e));
-                UNROLLED (i, BLOCKS) mma(state->sums[i] + 4 * e, a[i], b + e % 2 * 2);
-            }
+    UNROLLED (j, WN / 16) {
+        u32 a[BLOCKS][4], b[4];
+        UNROLLED (i, BLOCKS) pack_weights(weights[i] + 8 * j, a[i]);
+        UNROLLED (e, 2 * VALUE_STEPS) {
+            if (e % 2 == 0)
+                load_matrices_transposed(
+                    b, moved(VALUE_CHUNKS, values + left_at(VALUE_CHUNKS, warp_share() * WN, 0), 16 * j, e));
+            UNROLLED (i, BLOCKS) mma(state->sums[i] + 4 * e, a[i], b + e % 2 * 2);
         }
+    }
 #endif
 }
 
@@ -243,7 +211,7 @@ INLINE void attend(const Args &args, const Tile t, char *shared, idx step, idx k
         score(memory, stage, scores);
         if (!early) load_biases(args, t, first, edge, biases);
         if (!WARPGROUP || ROWS % 64 == 0 || t.row + warp_row() < ROWS)
-            weigh(args, t, first, edge, biases, scores, state);
+            weigh_blocks(args, t, first, edge, biases, scores, state);
         await_mapped(memory, step, 1);
         add_values(stage + K_BYTES, scores, state);
     }
@@ -258,10 +226,8 @@ INLINE void stage_state(float *staged, const State *state) {
         UNROLLED (j, 2 * VALUE_STEPS)
             stage_fragment(staged + (warp_row() + 16 * i) * PITCH + 8 * j, PITCH, state->sums[i] + 4 * j);
     EACH_HELD_ROW () {
-        float total = state->total[i][half];
-        EACH_LANE (2) total += __shfl_xor_sync(~0u, total, 1 + l);
-        if (threadIdx.x % 4 == 0)
-            *(float2 *)(staged + HELD_ROW * PITCH + 16 * VALUE_STEPS) = make_float2(state->greatest[i][half], total);
+        const float2 facts = make_float2(state->softmax[i].greatest[half], row_total(&state->softmax[i], half));
+        if (threadIdx.x % 4 == 0) *(float2 *)(staged + OWN_HELD_ROW * PITCH + 16 * VALUE_STEPS) = facts;
     }
 }
 
@@ -291,9 +257,8 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
                     (idx)(tiles - 1 - BLOCK_INDEX % tiles) * BM};
     idx keys = KEYS, unmasked = KEYS; // that any row sees, and that all rows see
     if (CAUSAL) {
-        const Row top = row_at(args, t, 0), bottom = row_at(args, t, BM - 1);
-        keys = min(keys, (top.head == bottom.head ? bottom.query + 1 : QUERIES) + SHIFT);
-        unmasked = min(keys, (top.head == bottom.head ? top.query + 1 : 1) + SHIFT);
+        keys = min(keys, row_at(args, t, BM - 1).query + 1 + SHIFT);
+        unmasked = min(keys, row_at(args, t, 0).query + 1 + SHIFT);
     }
 
 #if MAPPED
@@ -322,7 +287,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
         copy_commit();
     }
     State state = {};
-    EACH_HELD_ROW () state.greatest[i][half] = -INFINITE;
+    UNROLLED (i, BLOCKS) state.softmax[i] = empty_softmax();
     const idx whole_steps = ONE_STEP && (CAUSAL || KEYS % BN) ? 0 : max(unmasked, (idx)0) / BN;
     ROLLED_FOR (idx step = 0; step < whole_steps; step++) attend(args, t, memory, step, keys, false, &state);
     ROLLED_FOR (idx step = whole_steps; step * BN < keys; step++) attend(args, t, memory, step, keys, true, &state);

@@ -8,10 +8,29 @@
 #define CLUSTER
 #endif
 
+#define PRODUCER_REGISTERS (CONSUMER_REGISTERS == 240 ? 24 : 32)
+
 // Fails instead of hanging the GPU, so it may not wait for anything that waits for an earlier kernel.
 INLINE void barrier_wait(u32 barrier, int parity) {
     for (u32 tries = 0; !barrier_passed(barrier, parity); tries++)
         if (tries > 1u << 22) fail_kernel();
+}
+
+// A position in a ring of stages. Its phase flips with each lap.
+typedef struct {
+    u32 stage, phase;
+} Ring;
+
+INLINE Ring ring_at(u32 count, u32 stages) { return Ring{count % stages, count / stages & 1}; }
+INLINE void advance(Ring *r, u32 stages, bool wraps) {
+    if (++r->stage == stages && wraps) r->stage = 0, r->phase ^= 1;
+}
+
+INLINE void init_ring(u32 full, u32 empty, int stages, int emptiers) {
+    UNROLLED (i, stages) {
+        barrier_init(full + 8 * i, 1);
+        if (emptiers) barrier_init(empty + 8 * i, emptiers);
+    }
 }
 
 // A swizzled operand with rows of `row_bytes`, whose groups of 8 rows lie `pitch` rows apart. `at` comes from

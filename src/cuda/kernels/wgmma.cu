@@ -28,16 +28,6 @@ typedef struct {
     u32 a, b, a_full, a_empty, b_full, b_empty, gathered;
 } Shared;
 
-// A position in a ring of stages. Its phase flips with each lap.
-typedef struct {
-    u32 stage, phase;
-} Ring;
-
-INLINE Ring ring_at(u32 count, u32 stages) { return Ring{count % stages, count / stages & 1}; }
-INLINE void advance(Ring *r, u32 stages, bool wraps) {
-    if (++r->stage == stages && wraps) r->stage = 0, r->phase ^= 1;
-}
-
 // Where a tile starts: at a row, and for the windowed modes at that row's pixel.
 typedef struct {
     idx row;
@@ -81,13 +71,6 @@ typedef char Moments;
          turn += stride, number += stride * gridDim.x)
 
 // ---- Producers.
-INLINE void init_ring(u32 full, u32 empty, int stages, int emptiers) {
-    UNROLLED (i, stages) {
-        barrier_init(full + 8 * i, 1);
-        if (emptiers) barrier_init(empty + 8 * i, emptiers);
-    }
-}
-
 INLINE void load_pixels(const Args &args, const Shared s, int first_step, int end_step) {
     Ring r = {0, 1}; // a fresh barrier counts as having ended phase 1
     EACH_TILE (0, 1) {

@@ -1,0 +1,45 @@
+"""Attention with enough work that each block of Hopper's persistent kernel takes several tiles."""
+
+import numpy as np
+import pytest
+from conftest import gpu_absence
+from models import noise, parse_text
+
+HEADS = 4
+
+
+def attend(q, k, v, bias, causal):
+    k, v = (np.repeat(x, HEADS // x.shape[1], axis=1) for x in (k, v))
+    scores = q @ k.swapaxes(2, 3) / np.float32(q.shape[3] ** 0.5) + bias
+    if causal:
+        scores = np.where(np.tri(q.shape[2], dtype=bool), scores, -np.inf)
+    weights = np.exp(scores - scores.max(-1, keepdims=True))
+    return weights @ v / weights.sum(-1, keepdims=True)
+
+
+@pytest.mark.parametrize(
+    ("tokens", "size", "groups", "causal", "padded"),
+    [(197, 64, 4, False, False), (330, 32, 2, True, True), (290, 128, 1, True, False), (128, 80, 4, False, True)],
+)
+def test_many_heads_of_any_length(braze, gpu, monkeypatch, tokens, size, groups, causal, padded):
+    monkeypatch.delenv("BRAZE_CUDA_PORTABLE", raising=False)
+    batch = 2 if gpu_absence() else 71
+    heads = {"q": HEADS, "k": groups, "v": groups}
+    ports = [f"float[batch, {n}, tokens, {size}] {name}" for name, n in heads.items()]
+    model = parse_text(
+        f"""g ({", ".join(ports)}, float[batch, 1, 1, tokens] bias) => (float[] y) {{
+            y = Attention<is_causal = {causal:d}>(q, k, v{", bias" * padded}) }}""",
+        opset=23,
+    )
+    largest = {name: f"{batch}x{n}x{tokens}x{size}" for name, n in heads.items()}
+    shapes = [f"--shape={name}=1x{heads[name]}x1x{size}:{shape}:{shape}" for name, shape in largest.items()]
+    engine = braze.build(model, *gpu, "--precision", "fp16", *shapes, "--verbose")
+    told = braze.log + braze("inspect", engine).stdout
+    assert "passing over" not in told
+    assert "attention/persistent" in told or "sm_90" not in told
+    for count, length in (batch, tokens), (batch - 1, tokens - 61), (1, 1):
+        inputs = {name: noise(count, n, length, size, seed=seed) for seed, (name, n) in enumerate(heads.items())}
+        real = np.arange(length) <= np.linspace(length / 3, length, count).reshape(-1, 1, 1, 1)
+        bias = np.where(real, noise(count, 1, 1, length), np.finfo(np.float32).min) * np.float32(padded)
+        (got,) = braze.run(engine, inputs | {"bias": bias})
+        np.testing.assert_allclose(got, attend(*inputs.values(), bias, causal), rtol=2e-3, atol=5e-3)
