@@ -69,6 +69,16 @@ def test_error_is_that_of_eight_bits(braze, device, make, shape, products, preci
     assert least < error_of(braze, engine, make(), samples(shape, 1, 2)[0]) < most
 
 
+def test_a_tensor_inside_a_fused_block_gets_a_range(braze):
+    """In FP32 the CPU runs the depthwise convolution and the next one as one step."""
+    graph = """(float[1, 32, 112, 112] x) => (float y) {
+        d = Conv<group = 32, pads = [1, 1, 1, 1]>(x, depthwise) r = Relu(d) y = Conv(r, w) }"""
+    model = parse(graph, depthwise=filters(32, 1, 3), w=filters(16, 32))
+    assert any(" + " in step["tactic"] for step in braze.json("inspect", braze.build(model, *CPU))["steps"])
+    braze.build(model, *CPU, "--precision", "int8", "--calibrate", folder_of(braze, samples((1, 32, 112, 112), 1)))
+    assert "1 products are int8" in braze.log and "no range" not in braze.log
+
+
 def test_a_tensor_that_is_stored_only_rearranged_gets_a_range(braze, untuned):
     graph = "(float[2, 32, 6, 6] x) => (float y) { t = Tanh(x) c = Conv(t, w) y = Add(c, t) }"
     (folder := braze.folder / "samples").mkdir()

@@ -15,7 +15,7 @@ static bool can_feed(bz_value v) { return can_follow(v) || (is_product(v) && bz_
 
 /* Whether group number `i` is of the first kind, and only makes a large input for the next, which is of the second. */
 static bool is_link(const bz_planner *p, int i, bool (*first)(bz_value), bool (*second)(bz_value)) {
-    if (i + 1 >= p->groups.count) return false;
+    if (i + 1 >= p->groups.count || p->options.shows_operands) return false;
     const bz_group *from = &p->groups.at[i], *to = from + 1;
     if (!from->anchor || !to->anchor || from->readers != 1 || !to->anchor->in_count ||
         to->anchor->in[0] != from->result)

@@ -142,8 +142,12 @@ static bz_status build_variant(bz_arena *scratch, void *argument) {
 
     BZ_TRY(bz_progress(job->monitor, "planning", 0, 1));
     bz_variant *v = job->variant = bz_variant_create();
-    bz_plan_options plan_options = {bz_float_precision(o->precision), o->workspace, o->effort, job->monitor,
-                                    .wide = bz_wide_layers(scratch, e, &quantisation)};
+    bz_plan_options plan_options = {bz_float_precision(o->precision),
+                                    o->workspace,
+                                    o->effort,
+                                    job->monitor,
+                                    .wide = bz_wide_layers(scratch, e, &quantisation),
+                                    .shows_operands = e->is_probe};
     if (!bz_hints_are_valid(g)) {
         bz_log(job->monitor, BZ_LOG_INFO, "tactics are not timed, as the model does not take the shapes to tune for");
         plan_options.effort = 0;

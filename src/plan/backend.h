@@ -32,6 +32,7 @@ typedef struct {
     const bz_monitor *monitor;
     const bz_plan *earlier; /* if not NULL, of the same layers: its tactics are taken again, and nothing is timed */
     const bool *wide;       /* if not NULL, by layer: it is held at FP32 */
+    bool shows_operands;    /* whatever a product reads is to be whole in memory at some time, for calibration */
 } bz_plan_options;
 
 /* How the planner may hand an operand to the node that reads it. */
