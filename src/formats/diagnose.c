@@ -111,10 +111,13 @@ static bool read_varint(bz_bytes file, size_t *at, uint64_t *out) {
 }
 
 /* How the bytes end, read as a protobuf message whose nested ones are skipped. */
-typedef enum { MALFORMED, CUT, WHOLE } ending;
+typedef enum { MALFORMED, CUT, WHOLE, ONNX_MODEL } ending;
 
 static ending ending_of(bz_bytes file) {
     enum { VARINT = 0, SIZED = 2, LAST_FIELD = 31, LAST_FOREIGN_FIELD = 4095 };
+    /* A model has a version, a graph and opsets, and no number where a tensor has its type. */
+    const uint64_t of_model = 1 << 1 | UINT64_C(1) << 32 << 7 | UINT64_C(1) << 32 << 8, of_tensor = 1 << 2;
+    uint64_t seen = 0; /* a bit for each field that is a number, and from bit 32 on for each sized one */
     for (size_t at = 0, fields = 0; at < file.size; fields++) {
         uint64_t tag, value;
         if (!read_varint(file, &at, &tag)) return fields && at == file.size ? CUT : MALFORMED;
@@ -122,8 +125,9 @@ static ending ending_of(bz_bytes file) {
         if (!read_varint(file, &at, &value)) return at == file.size ? CUT : MALFORMED;
         if (tag % 8 == SIZED && value > file.size - at) return fields && tag >> 3 <= LAST_FIELD ? CUT : MALFORMED;
         if (tag % 8 == SIZED) at += value;
+        if (tag >> 3 <= LAST_FIELD) seen |= UINT64_C(1) << ((tag >> 3) + (tag % 8 == SIZED ? 32 : 0));
     }
-    return WHOLE;
+    return (seen & (of_model | of_tensor)) == of_model ? ONNX_MODEL : WHOLE;
 }
 
 /* A transfer as text leaves no line feed alone, or replaces whatever is not UTF-8. */
@@ -145,7 +149,7 @@ static const char *fault_of(bz_bytes file) {
     if (!memcmp(file.data, zeros, edge) || !memcmp((const char *)file.data + file.size - edge, zeros, edge))
         return "damaged or incomplete: it starts or ends with zeros, as an unfinished download does";
     if (file.size > INT32_MAX) return "larger than the 2 GiB that protobuf allows; a model keeps more as external data";
-    if (end == WHOLE)
+    if (end != MALFORMED)
         return "damaged, incomplete, or a protobuf message of another kind, such as a tensor, Caffe's weights or a "
                "model of TensorFlow or Core ML";
     return "damaged, incomplete or of another format";
@@ -154,6 +158,7 @@ static const char *fault_of(bz_bytes file) {
 bz_status bz_diagnose(bz_status status, bz_bytes file, const char *expected) {
     enum { MOST_QUOTED = 60 };
     const char *what = known_kind(file), *text = bz_text_start(file);
+    if (!what && status != BZ_INVALID_MODEL && ending_of(file) == ONNX_MODEL) what = "an ONNX model";
     if (what) return bz_error(status, "not %s: the file is %s", expected, what);
     if (!text) return bz_error(status, "not %s: the file, of size %zu, is %s", expected, file.size, fault_of(file));
     const char *end = text, *last = (const char *)file.data + file.size;

@@ -79,7 +79,8 @@ static void wrong_arguments_are_refused(void **state) {
     REFUSED(bz_engine_build(NULL, NULL, &engine), BZ_INVALID_ARGUMENT, "bz_engine_build");
     assert_null(engine);
     REFUSED(bz_engine_load_file(digits, &(bz_options){0}, &engine), BZ_INVALID_ARGUMENT, "BZ_OPTIONS_INIT");
-    REFUSED(bz_engine_load_file(digits, NULL, &engine), BZ_INVALID_ENGINE, "not a braze engine");
+    REFUSED(bz_engine_load_file(digits, NULL, &engine), BZ_INVALID_ENGINE,
+            "not a braze engine: the file is an ONNX model");
     REFUSED(bz_engine_load_or_build(digits, digits, NULL, &engine), BZ_INVALID_ARGUMENT, "its own model");
     bz_engine_destroy(NULL), bz_context_destroy(NULL), bz_network_destroy(NULL), bz_tensor_destroy(NULL);
 
