@@ -52,6 +52,27 @@ def test_load_or_build_builds_only_what_is_stale(tmp_path, caplog):
     assert [m.split()[0] for m in caplog.messages if str(tmp_path) in m] == ["building", "loading", "building"]
 
 
+def test_load_or_build_takes_a_model_in_memory(tmp_path):
+    x = noise(3, 16)
+    for model in dense(), dense().SerializeToString():
+        assert_dense(braze.load_or_build(model, tmp_path / "engine", device="cpu")(x), x)
+
+
+def test_options_may_be_none_and_one_output_needs_no_list():
+    engine = braze.build(parse(TWO_WAYS), device="cpu", outputs="difference", shapes=None, calibrate=None, effort=None)
+    assert [output.name for output in engine.outputs] == ["difference"]
+    with pytest.raises(ValueError, match="cpu:1"):
+        braze.build(parse(TWO_WAYS), device="cpu:1")
+
+
+def test_pythons_numbers_become_weights():
+    network, x = braze.Network(), noise(2, 3)
+    network.mark_output(
+        network.add("Reshape", network.add("Mul", network.add_input("x", "float32", x.shape), 2.0), [-1])
+    )
+    np.testing.assert_array_equal(braze.build(network, device="cpu")(x), 2 * x.ravel())
+
+
 def test_inputs_go_by_position_or_name_and_outputs_are_the_callers(device):
     engine = braze.build(parse(TWO_WAYS), device=device, effort=0)
     a, b = noise(2, 5)

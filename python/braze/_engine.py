@@ -57,11 +57,12 @@ def _precision(name: str) -> int:
 
 
 def _options(given: Mapping[str, Any], callbacks: Any, names: Names) -> Any:
-    device = re.fullmatch(r"(default|cpu|cuda|none)(?::(\d+))?", str(given.get("device") or "default"))
+    device = re.fullmatch(r"(default|cpu|cuda|none)(?:(?<=cuda):(\d+)|:0)?", str(given.get("device", "default")))
     if not device:
         raise ValueError(f"the device {given['device']!r} is not 'cpu', 'cuda', 'cuda:N' or 'none'")
     pins = [(encode(layers), _precision(precision)) for layers, precision in given.get("pins", {}).items()]
     shapes, outputs = given.get("shapes", ()), given.get("outputs", ())
+    outputs = [outputs] if isinstance(outputs, str) else outputs
     ranges = [shape_range(*pair) for pair in (shapes.items() if isinstance(shapes, Mapping) else shapes)]
     return _c.Options(
         size=c.sizeof(_c.Options),
@@ -72,7 +73,7 @@ def _options(given: Mapping[str, Any], callbacks: Any, names: Names) -> Any:
         monitor=callbacks,
         precision=_precision(given.get("precision", "fp32")),
         effort=given.get("effort", 2),
-        workspace=min(given.get("workspace", 2**63), 2**63 - 1),
+        workspace=int(min(given.get("workspace", 2**63), 2**63 - 1)),
         shapes=_c.listed(_c.ShapeRange, ranges),
         shape_count=len(ranges),
         outputs=_c.texts(outputs),
@@ -91,6 +92,7 @@ class Engine(_c.Owner):
         """Use build(), load() or load_or_build()."""
         if unknown := given.keys() - known.__annotations__.keys():
             raise TypeError(f"unknown options {sorted(unknown)}; there are {list(known.__annotations__)}")
+        given = {name: value for name, value in given.items() if value is not None}
         self._monitor = monitor(given.get("log"), given.get("progress"))
         with watching():
             wanted = _options(given, self._monitor, lambda: [info.name for info in parse(model).inputs])
@@ -183,10 +185,11 @@ def load(engine: Path | Bytes, **options: "Unpack[LoadOptions]") -> Engine:
     return Engine(lambda *rest: lib.engine_load(data.ctypes.data, data.size, *rest), options, LoadOptions)
 
 
-def load_or_build(model: Path | Network, engine: Path, **options: "Unpack[BuildOptions]") -> Engine:
+def load_or_build(model: Any, engine: Path, **options: "Unpack[BuildOptions]") -> Engine:
     """Loads `engine` if it was built from this model with these options. Otherwise builds it and saves it there."""
-    if isinstance(model, Network):
-        create = functools.partial(model._call, lib.engine_load_or_build_network, _c.path(engine))
-    else:
+    if isinstance(model, str | os.PathLike):
         create = functools.partial(lib.engine_load_or_build, _c.path(model), _c.path(engine))
+    else:
+        model = parse(model)
+        create = functools.partial(model._call, lib.engine_load_or_build_network, _c.path(engine))
     return Engine(create, options, BuildOptions, model)

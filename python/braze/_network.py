@@ -49,6 +49,12 @@ def _field(name: str, value: Any) -> Any:
     return field
 
 
+def _python_numbers(values: Any) -> np.ndarray:
+    """As ONNX's constants usually are: int64, or float32."""
+    array = np.array(values)
+    return array.astype(np.float32) if array.dtype == np.float64 else array
+
+
 def byte_array(data: Bytes) -> np.ndarray:
     return np.frombuffer(data, np.uint8)
 
@@ -66,6 +72,9 @@ class Network(_c.Owner):
 
     def _get(self, kind: Any, function: Any, *arguments: object) -> Any:
         return _c.result(kind, self._call, function, *arguments)
+
+    def __repr__(self) -> str:
+        return f"<braze.Network of {self.layer_count} layers: {self.inputs} -> {self.output_names}>"
 
     @property
     def opset(self) -> int:
@@ -134,7 +143,7 @@ class Network(_c.Owner):
         name: str | None = None,
         domain: str = "",
     ) -> Layer:
-        """An input is a tensor's name, None, or an array, which becomes a weight. `outputs` are names or a count."""
+        """An input is a tensor's name, None, or numbers, which become a weight. `outputs` are names or a count."""
         fields = [_field(key, value) for key, value in (attributes or {}).items()]
         with self._lock:
             names = [self._operand(x, f"{name or type}.{i}") for i, x in enumerate(inputs)]
@@ -153,7 +162,7 @@ class Network(_c.Owner):
             return x or ""
         while name in self:
             name += f".{self.layer_count}"
-        return self.add_weight(name, x)
+        return self.add_weight(name, _python_numbers(x) if type(x) in (bool, int, float, list, tuple) else x)
 
     def mark_output(self, name: str) -> None:
         self._call(lib.network_mark_output, encode(name))
@@ -181,7 +190,11 @@ def parse(model: Any, weights: Path | Bytes | None = None, *, random_weights: bo
     A Caffe or Paddle model's weights are a path or bytes, if they are not in the file beside it.
     """
     if isinstance(model, Network):
+        if weights is not None or random_weights:
+            raise ValueError("a Network has its weights already")
         return model
+    if hasattr(model, "forward"):
+        raise TypeError(f"a {type(model).__name__} is no model file; braze.compile() takes PyTorch's modules")
     options = _c.ParseOptions(c.sizeof(_c.ParseOptions), random_weights=random_weights)
     if isinstance(weights, str | os.PathLike):
         options.weights_path = _c.path(weights)

@@ -40,10 +40,12 @@ def compile(module: Any, example_inputs: Any, **options: "Unpack[BuildOptions]")
     import torch
 
     examples: Sequence[Any] = [example_inputs] if isinstance(example_inputs, torch.Tensor) else example_inputs
+    if not (isinstance(examples, list | tuple) and examples and all(isinstance(x, torch.Tensor) for x in examples)):
+        raise TypeError("the example inputs must be a torch.Tensor, or a tuple of them in the order of forward()")
     names = _input_names(module, len(examples))
-    given: Any = options.get("shapes", {})
+    given: Any = options.get("shapes") or {}
     options["shapes"] = ranges = list(given.items() if hasattr(given, "items") else given)
-    options.setdefault("device", str(examples[0].device))
+    options["device"] = options.get("device") or str(examples[0].device)
     varying = {n: {i: f"{n}_{i}" for i in range(x.dim())} for n, x in zip(names, examples) if n in dict(ranges)}
     if options.get("max_batch"):
         varying = {name: {0: "batch"} for name, x in zip(names, examples) if x.dim()} | varying
