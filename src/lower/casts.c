@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { F32_MANTISSA = 23, F32_BIAS = 127 };
+enum { F32_MANTISSA = 23, F32_BIAS = 127, F64_BIAS = 1023 };
 
 /* A float of 8 bits or fewer. Codes are given without their sign. */
 typedef struct {
@@ -56,14 +56,14 @@ static bz_value encode_float(bz_graph *g, bz_value x, const small_float *format,
     return bz_binary(g, BZ_FN_OR, code, format->negative_zero ? sign : bz_keep(g, bz_above(g, code, 0), sign, 0));
 }
 
-/* E8M0 is the exponent field of an f32. */
+/* E8M0 is the exponent field of an f32, but for its least value, which only an f64 holds as a normal number. */
 static bz_value encode_exponent(bz_graph *g, const bz_lowering *n, bz_value x, bool saturate) {
-    static const int carry[] = {(1 << F32_MANTISSA) - 1, 0, 1 << (F32_MANTISSA - 1)};
-    int mode = bz_attribute_choice(g, n, "round_mode", BZ_CHOICES("up", "down", "nearest"));
-    bz_value bits = bz_plus(g, f32_bits(g, bz_unary(g, BZ_FN_ABS, x)), carry[mode]);
-    bz_value code =
-        bz_with(g, BZ_FN_MINIMUM, bz_with(g, BZ_FN_SHIFT_RIGHT, bits, F32_MANTISSA), saturate ? 0xfe : 0xff);
-    return bz_keep(g, bz_equal(g, x, x), code, 0xff);
+    static const double carry[] = {0x1p52 - 1, 0, 0x1p51};
+    const int mode = bz_attribute_choice(g, n, "round_mode", BZ_CHOICES("up", "down", "nearest"));
+    bz_value size = bz_unary(g, BZ_FN_ABS, bz_cast(g, x, BZ_F64)), clamped = bz_clamp(g, size, 0x1p-127, 0x1p127);
+    bz_value bits = bz_plus(g, bz_bitcast(g, clamped, BZ_I64), carry[mode]);
+    bz_value code = bz_plus(g, bz_with(g, BZ_FN_DIV, bits, 0x1p52), F32_BIAS - F64_BIAS);
+    return bz_keep(g, bz_equal(g, size, saturate ? size : clamped), code, 0xff);
 }
 
 static bz_value encode(bz_graph *g, const bz_lowering *n, bz_value x, bz_type type) {

@@ -8,38 +8,48 @@ typedef enum { NEAREST, LINEAR, CUBIC } filter;
 typedef enum { HALF_PIXEL, SYMMETRIC, PYTORCH, ALIGN_CORNERS, ASYMMETRIC, CROP, SHIFTED } transform;
 typedef enum { PREFER_FLOOR, PREFER_CEIL, FLOOR, CEIL, CEIL_IF_SHRINKING } rounding;
 enum { MODERN, LEGACY };
+enum { STRETCH, NOT_LARGER, NOT_SMALLER };
 
 typedef struct {
     filter filter;
     transform transform;
     rounding rounding;
     bool antialias, exclude_outside;
-    bool fractional; /* from opset 19, corners align with the length before it is rounded down */
+    bool keeps_aspect; /* so a length may have been rounded up */
+    bool fractional;   /* from opset 19, corners align with the length before it is rounded down */
     float cubic_a, outside;
 } method;
 
 typedef struct {
     int axis;
     bz_dim from, to;
-    bz_value scale;      /* an f32 scalar */
-    bz_value start, end; /* the region of interest, for CROP */
+    bz_value scale;       /* an f32 scalar */
+    bz_value over, under; /* if sizes were given, the two whose ratio it is */
+    bz_value start, end;  /* the region of interest, for CROP */
 } stretch;
 
 static bz_value real(bz_graph *g, bz_dim size) { return bz_dim_as(g, size, BZ_F32); }
+
+/* Halves must stay halves where they decide between two neighbours. */
+static bz_value unscaled(bz_graph *g, const method *m, const stretch *s, bz_value at) {
+    const bool ties = m->filter == NEAREST && m->rounding <= PREFER_CEIL;
+    return ties && s->over ? bz_div(g, bz_mul(g, at, s->under), s->over) : bz_div(g, at, s->scale);
+}
 
 /* Where in the input each output lies. */
 static bz_value source_positions(bz_graph *g, const method *m, const stretch *s) {
     bz_value at = bz_cast(g, bz_iota(g, s->to), BZ_F32), from = real(g, s->from), to = real(g, s->to);
     bz_value several = bz_above(g, to, 1), last = bz_plus(g, from, -1), length = bz_mul(g, from, s->scale);
-    bz_value centre = bz_div(g, bz_plus(g, at, 0.5), s->scale), half_pixel = bz_plus(g, centre, -0.5);
+    bz_value centre = unscaled(g, m, s, bz_plus(g, at, 0.5)), half_pixel = bz_plus(g, centre, -0.5);
     switch (m->transform) {
     case HALF_PIXEL: return half_pixel;
     case SYMMETRIC:
-        return bz_add(g, half_pixel, bz_mul(g, bz_times(g, from, -0.5), bz_plus(g, bz_div(g, to, length), -1)));
+        return bz_add(g, unscaled(g, m, s, bz_sub(g, bz_plus(g, at, 0.5), bz_times(g, to, 0.5))),
+                      bz_times(g, last, 0.5));
     case PYTORCH: return bz_keep(g, several, half_pixel, 0);
     case ALIGN_CORNERS:
         return bz_keep(g, several, bz_div(g, bz_mul(g, at, last), bz_plus(g, m->fractional ? length : to, -1)), 0);
-    case ASYMMETRIC: return bz_div(g, at, s->scale);
+    case ASYMMETRIC: return unscaled(g, m, s, at);
     case SHIFTED: return centre;
     case CROP: break;
     }
@@ -83,10 +93,15 @@ static bz_value weighted_sum(bz_graph *g, bz_value x, bz_value at, bz_value weig
     return sum;
 }
 
+static bz_dim most_reduction(bz_dims *p, const method *m, const stretch *s) {
+    const bz_dim halves = bz_dim_sub(p, bz_dim_mul(p, s->to, 2), m->keeps_aspect);
+    return bz_dim_max(p, bz_dim_ceil_div(p, bz_dim_mul(p, s->from, 2), bz_dim_max(p, halves, 1)), 1);
+}
+
 /* Antialiasing widens the filter by the factor of reduction. */
 static bz_value interpolate(bz_graph *g, const method *m, bz_value x, bz_value position, const stretch *s) {
     bz_dim reach = m->filter == CUBIC ? 2 : 1;
-    if (m->antialias) reach = bz_dim_mul(g->dims, reach, bz_dim_ceil_div(g->dims, s->from, s->to));
+    if (m->antialias) reach = bz_dim_mul(g->dims, reach, most_reduction(g->dims, m, s));
     bz_value steps =
         bz_sub(g, bz_iota(g, bz_dim_mul(g->dims, reach, 2)), bz_dim_scalar(g, bz_dim_sub(g->dims, reach, 1)));
     position = bz_unsqueeze(g, position, 1);
@@ -154,23 +169,30 @@ static bz_value ratio(bz_graph *g, bz_dim to, bz_dim from) {
     return bz_div(g, real(g, to), real(g, from));
 }
 
+static int aspect_policy(bz_graph *g, const bz_lowering *n) {
+    return bz_attribute_choice(g, n, "keep_aspect_ratio_policy", BZ_CHOICES("stretch", "not_larger", "not_smaller"));
+}
+
 static void stretch_to_sizes(bz_graph *g, bz_lowering *n, stretch *stretches, int count) {
-    enum { STRETCH, NOT_LARGER, NOT_SMALLER };
-    int policy =
-        bz_attribute_choice(g, n, "keep_aspect_ratio_policy", BZ_CHOICES("stretch", "not_larger", "not_smaller"));
+    const int policy = aspect_policy(g, n);
     bz_numbers given = bz_need_dims(g, n, n->in[3]);
     bz_expect_count(g, given, count, "'sizes'");
     bz_shape sizes = bz_shape_from(g, given);
-    bz_value common = NULL;
+    stretch common = {0};
     for (int i = 0; i < sizes.rank; i++) {
         stretch *s = &stretches[i];
         s->to = sizes.dims[i];
         s->scale = ratio(g, s->to, s->from);
-        common = i ? bz_binary(g, policy == NOT_LARGER ? BZ_FN_MINIMUM : BZ_FN_MAXIMUM, common, s->scale) : s->scale;
+        s->over = real(g, s->to), s->under = real(g, s->from);
+        if (!i) common = *s;
+        bz_value wins = policy == NOT_LARGER ? bz_less(g, s->scale, common.scale) : bz_less(g, common.scale, s->scale);
+        common.scale = bz_where(g, wins, s->scale, common.scale);
+        common.over = bz_where(g, wins, s->over, common.over), common.under = bz_where(g, wins, s->under, common.under);
     }
     for (stretch *s = stretches; s < stretches + sizes.rank && policy != STRETCH; s++) {
-        s->scale = common;
-        s->to = bz_need_dim(g, n, bz_cast(g, bz_plus(g, bz_mul(g, common, real(g, s->from)), 0.5), BZ_I64));
+        s->scale = common.scale, s->over = common.over, s->under = common.under;
+        bz_value length = bz_div(g, bz_mul(g, s->over, real(g, s->from)), s->under);
+        s->to = bz_need_dim(g, n, bz_cast(g, bz_plus(g, length, 0.5), BZ_I64));
     }
 }
 
@@ -180,6 +202,7 @@ static void find_sizes(bz_graph *g, bz_lowering *n, stretch *stretches, int coun
     const bz_attribute *listed = bz_attribute_find(n, "scales");
     bz_value scales = n->in[n->type->variant == LEGACY ? 1 : 2];
     float planar[] = {1, 1, bz_attribute_float(g, n, "height_scale", 0), bz_attribute_float(g, n, "width_scale", 0)};
+    bz_expect(g, !is_given(g, scales) || !is_given(g, n->in[3]), "both scales and sizes are given");
     if (n->opset < 7) stretch_by_scales(g, n, &(bz_array){BZ_F32, {1, {4}}, planar}, stretches, count);
     else if (listed && listed->kind == BZ_ATTRIBUTE_FLOATS)
         stretch_by_scales(g, n, &(bz_array){BZ_F32, {1, {listed->count}}, (void *)listed->floats}, stretches, count);
@@ -199,6 +222,7 @@ static method read_method(bz_graph *g, const bz_lowering *n) {
     m.rounding = bz_attribute_choice(g, n, "nearest_mode",
                                      BZ_CHOICES("round_prefer_floor", "round_prefer_ceil", "floor", "ceil"));
     m.fractional = n->opset >= 19 && !is_given(g, n->in[3]);
+    m.keeps_aspect = is_given(g, n->in[3]) && aspect_policy(g, n) != STRETCH;
     m.antialias = bz_attribute_int(g, n, "antialias", 0);
     m.exclude_outside = bz_attribute_int(g, n, "exclude_outside", 0);
     m.cubic_a = bz_attribute_float(g, n, "cubic_coeff_a", -0.75f);

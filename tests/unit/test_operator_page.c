@@ -19,6 +19,8 @@ static const char introduction[] =
     "- An operator of several steps on f16 or bf16 computes in f32 and rounds once.\n"
     "- From opset 19, Resize with `align_corners` and scales aligns with the length before it is rounded down, as\n"
     "  ONNX's reference does. At earlier opsets it aligns with the output's size, as PyTorch and ONNX Runtime do.\n"
+    "- Resize's `floor` and `ceil` round a position that is computed in f32, as in ONNX Runtime. A region of interest\n"
+    "  does not change the output's size. Unlike there, an axis is resampled even if its size stays the same.\n"
     "- Attention means what onnx 1.23 says, at every opset: `softcap` comes before the mask, a query that sees no key\n"
     "  gives zeros, and with `nonpad_kv_seqlen` the last query is at its batch entry's last valid key.\n"
     "- LinearAttention takes one position at a time, whatever its `chunk_size`.\n"
