@@ -416,6 +416,21 @@ def test_every_half_rounds_to_small_floats(name, device):
         assert_close(engine.run([x])[0], f32(x).astype(helper.tensor_dtype_to_np_dtype(element)), rtol=0, atol=0)
 
 
+@pytest.mark.parametrize(
+    ("mode", "saturate", "codes"),
+    [
+        ("up", 1, [0, 0, 0, 1, 1, 128, 128, 254, 254, 254, 255]),
+        ("down", 1, [0, 0, 0, 0, 0, 127, 127, 254, 254, 254, 255]),
+        ("nearest", 0, [255, 255, 0, 0, 1, 127, 128, 254, 255, 255, 255]),
+    ],
+)
+def test_powers_of_two_follow_the_table_of_cast(mode, saturate, codes, device):
+    x = f32([0, 2.0**-128, *np.multiply([1, 1.25, 1.5], 2.0**-127), 1.25, 1.5, 2.0**127, 3e38, np.inf, np.nan])
+    layer = Layer("Cast", 24, real("n"), to=TensorProto.FLOAT8E8M0, round_mode=mode, saturate=saturate)
+    with Engine(layer.model, device) as engine:
+        assert engine.run([x])[0].view(np.uint8).tolist() == codes
+
+
 def attention_by_formula(q, k, v, mask=None, lengths=None, *, is_causal=0, softcap=0, **windows):
     """Attention as onnx 1.23 defines it."""
     k, v = (x.repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
@@ -539,6 +554,30 @@ INVALID = [
     (Layer("DepthToSpace", 13, BLOCK, blocksize=0), "blocksize"),
     (Layer("Resize", 13, BLOCK, None, f32([1, 1, -2, 2])), "scale -2"),
     (Layer("Resize", 13, BLOCK, None, f32([1, 1, 2, 2]), mode="area"), "area"),
+    (Layer("Resize", 13, BLOCK, None, f32([1, 1, 2, 2]), [2, 4, 9, 9]), "both scales and sizes"),
+    (Layer("Pad", 13, BLOCK, [[0, 0], [0, 0], [1, 1], [1, 1]]), "rank at most 1"),
+    (Layer("LeakyRelu", 13, whole(3)), "floats, not int64"),
+    (Layer("Range", 13, 0, f32(2.5), 1), "differ in type"),
+    (Layer("STFT", 17, real(1, 20, 1), 2, real(8), 6), "window must have the shape 6, not 8"),
+    (Layer("ReverseSequence", 13, BLOCK, [1]), "shape 4, not 1"),
+    (Layer("TensorScatter", 24, BLOCK, real(2, 4, 1, 6), [1]), "shape 2, not 1"),
+    (Layer("NegativeLogLikelihoodLoss", 13, real(2, 3), [0, 1], PER_CHANNEL), "shape 3, not 4"),
+    (Layer("DeformConv", 19, BLOCK, real(1, 4, 1, 1), real(2, 6, 6, 2)), "offsets must have the shape 2x2x6x6"),
+    (Layer("QuantizeLinear", 21, BLOCK, PER_CHANNEL.reshape(2, 2)), "rank at most 1"),
+    (Layer("QuantizeLinear", 21, BLOCK, PER_CHANNEL, np.int8(0)), "differ in shape"),
+    (Layer("QuantizeLinear", 21, BLOCK, f32(1), f32(0)), "float32 is no quantised type"),
+    (Layer("QuantizeLinear", 21, BLOCK, f32(1), np.int8(0), output_dtype=TensorProto.UINT8), "output_dtype"),
+    (Layer("QuantizeLinear", 21, real(1, 4), real(3, 2), block_size=2), "shape 1x2, not 3x2"),
+    (Layer("DequantizeLinear", 21, levels(4), f32(1), np.int8(0)), "its operand's type, uint8"),
+    (Layer("DequantizeLinear", 21, BLOCK, f32(1)), "float32 is no quantised type"),
+    (Layer("DequantizeLinear", 21, levels(4), np.int32(1)), "scale must hold floats"),
+    (Layer("QLinearMatMul", 10, *qlinear(levels(2, 4), weights(levels(4, 1)), PER_CHANNEL, 1)), "shape 1, not 4"),
+    (Layer("QLinearMatMul", 10, *qlinear(levels(2, 2), weights(levels(2, 2)), f32(np.eye(2)), 1)), "each column"),
+    (Layer("QLinearConv", 10, *qlinear(levels(1, 4, 3), weights(levels(4, 4, 1)), f32(1), PER_CHANNEL)), "single"),
+    (Layer("RotaryEmbedding", 23, BLOCK, real(2, 6, 4), real(2, 6, 4)), "shape 2x6x3, not 2x6x4"),
+    (Layer("RotaryEmbedding", 23, BLOCK, real(2, 1, 3), real(2, 1, 3)), "shape 2x6x3, not 2x1x3"),
+    (Layer("RotaryEmbedding", 23, BLOCK, real(9, 3), real(8, 3), whole(2, 6)), "sines must have the shape 9x3"),
+    (Layer("RotaryEmbedding", 23, BLOCK, real(2, 6, 1), real(2, 6, 1), rotary_embedding_dim=3), "odd"),
     (Layer("Einsum", 12, BLOCK, equation="abc->a"), "rank 4"),
     (Layer("Einsum", 12, BLOCK, equation="abcd->e"), "no input"),
     (Layer("TopK", 11, BLOCK, [7], outputs=2), "greater than"),

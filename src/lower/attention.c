@@ -215,9 +215,9 @@ static void multi_head_attention(bz_graph *g, bz_lowering *n) {
 /* One of the caches as [batch, 1, positions, pairs], for the heads x. */
 static bz_value rotary_table(bz_graph *g, const bz_lowering *n, bz_value cache, bz_value x, bz_dim pairs) {
     if (n->in[3]) cache = bz_take(g, cache, n->in[3], 0);
-    bz_expect_rank(g, cache, 3, 3, "a cache, once its positions are looked up,");
-    cache = bz_unsqueeze(g, bz_widen(g, bz_slice_axis(g, cache, 2, 0, pairs, 1)), 1);
-    return bz_broadcast(g, cache, BZ_SHAPE(x->shape.dims[0], 1, x->shape.dims[2], pairs));
+    const bz_dim batch = x->shape.dims[0], positions = x->shape.dims[2];
+    bz_expect_shape(g, cache, BZ_SHAPE(batch, positions, pairs), "a cache, once its positions are looked up,");
+    return bz_reshape(g, bz_widen(g, cache), BZ_SHAPE(batch, 1, positions, pairs));
 }
 
 static void rotary_embedding(bz_graph *g, bz_lowering *n) {
@@ -226,6 +226,9 @@ static void rotary_embedding(bz_graph *g, bz_lowering *n) {
     if (bz_attribute_int(g, n, "rotary_embedding_dim", 0))
         turned = bz_attribute_positive(g, n, "rotary_embedding_dim", 0);
     bz_dim pairs = bz_dim_div(g->dims, turned, 2);
+    bz_require_equal(g, bz_dim_mul(g->dims, pairs, 2), turned, "the number of elements to rotate is odd");
+    bz_require_at_most(g, turned, size, "'rotary_embedding_dim' is larger than a head");
+    bz_expect_shape(g, n->in[2], &n->in[1]->shape, "the cache of sines");
     bool interleaved = bz_attribute_int(g, n, "interleaved", 0);
     int axis = interleaved ? 4 : 3;
     bz_value both =

@@ -22,6 +22,15 @@ bool bz_expect_rank(bz_graph *g, bz_value x, int least, int most, const char *wh
                      rank < least ? least : most, rank);
 }
 
+bool bz_expect_shape(bz_graph *g, bz_value x, const bz_shape *shape, const char *what) {
+    if (!bz_expect_rank(g, x, shape->rank, shape->rank, what)) return false;
+    for (int i = 0; i < shape->rank; i++)
+        if (x->shape.dims[i] != shape->dims[i])
+            bz_require_equal(g, x->shape.dims[i], shape->dims[i], "%s must have the shape %s, not %s", what,
+                             bz_shape_text(g->dims, shape), bz_shape_text(g->dims, &x->shape));
+    return !g->status;
+}
+
 bool bz_expect_float(bz_graph *g, bz_value x, const char *what) {
     return !g->status &&
            bz_expect(g, bz_type_is_float(x->type), "%s must hold floats, not %s", what, bz_type_of(x->type)->name);

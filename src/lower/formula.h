@@ -10,6 +10,7 @@
 /* Checks fail the graph with BZ_INVALID_MODEL, and return whether it is still sound. */
 bool bz_expect(bz_graph *g, bool holds, const char *format, ...) BZ_PRINTF(3);
 bool bz_expect_rank(bz_graph *g, bz_value x, int least, int most, const char *what);
+bool bz_expect_shape(bz_graph *g, bz_value x, const bz_shape *shape, const char *what);
 bool bz_expect_float(bz_graph *g, bz_value x, const char *what);
 bool bz_expect_count(bz_graph *g, bz_numbers list, int count, const char *what);
 /* Whether tensors of this rank can exist. */

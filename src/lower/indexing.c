@@ -98,7 +98,8 @@ static void tensor_scatter(bz_graph *g, bz_lowering *n) {
         if (i != axis)
             bz_require_equal(g, update->shape.dims[i], cache->shape.dims[i], "the update does not fit axis %d", i);
     bz_value at = bz_coordinate(g, &update->shape, axis);
-    if (n->in[2]) at = bz_add(g, at, bz_along(g, indices_of(g, n, 2), rank, 0));
+    if (n->in[2] && bz_expect_shape(g, n->in[2], BZ_SHAPE(cache->shape.dims[0]), "'write_indices'"))
+        at = bz_add(g, at, bz_along(g, indices_of(g, n, 2), rank, 0));
     if (bz_attribute_choice(g, n, "mode", BZ_CHOICES("linear", "circular")))
         at = bz_modulo(g, at, bz_dim_scalar(g, cache->shape.dims[axis]));
     n->out[0] = bz_put_along(g, BZ_FN_CAST, cache, update, at, axis);
@@ -119,6 +120,7 @@ static void reverse_sequence(bz_graph *g, bz_lowering *n) {
     int rank = x->shape.rank, batch = bz_axis(g, bz_attribute_int(g, n, "batch_axis", 1), rank);
     int time = bz_axis(g, bz_attribute_int(g, n, "time_axis", 0), rank);
     bz_expect(g, batch != time, "the batch and time axes are the same");
+    bz_expect_shape(g, n->in[1], BZ_SHAPE(x->shape.dims[batch]), "'sequence_lens'");
     bz_value lengths = bz_along(g, indices_of(g, n, 1), rank, batch), step = bz_coordinate(g, &x->shape, time);
     bz_value at = bz_where(g, bz_less(g, step, lengths), bz_plus(g, bz_sub(g, lengths, step), -1), step);
     at = bz_where(g, bz_with(g, BZ_FN_LESS, lengths, 0), bz_dim_scalar(g, x->shape.dims[time]), at); /* out of range */

@@ -34,6 +34,7 @@ struct bz_layer_type {
     const char *limits; /* for docs/operators.md: what is refused */
     bool containers;    /* it takes sequences and optionals too */
     bool bits;          /* it takes the types that are held as bits too */
+    bool floats;        /* its first input must hold floats, where no builder would say so */
 };
 
 /* The families' tables, each ending with a row of zeros; this list ends with NULL. */

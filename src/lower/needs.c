@@ -85,6 +85,7 @@ static bool is_list(bz_graph *g, bz_value v) {
     return v && !g->status &&
            bz_expect(g, !bz_type_is_float(v->type), "expected an operand of integers, got %s",
                      bz_type_of(v->type)->name) &&
+           (bz_element_count(g, v) == 1 || bz_expect_rank(g, v, 0, 1, "a list of sizes or axes")) &&
            bz_expect(g, bz_dim_hint(g->dims, bz_element_count(g, v)) <= LONGEST_LIST,
                      "an operand has too many elements to be a list of sizes or axes");
 }

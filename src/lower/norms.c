@@ -165,7 +165,7 @@ const bz_layer_type bz_norm_layers[] = {
     /* ONNX Runtime's optimiser writes these two into ONNX's domain at any opset. */
     {"LayerNormalization", 1, {2, 3}, layer_normalization},
     {"SimplifiedLayerNormalization", 1, {2, 2}, layer_normalization, .variant = ROOT_MEAN_SQUARE},
-    {"LpNormalization", 1, {1, 1}, lp_normalization},
+    {"LpNormalization", 1, {1, 1}, lp_normalization, .floats = true},
     {"MeanVarianceNormalization", 9, {1, 1}, mean_variance_normalization},
     {"RMSNormalization", 23, {2, 2}, layer_normalization, .variant = ROOT_MEAN_SQUARE},
     {"EmbedLayerNormalization", 1, {1, 9}, embed_layer_normalization, .domain = BZ_MICROSOFT},

@@ -161,10 +161,10 @@ static void max_unpool(bz_graph *g, bz_lowering *n) {
 
 const bz_layer_type bz_pooling_layers[] = {
     {"MaxPool", 1, {1, 1}, window_pool, BZ_FN_MAXIMUM, MAXIMUM, .limits = "more than 3 spatial axes"},
-    {"AveragePool", 1, {1, 1}, window_pool, BZ_FN_ADD, AVERAGE, .limits = "more than 3 spatial axes"},
+    {"AveragePool", 1, {1, 1}, window_pool, BZ_FN_ADD, AVERAGE, .limits = "more than 3 spatial axes", .floats = true},
     {"LpPool", 1, {1, 1}, window_pool, BZ_FN_ADD, LP_NORM, .limits = "more than 3 spatial axes"},
     {"GlobalMaxPool", 1, {1, 1}, global_pool, BZ_FN_MAXIMUM, MAXIMUM},
-    {"GlobalAveragePool", 1, {1, 1}, global_pool, BZ_FN_ADD, AVERAGE},
+    {"GlobalAveragePool", 1, {1, 1}, global_pool, BZ_FN_ADD, AVERAGE, .floats = true},
     {"GlobalLpPool", 1, {1, 1}, global_pool, BZ_FN_ADD, LP_NORM},
     {"MaxUnpool", 9, {2, 3}, max_unpool, .limits = "more than 3 spatial axes"},
     {0},

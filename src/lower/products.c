@@ -63,7 +63,7 @@ static void determinant(bz_graph *g, bz_lowering *n) {
 }
 
 const bz_layer_type bz_product_layers[] = {
-    {"Det", 11, {1, 1}, determinant, .limits = "more than 512 rows"},
+    {"Det", 11, {1, 1}, determinant, .limits = "more than 512 rows", .floats = true},
     {"Gemm", 1, {2, 3}, gemm},
     {"MatMul", 1, {2, 2}, matmul},
     {"FusedMatMul", 1, {2, 2}, fused_matmul, .domain = BZ_MICROSOFT},

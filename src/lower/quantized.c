@@ -10,18 +10,34 @@
 
 /* A scale or zero point that holds for all of x, for each position of an axis, or for each block along it. */
 static bz_value spread(bz_graph *g, const bz_lowering *n, bz_value parameter, bz_value x) {
-    if (bz_decide_equal(g, bz_element_count(g, parameter), 1)) return bz_scalar(g, parameter);
-    int rank = x->shape.rank, axis = bz_axis(g, bz_attribute_int(g, n, "axis", 1), rank);
-    bz_dim size = x->shape.dims[axis];
-    if (bz_attribute_int(g, n, "block_size", 0)) {
-        int64_t block = bz_attribute_positive(g, n, "block_size", 0);
-        bz_expect_rank(g, parameter, rank, rank, "a scale or zero point for blocks");
-        bz_require_equal(g, parameter->shape.dims[axis], bz_dim_ceil_div(g->dims, size, block),
-                         "a scale or zero point must have an entry for each block");
-        return bz_slice_axis(g, bz_repeat(g, parameter, axis, block), axis, 0, size, 1);
+    const bz_dim count = bz_element_count(g, parameter);
+    bz_require_equal(g, count, bz_element_count(g, n->in[1]), "the scale and the zero point differ in shape");
+    if (parameter->shape.rank < 2 && bz_decide_equal(g, count, 1)) return bz_scalar(g, parameter);
+    const int rank = x->shape.rank, axis = bz_axis(g, bz_attribute_int(g, n, "axis", 1), rank);
+    const bz_dim size = x->shape.dims[axis];
+    if (!bz_attribute_int(g, n, "block_size", 0)) {
+        bz_expect_rank(g, parameter, 0, 1, "without 'block_size', a scale or zero point");
+        bz_require_equal(g, count, size, "a scale or zero point does not fit axis %d", axis);
+        return bz_along(g, parameter, rank, axis);
     }
-    bz_require_equal(g, bz_element_count(g, parameter), size, "a scale or zero point does not fit axis %d", axis);
-    return bz_along(g, parameter, rank, axis);
+    const int64_t block = bz_attribute_positive(g, n, "block_size", 0);
+    bz_shape blocks = x->shape;
+    blocks.dims[axis] = bz_dim_ceil_div(g->dims, size, block);
+    bz_expect_shape(g, parameter, &blocks, "a scale or zero point for blocks");
+    return bz_slice_axis(g, bz_repeat(g, parameter, axis, block), axis, 0, size, 1);
+}
+
+static void expect_levels(bz_graph *g, bz_type type) {
+    const bz_type_info *info = bz_type_of(type);
+    bz_expect(g, info->kind == BZ_KIND_FLOAT ? info->bits <= 8 : type != BZ_BOOL, "%s is no quantised type",
+              info->name);
+}
+
+/* An operand and its zero point, which may be left out. */
+static void expect_quantized(bz_graph *g, const bz_lowering *n, int input, int zero) {
+    expect_levels(g, n->in_type[input]);
+    bz_expect(g, !n->in[zero] || n->in_type[zero] == n->in_type[input], "a zero point must have its operand's type, %s",
+              bz_type_of(n->in_type[input])->name);
 }
 
 /* Signed bytes whose zero point is -128 are unsigned levels without one, and the other way round with 128. */
@@ -42,6 +58,9 @@ static bz_value to_levels(bz_graph *g, bz_value x, bz_value zero, bz_type type) 
 
 static void quantize(bz_graph *g, bz_lowering *n) {
     bz_type type = n->in[2] ? n->in_type[2] : bz_attribute_type(g, n, "output_dtype", BZ_U8);
+    expect_levels(g, type);
+    bz_expect(g, !bz_attribute_int(g, n, "output_dtype", 0) || bz_attribute_int(g, n, "output_dtype", 0) == type,
+              "'output_dtype' is not the zero point's type");
     bz_value scale = bz_decode_input(g, n, 1);
     bz_type precision = bz_attribute_type(g, n, "precision", bz_type_is_float(scale->type) ? scale->type : BZ_F32);
     bz_value x = bz_cast(g, n->in[0], precision);
@@ -54,6 +73,8 @@ static void quantize(bz_graph *g, bz_lowering *n) {
 
 static void dequantize(bz_graph *g, bz_lowering *n) {
     bz_value scale = bz_decode_input(g, n, 1), x = bz_cast(g, bz_decode_input(g, n, 0), BZ_F32);
+    expect_quantized(g, n, 0, 2);
+    bz_expect_float(g, scale, "the scale");
     if (n->in[2]) x = bz_sub(g, x, spread(g, n, bz_cast(g, bz_decode_input(g, n, 2), BZ_F32), x));
     x = bz_mul(g, x, spread(g, n, bz_cast(g, scale, BZ_F32), x));
     bz_encode_output(g, n, x, bz_attribute_type(g, n, "output_dtype", scale->type));
@@ -85,17 +106,31 @@ static void dynamic_quantize(bz_graph *g, bz_lowering *n) {
     n->out[2] = bz_cast(g, x.zero, BZ_U8);
 }
 
-/* A product's scale or zero point. If it is a vector, it runs along `axis` of a tensor of this rank. */
-static bz_value on_axis(bz_graph *g, const bz_lowering *n, int input, bz_type type, int rank, int axis) {
-    bz_value v = bz_cast(g, bz_decode_input(g, n, input), type);
+enum { ROWS = -2, COLUMNS = -1, WHOLE = BZ_MAX_RANK }; /* what a scale or zero point is for, beside other axes */
+
+/* A scale, zero point or bias for x, in f32: one number, or one for each position of `axis`. For rows or columns, each
+ * matrix of a batch may have its own. */
+static bz_value on_axis(bz_graph *g, const bz_lowering *n, int input, bz_value x, int axis) {
+    bz_value v = bz_cast(g, bz_decode_input(g, n, input), BZ_F32);
+    const char *name = bz_format(g->arena, "input %d", input);
     if (bz_element_count(g, v) == 1) return bz_scalar(g, v);
-    return v->shape.rank == 1 ? bz_along(g, v, rank, bz_axis(g, axis, rank)) : v;
+    if (!bz_expect(g, axis != WHOLE, "%s must be a single number", name)) return v;
+    const int rank = x->shape.rank, at = bz_axis(g, axis, rank);
+    if (v->shape.rank == 1 || axis >= 0) {
+        bz_expect_shape(g, v, BZ_SHAPE(x->shape.dims[at]), name);
+        return bz_along(g, v, rank, at);
+    }
+    bz_require_equal(g, v->shape.dims[v->shape.rank + (axis == ROWS ? COLUMNS : ROWS)], 1,
+                     "%s must hold one number for each %s", name, axis == ROWS ? "row" : "column");
+    bz_broadcast(g, v, &x->shape); /* only as a check */
+    return v;
 }
 
 /* An operand less its zero point, which may be left out. */
-static bz_value centred(bz_graph *g, const bz_lowering *n, int input, int zero, bz_type type, int axis) {
-    bz_value x = bz_cast(g, bz_decode_input(g, n, input), type);
-    return n->in[zero] ? bz_sub(g, x, on_axis(g, n, zero, type, x->shape.rank, axis)) : x;
+static bz_value centred(bz_graph *g, const bz_lowering *n, int input, int zero, int axis) {
+    expect_quantized(g, n, input, zero);
+    bz_value x = bz_cast(g, bz_decode_input(g, n, input), BZ_F32);
+    return n->in[zero] ? bz_sub(g, x, on_axis(g, n, zero, x, axis)) : x;
 }
 
 /* An integer product of centred operands. The sum runs over an axis of each, and for a convolution over the window. */
@@ -144,18 +179,16 @@ static bz_value product_of_levels(bz_graph *g, const integer_product *p, bz_valu
 /* MatMulInteger, and with `variant` ConvInteger. */
 static void multiply_integers(bz_graph *g, bz_lowering *n) {
     const bool convolves = n->type->variant;
-    for (int i = 0; i < 4; i++)
-        bz_expect(g, !n->in[i] || n->in[i]->type == n->in[i % 2]->type, "a zero point must have its operand's type");
     bz_expect(g, bz_type_size(n->in[0]->type) == 1 && bz_type_size(n->in[1]->type) == 1,
               "the operands must have 8 bits");
-    const int w_zero_axis = convolves ? 0 : -1;
-    bz_value x = centred(g, n, 0, 2, BZ_F32, convolves ? 1 : -2), w = centred(g, n, 1, 3, BZ_F32, w_zero_axis);
+    const int w_zero_axis = convolves ? 0 : COLUMNS;
+    bz_value x = centred(g, n, 0, 2, convolves ? 1 : ROWS), w = centred(g, n, 1, 3, w_zero_axis);
     const integer_product p = {n, convolves, bz_axis(g, convolves ? 1 : -1, x->shape.rank),
                                bz_axis(g, convolves ? 1 : BZ_MAX(w->shape.rank - 2, 0), w->shape.rank)};
     if (g->status) return;
     /* The passes multiply signed weights that still hold their zero point, and correct for that afterwards. */
     bz_value sizes = bz_unary(g, BZ_FN_ABS, w),
-             zero = n->in[3] ? on_axis(g, n, 3, BZ_F32, w->shape.rank, w_zero_axis) : bz_real(g, BZ_F32, 0);
+             zero = n->in[3] ? on_axis(g, n, 3, w, w_zero_axis) : bz_real(g, BZ_F32, 0);
     sizes = bz_add(g, sizes, bz_unary(g, BZ_FN_ABS, bz_plus(g, zero, n->in[1]->type == BZ_U8 ? INT8_MIN : 0)));
     const bz_dim length = sum_length(g, &p, w), depth = w->shape.dims[p.w_axis];
     const bool halves = length <= LONGEST_IN_F32 && depth == x->shape.dims[p.x_axis] && length <= depth * SHORT_SUM;
@@ -171,23 +204,22 @@ enum { X, X_SCALE, X_ZERO, W, W_SCALE, W_ZERO, Y_SCALE, Y_ZERO, BIAS };
 
 /* The axes are those of `sums` along which the scales of x and w may run. */
 static void requantize(bz_graph *g, bz_lowering *n, bz_value sums, int x_axis, int w_axis) {
-    int rank = sums->shape.rank;
-    bz_value scale =
-        bz_mul(g, on_axis(g, n, X_SCALE, BZ_F32, rank, x_axis), on_axis(g, n, W_SCALE, BZ_F32, rank, w_axis));
-    bz_value y = bz_mul(g, sums, bz_div(g, scale, on_axis(g, n, Y_SCALE, BZ_F32, rank, x_axis)));
-    bz_value zero = on_axis(g, n, Y_ZERO, BZ_F32, rank, x_axis);
     bz_type type = n->in_type[Y_ZERO];
+    expect_levels(g, type);
+    bz_value scale = bz_mul(g, on_axis(g, n, X_SCALE, sums, x_axis), on_axis(g, n, W_SCALE, sums, w_axis));
+    bz_value y = bz_mul(g, sums, bz_div(g, scale, on_axis(g, n, Y_SCALE, sums, x_axis)));
+    bz_value zero = on_axis(g, n, Y_ZERO, sums, x_axis);
     bz_encode_output(g, n, bz_type_is_float(type) ? bz_add(g, y, zero) : to_levels(g, y, zero, type), type);
 }
 
 static void qlinear_matmul(bz_graph *g, bz_lowering *n) {
-    requantize(g, n, bz_matmul(g, centred(g, n, X, X_ZERO, BZ_F32, -2), centred(g, n, W, W_ZERO, BZ_F32, -1)), -2, -1);
+    requantize(g, n, bz_matmul(g, centred(g, n, X, X_ZERO, ROWS), centred(g, n, W, W_ZERO, COLUMNS)), ROWS, COLUMNS);
 }
 
 static void qlinear_conv(bz_graph *g, bz_lowering *n) {
-    bz_value sums = bz_layer_conv(g, n, centred(g, n, X, X_ZERO, BZ_F32, 1), centred(g, n, W, W_ZERO, BZ_F32, 0));
-    if (n->in[BIAS]) sums = bz_add(g, sums, on_axis(g, n, BIAS, BZ_F32, sums->shape.rank, 1));
-    requantize(g, n, sums, 1, 1);
+    bz_value sums = bz_layer_conv(g, n, centred(g, n, X, X_ZERO, WHOLE), centred(g, n, W, W_ZERO, 0));
+    if (n->in[BIAS]) sums = bz_add(g, sums, on_axis(g, n, BIAS, sums, 1));
+    requantize(g, n, sums, WHOLE, 1);
 }
 
 /* ONNX Runtime's operators, which mean: dequantise, compute in floats, and quantise if there is a scale for that. */
@@ -195,8 +227,8 @@ static void qlinear_conv(bz_graph *g, bz_lowering *n) {
 static bz_value dequantized(bz_graph *g, const bz_lowering *n, int input, int scale, int zero, int axis) {
     if (!bz_expect(g, n->in[input] && n->in[scale], "input %d and its scale may not be left out", input))
         return bz_real(g, BZ_F32, 0);
-    bz_value x = centred(g, n, input, zero, BZ_F32, axis);
-    return bz_mul(g, x, on_axis(g, n, scale, BZ_F32, x->shape.rank, axis));
+    bz_value x = centred(g, n, input, zero, axis);
+    return bz_mul(g, x, on_axis(g, n, scale, x, axis));
 }
 
 /* The zero point follows the scale. Without one, the type is that of input `like`. */
@@ -218,7 +250,7 @@ static void qlinear(bz_graph *g, bz_lowering *n) {
     const int count = n->type->variant;
     const bool channels_last = bz_attribute_int(g, n, "channels_last", 0);
     bz_value in[2];
-    for (int i = 0; i < count; i++) in[i] = dequantized(g, n, 3 * i, 3 * i + 1, 3 * i + 2, 0);
+    for (int i = 0; i < count; i++) in[i] = dequantized(g, n, 3 * i, 3 * i + 1, 3 * i + 2, WHOLE);
     if (channels_last) in[0] = bz_move_axis(g, in[0], -1, 1);
     bz_value y = in_floats(g, n, in, count);
     set_quantized(g, n, channels_last ? bz_move_axis(g, y, 1, -1) : y, 3 * count, 0);
@@ -226,7 +258,7 @@ static void qlinear(bz_graph *g, bz_lowering *n) {
 
 /* Before opset 13, a softmax takes all the axes from `axis` on. */
 static void qlinear_softmax(bz_graph *g, bz_lowering *n) {
-    bz_value x = dequantized(g, n, 0, 1, 2, 0);
+    bz_value x = dequantized(g, n, 0, 1, 2, WHOLE);
     const int axis = bz_axis(g, bz_attribute_int(g, n, "axis", -1), x->shape.rank);
     const int end = bz_attribute_int(g, n, "opset", 13) < 13 ? x->shape.rank : axis + 1;
     set_quantized(g, n, bz_softmax(g, x, bz_axes_between(axis, end)), 3, 0);
@@ -236,22 +268,23 @@ static void qlinear_concat(bz_graph *g, bz_lowering *n) {
     const int count = (n->in_count - 2) / 3;
     if (!bz_expect(g, n->in_count % 3 == 2, "each part must have a scale and a zero point")) return;
     bz_value *parts = BZ_NEW(g->arena, bz_value, count);
-    for (int i = 0; i < count; i++) parts[i] = dequantized(g, n, 3 * i + 2, 3 * i + 3, 3 * i + 4, 0);
+    for (int i = 0; i < count; i++) parts[i] = dequantized(g, n, 3 * i + 2, 3 * i + 3, 3 * i + 4, WHOLE);
     set_quantized(g, n, in_floats(g, n, parts, count), 0, 2);
 }
 
 static void qlinear_where(bz_graph *g, bz_lowering *n) {
-    set_quantized(g, n, bz_where(g, n->in[0], dequantized(g, n, 1, 2, 3, 0), dequantized(g, n, 4, 5, 6, 0)), 7, 1);
+    set_quantized(g, n, bz_where(g, n->in[0], dequantized(g, n, 1, 2, 3, WHOLE), dequantized(g, n, 4, 5, 6, WHOLE)), 7,
+                  1);
 }
 
 static void qgemm(bz_graph *g, bz_lowering *n) {
     enum { GEMM_BIAS = 6, GEMM_SCALE };
     const bool flips_x = bz_attribute_int(g, n, "transA", 0), flips_w = bz_attribute_int(g, n, "transB", 0);
-    bz_value x = centred(g, n, X, X_ZERO, BZ_F32, 0), w = centred(g, n, W, W_ZERO, BZ_F32, !flips_w);
+    bz_value x = centred(g, n, X, X_ZERO, WHOLE), w = centred(g, n, W, W_ZERO, !flips_w);
     if (!bz_expect_rank(g, x, 2, 2, "A") || !bz_expect_rank(g, w, 2, 2, "B")) return;
     bz_value y = bz_matmul(g, flips_x ? bz_move_axis(g, x, 0, 1) : x, flips_w ? bz_move_axis(g, w, 0, 1) : w);
     if (n->in[GEMM_BIAS]) y = bz_add(g, y, bz_cast(g, n->in[GEMM_BIAS], BZ_F32));
-    bz_value scale = bz_mul(g, on_axis(g, n, X_SCALE, BZ_F32, 2, 0), on_axis(g, n, W_SCALE, BZ_F32, 2, 1));
+    bz_value scale = bz_mul(g, on_axis(g, n, X_SCALE, y, WHOLE), on_axis(g, n, W_SCALE, y, COLUMNS));
     n->out[0] = bz_mul(g, y, bz_times(g, scale, bz_attribute_float(g, n, "alpha", 1)));
     if (n->in[GEMM_SCALE]) set_quantized(g, n, n->out[0], GEMM_SCALE, X);
 }
@@ -262,18 +295,19 @@ static void set_biased(bz_graph *g, bz_lowering *n, bz_value y, int bias, bz_typ
 
 static void dynamic_quantize_matmul(bz_graph *g, bz_lowering *n) {
     const bz_value x = bz_dynamically_quantized(g, n->in[0]);
-    set_biased(g, n, bz_matmul(g, x, dequantized(g, n, 1, 2, 3, -1)), 4, n->in[0]->type);
+    set_biased(g, n, bz_matmul(g, x, dequantized(g, n, 1, 2, 3, COLUMNS)), 4, n->in[0]->type);
 }
 
 static void matmul_integer_to_float(bz_graph *g, bz_lowering *n) {
-    set_biased(g, n, bz_matmul(g, dequantized(g, n, 0, 2, 4, -2), dequantized(g, n, 1, 3, 5, -1)), 6, n->in[2]->type);
+    set_biased(g, n, bz_matmul(g, dequantized(g, n, 0, 2, 4, ROWS), dequantized(g, n, 1, 3, 5, COLUMNS)), 6,
+               n->in[2]->type);
 }
 
 static void qattention(bz_graph *g, bz_lowering *n) {
     enum { INPUT, WEIGHTS, OFFSETS, INPUT_SCALE, WEIGHT_SCALE, MASK, INPUT_ZERO, WEIGHT_ZERO, PAST };
     const bz_type type = n->in[OFFSETS]->type;
-    const bz_value x = bz_cast(g, dequantized(g, n, INPUT, INPUT_SCALE, INPUT_ZERO, 0), type);
-    const bz_value w = bz_cast(g, dequantized(g, n, WEIGHTS, WEIGHT_SCALE, WEIGHT_ZERO, -1), type);
+    const bz_value x = bz_cast(g, dequantized(g, n, INPUT, INPUT_SCALE, INPUT_ZERO, WHOLE), type);
+    const bz_value w = bz_cast(g, dequantized(g, n, WEIGHTS, WEIGHT_SCALE, WEIGHT_ZERO, COLUMNS), type);
     bz_lower_as(g, n, BZ_MICROSOFT, "Attention", LIST(bz_value, x, w, n->in[OFFSETS], n->in[MASK], n->in[PAST]));
 }
 
@@ -282,7 +316,7 @@ static void qembed_layer_normalization(bz_graph *g, bz_lowering *n) {
     enum { FIRST = 2, COUNT = 5, MASK = 7, SCALES, ZEROS = SCALES + COUNT };
     bz_value in[] = {n->in[0], n->in[1], [MASK] = n->in[MASK]};
     for (int i = 0; i < COUNT; i++)
-        if (n->in[FIRST + i]) in[FIRST + i] = dequantized(g, n, FIRST + i, SCALES + i, ZEROS + i, -1);
+        if (n->in[FIRST + i]) in[FIRST + i] = dequantized(g, n, FIRST + i, SCALES + i, ZEROS + i, WHOLE);
     bz_lower_as(g, n, BZ_MICROSOFT, "EmbedLayerNormalization", in, BZ_COUNT(in));
 }
 
@@ -365,7 +399,7 @@ static void gather_block_quantized(bz_graph *g, bz_lowering *n) {
 const bz_layer_type bz_quantized_layers[] = {
     {"ConvInteger", 10, {2, 4}, multiply_integers, .variant = true, .limits = "more than 3 spatial axes"},
     {"DequantizeLinear", 10, {2, 3}, dequantize, .bits = true},
-    {"DynamicQuantizeLinear", 11, {1, 1}, dynamic_quantize},
+    {"DynamicQuantizeLinear", 11, {1, 1}, dynamic_quantize, .floats = true},
     {"MatMulInteger", 10, {2, 4}, multiply_integers},
     {"QLinearConv", 10, {8, 9}, qlinear_conv, .limits = "more than 3 spatial axes"},
     {"QLinearMatMul", 10, {8, 8}, qlinear_matmul, .bits = true},

@@ -103,6 +103,7 @@ static void loss(bz_graph *g, bz_lowering *n) {
     if (!bz_expect_rank(g, label, x->shape.rank - 1, x->shape.rank - 1, "the target")) return;
     for (int i = 0; i < label->shape.rank; i++)
         bz_require_equal(g, label->shape.dims[i], x->shape.dims[i + (i > 0)], "the target does not fit the input");
+    if (n->in[2]) bz_expect_shape(g, n->in[2], BZ_SHAPE(x->shape.dims[1]), "the classes' weights");
     if (n->type->variant == FROM_SCORES) {
         x = log_softmax(g, x, 1);
         n->out[1] = bz_narrow(g, n, x);
@@ -127,7 +128,7 @@ const bz_layer_type bz_reduction_layers[] = {
     {"CumSum", 11, {2, 2}, cumulative, BZ_FN_ADD},
     {"Hardmax", 1, {1, 1}, softmax, .variant = HARDMAX},
     {"LogSoftmax", 1, {1, 1}, softmax, .variant = LOG_SOFTMAX},
-    {"NegativeLogLikelihoodLoss", 12, {2, 3}, loss, .variant = FROM_LOG_PROBABILITIES},
+    {"NegativeLogLikelihoodLoss", 12, {2, 3}, loss, .variant = FROM_LOG_PROBABILITIES, .floats = true},
     {"ReduceL1", 1, {1, 2}, reduce, .variant = L1},
     {"ReduceL2", 1, {1, 2}, reduce, .variant = L2},
     {"ReduceLogSum", 1, {1, 2}, reduce, .variant = LOG_SUM},

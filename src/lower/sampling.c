@@ -234,6 +234,12 @@ static bz_value deformed_windows(bz_graph *g, const bz_lowering *n, bz_dim *outp
     int64_t groups = bz_attribute_positive(g, n, "offset_group", 1);
     const bz_shape *shape = BZ_SHAPE(size[0], groups, bz_dim_product(p, outputs, spatial),
                                      bz_dim_product(p, kernel, spatial), bz_dim_div(p, size[1], groups));
+    for (int input = 2; input <= 4; input += 2) {
+        bz_shape wanted = {2 + spatial,
+                           {size[0], bz_dim_mul(p, shape->dims[3], input == 2 ? groups * spatial : groups)}};
+        for (int i = 0; i < spatial; i++) wanted.dims[2 + i] = outputs[i];
+        if (n->in[input]) bz_expect_shape(g, n->in[input], &wanted, input == 2 ? "the offsets" : "the mask");
+    }
     bz_value offsets = per_sample(g, n->in[2], shape, spatial);
     taps axes[BZ_MAX_SPATIAL];
     for (int i = 0; i < spatial; i++) {
@@ -294,7 +300,7 @@ static void col2im(bz_graph *g, bz_lowering *n) {
 #define SPATIAL_LIMIT "more than 3 spatial axes"
 
 const bz_layer_type bz_sampling_layers[] = {
-    {"AffineGrid", 20, {2, 2}, affine_grid},
+    {"AffineGrid", 20, {2, 2}, affine_grid, .floats = true},
     {"Col2Im", 18, {3, 3}, col2im},
     {"DeformConv", 19, {3, 5}, deform_conv, .limits = SPATIAL_LIMIT},
     {"GridSample", 16, {2, 2}, grid_sample, .limits = SPATIAL_LIMIT},

@@ -105,7 +105,8 @@ static void stft(bz_graph *g, bz_lowering *n) {
     if (!bz_expect_rank(g, x, 3, 3, "the signal") || !bz_expect_float(g, x, "the signal")) return;
     bz_dim samples = x->shape.dims[1], step = bz_need_dim(g, n, n->in[1]);
     bz_dim length = window ? bz_element_count(g, window) : samples;
-    if (n->in[3] && !window) length = bz_need_dim(g, n, n->in[3]);
+    if (n->in[3]) length = bz_need_dim(g, n, n->in[3]);
+    if (window) bz_expect_shape(g, window, BZ_SHAPE(length), "the window");
     bz_require_at_most(g, 1, step, "the step must be positive");
     bz_require_at_most(g, length, samples, "a frame is longer than the signal");
     bz_dim frames = bz_dim_add(g->dims, bz_dim_div(g->dims, bz_dim_sub(g->dims, samples, length), step), 1);
