@@ -4,6 +4,7 @@
 
 Each case is exported, built, checked against FP32 PyTorch and timed alone on the GPU. zoo.make() says what a NAME may
 be. The precision is FP16 unless given. The peer of `int8` and `fp8` is our own FP16 engine, which must be a case too.
+The zoo's FP16 cases are built one at a time, each with an empty cache, and those builds are timed.
 Without cases, all of docs/performance.md's are run. OUT_DIR gets `results.json` and the logs.
 """
 
@@ -16,6 +17,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -30,8 +32,8 @@ ERROR_LIMITS = {"fp32": 0.01, "tf32": 0.3, "fp16": 0.3, "int8": 0.15, "fp8": 0.1
 EIGHT_BITS = ("int8", "fp8")
 PUBLISHED = [
     *(f"{name}:{batch}" for name, batch in zoo.CASES),
-    *("regnety_016@288:3", "mobilenetv4_conv_medium@256:17", "repvit_m1_0:3", "resnetv2_50@320:3"),
-    *("text-gemma@300:3", "text-albert@128:17", "text-electra@200:17"),
+    *("regnet_x_3_2gf:17", "mnasnet1_3@256:3", "dla34@320:3", "efficientformer_l1:17", "deit3_small_patch16_224:17"),
+    *("text-mistral@600:3", "text-distilbert@384:17", "text-electra@200:17"),
     *(f"{name}:{batch}:{kind}" for kind in ("fp32", "tf32") for name in ("resnet50", "bert_base") for batch in (1, 32)),
     *("resnet50:32:int8", "openpose:4:int8", "bert_base:32:fp8", "vit_b_16:32:fp8"),
 ]
@@ -44,6 +46,8 @@ class Case:
     precision: str
     folder: Path  # of the model, which its precisions share
     build_s: float = math.nan
+    untuned_s: float = math.nan  # of a build with --effort 0
+    memory: float = math.nan  # a context's, over the most that is alive at once
     error: float = math.nan
     us: float = math.nan
     peer_us: float = math.nan
@@ -89,11 +93,12 @@ def export_all(cases: list[Case]) -> None:
         case.failure = "" if (case.folder / "model.onnx").exists() else "PyTorch cannot export it"
 
 
-def braze(options: argparse.Namespace, case: Case, *arguments: object) -> str:
+def braze(options: argparse.Namespace, case: Case, *arguments: object, **variables: str) -> str:
     """Runs the program unless the case has failed, and keeps its log."""
     if case.failure:
         return ""
-    done = subprocess.run([options.braze, *map(str, arguments)], capture_output=True, text=True, check=False)
+    command = [options.braze, *map(str, arguments)]
+    done = subprocess.run(command, capture_output=True, text=True, check=False, env=os.environ | variables)
     with open(options.out / "log.txt", "a") as log:
         log.write(f"== {case} {arguments[0]}\n{done.stderr}")
     if done.returncode:
@@ -101,14 +106,28 @@ def braze(options: argparse.Namespace, case: Case, *arguments: object) -> str:
     return done.stdout
 
 
-def build(options: argparse.Namespace, case: Case) -> None:
-    start = time.time()
-    flags = ["--device", "cuda", "--precision", case.precision, "--effort", options.effort, "--verbose"]
+def build(options: argparse.Namespace, case: Case, effort: int, **variables: str) -> None:
+    flags = ["--device", DEVICE, "--precision", case.precision, "--effort", effort, "--verbose"]
     if case.precision in EIGHT_BITS:
         flags += ["--calibrate", case.folder / "samples", "--max-error", "none"]
-    braze(options, case, "build", case.folder / "model.onnx", "-o", case.engine, *flags)
-    case.build_s = time.time() - start
-    print(f"built {case} in {case.build_s:.1f} s", file=sys.stderr)
+    braze(options, case, "build", case.folder / "model.onnx", "-o", case.engine, *flags, **variables)
+
+
+def time_cold_build(options: argparse.Namespace, case: Case, effort: int) -> float:
+    with tempfile.TemporaryDirectory() as cache:
+        start = time.time()
+        build(options, case, effort, BRAZE_CACHE_DIR=cache)
+        return time.time() - start
+
+
+def build_all(options: argparse.Namespace, cases: list[Case]) -> None:
+    timed = [case for case in cases if (case.name, case.batch) in zoo.CASES and case.precision == "fp16"]
+    for case in timed:
+        case.untuned_s = time_cold_build(options, case, 0)
+        case.build_s = time_cold_build(options, case, options.effort)
+        print(f"built {case} in {case.build_s:.1f} s", file=sys.stderr)
+    with ThreadPoolExecutor(8) as threads:
+        list(threads.map(lambda c: build(options, c, options.effort), [c for c in cases if c not in timed]))
 
 
 def input_flags(case: Case) -> list[str]:
@@ -119,6 +138,11 @@ def check(options: argparse.Namespace, case: Case) -> None:
     braze(options, case, "run", case.engine, *input_flags(case), "--save", case.folder / case.precision)
     if case.failure:
         return
+    plan = json.loads(braze(options, case, "inspect", case.engine, "--json"))
+    alive = np.zeros(len(plan["steps"]))
+    for buffer in plan["buffers"]:
+        alive[buffer["first_step"] : buffer["last_step"] + 1] += buffer["bytes"]
+    case.memory = plan["device_memory_bytes"] / alive.max()
     got = torch.from_numpy(np.load(case.folder / case.precision / "output_0.npy"))
     expected, other = torch.load(case.folder / "answers.pt")
     # Random weights magnify 8-bit rounding, so that is judged against the answer's size. See precision.py.
@@ -150,14 +174,15 @@ def time_peers(options: argparse.Namespace, cases: list[Case]) -> None:
 def report(options: argparse.Namespace, cases: list[Case]) -> bool:
     """Prints the table, and returns whether every answer was right."""
     print(torch.cuda.get_device_name())
-    print(f"{'case':36} {'braze us':>9} {'peer us':>9} {'ratio':>6} {'error':>8} {'build s':>8}")
+    print(f"{'case':36}  braze us   peer us  ratio    error  build s  untuned   memory")
     for c in cases:
-        print(
-            f"{c!s:36} {c.us:9.1f} {c.peer_us:9.1f} {c.peer_us / c.us:6.2f} {c.error:8.1e} {c.build_s:8.1f} {c.failure}"
-        )
-    for precision in dict.fromkeys(c.precision for c in cases):
-        logs = [math.log(c.peer_us / c.us) for c in cases if c.precision == precision]
-        print(f"geometric mean in {precision}: {math.exp(np.mean(logs)):.2f}")
+        times = f"{c.us:9.1f} {c.peer_us:9.1f} {c.peer_us / c.us:6.2f}"
+        print(f"{c!s:36} {times} {c.error:8.1e} {c.build_s:8.1f} {c.untuned_s:8.1f} {c.memory:8.2f} {c.failure}")
+    families = defaultdict(list)
+    for c in cases:
+        families[c.precision, "zoo" if (c.name, c.batch) in zoo.CASES else "others"].append(c.peer_us / c.us)
+    for (precision, family), ratios in families.items():
+        print(f"geometric mean of the {family} in {precision}: {np.exp(np.log(ratios).mean()):.2f}")
     (options.out / "results.json").write_text(json.dumps([asdict(c) | {"folder": None} for c in cases], indent=1))
     return all(c.error < ERROR_LIMITS[c.precision] for c in cases)
 
@@ -167,9 +192,8 @@ def main() -> int:
     parser.add_argument("out", type=Path)
     parser.add_argument("cases", nargs="*", default=PUBLISHED)
     parser.add_argument("--braze", default=HERE.parent / "build" / "braze")
-    parser.add_argument("--peers", default="eager,cudnn,compile", help="see peers.py; empty for none")
+    parser.add_argument("--peers", default="eager,compile", help="see peers.py; empty for none")
     parser.add_argument("--effort", type=int, default=2)
-    parser.add_argument("--builds", type=int, default=1, help="how many engines to build at once")
     parser.add_argument("--profile", action="store_true", help="write steps.txt")
     parser.add_argument("--work", type=Path, help="keep the models here, and use those that are there")
     options = parser.parse_args()
@@ -179,8 +203,7 @@ def main() -> int:
         work.mkdir(exist_ok=True)
         cases = [parse_case(text, work) for text in options.cases]
         export_all(cases)
-        with ThreadPoolExecutor(options.builds) as threads:
-            list(threads.map(lambda c: build(options, c), cases))
+        build_all(options, cases)
         with ThreadPoolExecutor() as threads:
             list(threads.map(lambda c: check(options, c), cases))
         for case in cases:
