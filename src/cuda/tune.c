@@ -102,6 +102,15 @@ static void find_leaders(tuning *t) {
     }
 }
 
+/* A network with many kinds of layer would take long to compile, so long lists of ways lose their last quarter. */
+static void thin_out(const tuning *t) {
+    enum { MANY_WAYS = 400, USUAL_EFFORT = 2 };
+    int ways = 0;
+    for (int i = 0; i < t->racing.count; i++) ways += t->racing.at[i]->ways.count;
+    if (ways <= MANY_WAYS || t->p->options.effort != USUAL_EFFORT) return;
+    for (int i = 0; i < t->racing.count; i++) t->racing.at[i]->ways.count -= t->racing.at[i]->ways.count / 8 * 2;
+}
+
 static void follow_leaders(const tuning *t) {
     for (int i = 0; i < t->count; i++)
         t->choices[i].chosen = t->leaders[i]->chosen, t->choices[i].us = t->leaders[i]->us;
@@ -158,6 +167,7 @@ static bz_status tune(bz_arena *arena, void *argument) {
     for (int i = 0; earlier && i < earlier->steps.count; i++)
         bz_table_put(arena, &t->earlier, (bz_hash[]){step_key(&earlier->steps.at[i])}, sizeof(bz_hash), earlier);
     find_leaders(t);
+    thin_out(t);
     follow_leaders(t);
     bz_bytes sampler;
     BZ_TRY(compile(t, &sampler));

@@ -179,7 +179,7 @@ static int64_t most_alive(bz_planner *p, const tenant *tenants, int count) {
 /* Branches that run side by side take more memory. Past a quarter more than is ever alive, steps may run less and less
  * far ahead of each other. */
 static void limit_concurrency(bz_planner *p, tenant *tenants, int count, tenant *rivals) {
-    enum { SMALL_BYTES = 1 << 20 };
+    enum { SMALL_BYTES = 1 << 17 };
     const int64_t alive = most_alive(p, tenants, count), in_order = pack(NULL, tenants, count, rivals);
     const int64_t limit = BZ_MAX(alive + BZ_MAX(alive / 4, SMALL_BYTES), in_order);
     int window = p->steps.count;
