@@ -96,3 +96,11 @@ def test_shapes_that_vary_and_sizes_from_data(braze, untuned):
     engine = braze.build(model, "--shape", "x=1x16:4x16:8x16", *untuned)
     report = braze.json("compare", engine, *braze.input_options({"x": noise(3, 16)}))
     assert report["agrees"] and {"a", "found", "y"} <= {tensor["name"] for tensor in report["tensors"]}
+
+
+def test_a_models_own_quantisation_counts_as_eight_bits(braze):
+    graph = """(float[40, 64] x) => (float y) {
+        levels = QuantizeLinear(x, scale) a = DequantizeLinear(levels, scale) b = DequantizeLinear(w, scale)
+        y = MatMul(a, b) }"""
+    model = braze.save(parse(graph, scale=np.float32(0.01), w=(noise(64, 32) * 20).astype(np.int8)))
+    assert braze.json("compare", model, "--device", "cpu")["tolerance"] == 0.3

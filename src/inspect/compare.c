@@ -134,6 +134,9 @@ static double tolerance_of(const comparison *m) {
         if (type == BZ_F16 || type == BZ_BF16)
             usual = fmax(usual, usual_tolerance(type == BZ_F16 ? BZ_PRECISION_FP16 : BZ_PRECISION_BF16));
     }
+    const bz_plan *plan = m->c->ran->variant->plan; /* or quantise by itself */
+    for (const bz_step *step = plan->steps.at; step < plan->steps.at + plan->steps.count; step++)
+        if (bz_is_among(step->precision, "int8 fp8")) return usual_tolerance(BZ_PRECISION_INT8);
     return usual;
 }
 
