@@ -38,21 +38,8 @@ static bool is_triangular(bz_rewriter *r, bz_value bias, bz_dim *shift) {
 
 /* Whether `v` is each element's position on `axis`, plus *offset. */
 static bool is_coordinate(bz_graph *g, bz_value v, int axis, bz_dim *offset) {
-    const bz_dim extent = v->shape.dims[axis];
-    v = bz_unbroadcast(v);
-    if (v->shape.dims[axis] != extent || bz_element_count(g, v) != extent) return false;
-    *offset = 0;
-    for (int i = 0; i < 2 * MOST_DEPTH && (v->op == BZ_OP_RESHAPE || bz_is_map(v, BZ_FN_ADD)); i++) {
-        const int k = v->op == BZ_OP_MAP && v->in[0]->op == BZ_OP_BROADCAST;
-        if (v->op == BZ_OP_MAP) {
-            const bz_value term = bz_view_source(v->in[1 - k]);
-            const bz_dim *number = bz_element_count(g, term) == 1 ? bz_fold_dims_unguarded(g, term) : NULL;
-            if (!number) return false;
-            *offset = bz_dim_add(g->dims, *offset, *number);
-        }
-        v = v->in[k];
-    }
-    return v->op == BZ_OP_IOTA;
+    int64_t step;
+    return bz_is_coordinate(g, v, axis, offset, &step) && step == 1;
 }
 
 /* Whether a condition is "key <= query + *shift". */

@@ -9,6 +9,27 @@ bool bz_is_number(bz_graph *g, bz_value v, double number) {
     return bz_fold_uniform(g, v, &value) && value == number;
 }
 
+bool bz_is_coordinate(bz_graph *g, bz_value v, int axis, bz_dim *start, int64_t *step) {
+    enum { MOST_STEPS = 8 };
+    const bz_dim extent = v->shape.dims[axis];
+    v = bz_unbroadcast(v);
+    if (v->shape.dims[axis] != extent || bz_element_count(g, v) != extent) return false;
+    *start = 0, *step = 1;
+    for (int i = 0; i < MOST_STEPS && v->op != BZ_OP_IOTA; i++) {
+        const int k = bz_is_map(v, BZ_FN_ADD) && v->in[0]->op == BZ_OP_BROADCAST;
+        if (bz_is_map(v, BZ_FN_ADD)) {
+            const bz_value term = bz_view_source(v->in[1 - k]);
+            const bz_dim *number = bz_element_count(g, term) == 1 ? bz_fold_dims_unguarded(g, term) : NULL;
+            if (!number) return false;
+            *start = bz_dim_add(g->dims, *start, *number);
+        } else if (v->op == BZ_OP_SLICE && v->in[0]->op == BZ_OP_IOTA) {
+            *start = bz_dim_add(g->dims, *start, v->is.slice.start[0]), *step = v->is.slice.step[0];
+        } else if (v->op != BZ_OP_RESHAPE) return false;
+        v = v->in[k];
+    }
+    return v->op == BZ_OP_IOTA;
+}
+
 bz_value bz_channel_constant(bz_value v) {
     v = bz_unbroadcast(v);
     return v->constant && v->shape.rank && bz_shape_count(&v->shape) == bz_last_size(v) ? v : NULL;

@@ -1,7 +1,7 @@
-/* Concats, slices and gathers that need not move anything. All exact; each removes a node or reads from further up. */
+/* Concats and slices that need not move anything. All exact; each removes a node or reads from further up. */
 #include "passes/rules.h"
 
-enum { MOST_PARTS = 64, MOST_INDICES = 1 << 20 }; /* which keep the work linear */
+enum { MOST_PARTS = 64 }; /* which keeps the work linear */
 
 static bz_value nested_concat(bz_rewriter *r, bz_value v) {
     if (v->in_count > MOST_PARTS) return NULL;
@@ -44,7 +44,7 @@ static bz_value adjacent_slices(bz_rewriter *r, bz_value v) {
     return draft.in_count == 1 ? bz_reshape(r->g, parts[0], &v->shape) : bz_build(r->g, &draft);
 }
 
-static bz_value slice_of_part(bz_rewriter *r, bz_value v) {
+bz_value bz_slice_of_part(bz_rewriter *r, bz_value v) {
     const bz_value concat = v->in[0];
     if (concat->op != BZ_OP_CONCAT || concat->in_count > MOST_PARTS || v->is.slice.step[concat->is.axis] != 1)
         return NULL;
@@ -61,48 +61,11 @@ static bz_value slice_of_part(bz_rewriter *r, bz_value v) {
     return NULL;
 }
 
-/* Whether the indices lie evenly spaced within an axis of this size. */
-static bool is_progression(bz_graph *g, bz_value indices, bz_dim size, bz_dim *start, int64_t *step) {
-    const int64_t count = bz_shape_count(&indices->shape), least = bz_dim_low(g->dims, size);
-    const bz_array *array = count > 0 && count <= MOST_INDICES ? bz_fold(g, indices) : NULL;
-    if (!array) return false;
-    const int64_t *at = array->data;
-    *step = count > 1 ? at[1] - at[0] : 1;
-    for (int64_t i = 0; i < count; i++)
-        if (at[i] < -least || at[i] >= least || (at[i] < 0) != (at[0] < 0) || at[i] != at[0] + i * *step) return false;
-    *start = bz_dim_add(g->dims, at[0], at[0] < 0 ? size : 0);
-    return *step != 0;
-}
-
-static bz_value gather_as_slice(bz_rewriter *r, bz_value v) {
-    const bz_value x = v->in[0];
-    bz_dim start[BZ_MAX_RANK] = {0};
-    int64_t step[BZ_MAX_RANK], previous = -1;
-    bz_shape shape = x->shape;
-    for (int i = 0; i < shape.rank; i++) {
-        int64_t along = v->is.indexing.from[i]; /* the result's axis that this one moves with, if any */
-        step[i] = 1;
-        if (along < 0) {
-            const bz_value indices = bz_unbroadcast(v->in[-along]);
-            if (!indices->constant || !is_progression(r->g, indices, x->shape.dims[i], &start[i], &step[i]))
-                return NULL;
-            for (int k = 0; k < indices->shape.rank; k++) {
-                if (indices->shape.dims[k] != 1 && along >= 0) return NULL;
-                if (indices->shape.dims[k] != 1) along = k;
-            }
-        }
-        if (along >= 0 && along <= previous) return NULL;
-        previous = BZ_MAX(previous, along);
-        shape.dims[i] = along < 0 ? 1 : v->shape.dims[along];
-    }
-    if (bz_dim_product(r->g->dims, shape.dims, shape.rank) != bz_element_count(r->g, v)) return NULL;
-    return bz_reshape(r->g, bz_slice_within(r->g, x, start, step, &shape), &v->shape);
-}
-
 const bz_rule bz_move_rules[] = {
     {"nested-concat", BZ_OP_CONCAT, nested_concat},
     {"adjacent-slices", BZ_OP_CONCAT, adjacent_slices},
-    {"slice-of-part", BZ_OP_SLICE, slice_of_part},
-    {"gather-as-slice", BZ_OP_GATHER, gather_as_slice},
+    {"slice-of-part", BZ_OP_SLICE, bz_slice_of_part},
+    {"gather-as-slice", BZ_OP_GATHER, bz_gather_as_slice},
+    {"scatter-as-concat", BZ_OP_SCATTER, bz_scatter_as_concat},
     {0},
 };

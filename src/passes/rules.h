@@ -16,8 +16,11 @@ extern const bz_rule bz_identity_rules[], bz_move_rules[], bz_formula_rules[], b
 const bz_table *bz_find_rounded_weights(bz_graph *g);
 /* A score that is added to this, or anything below it, is lost in rounding; so adding such a number is replacing. */
 #define BZ_MASKED (-1e30)
-/* A rule for attention. */
+/* Single rules. */
 bz_value bz_find_causal_mask(bz_rewriter *r, bz_value attention);
+bz_value bz_slice_of_part(bz_rewriter *r, bz_value slice);
+bz_value bz_gather_as_slice(bz_rewriter *r, bz_value gather);
+bz_value bz_scatter_as_concat(bz_rewriter *r, bz_value scatter);
 bz_status bz_crop_to_slices(bz_graph *g);
 bz_status bz_merge_siblings(bz_graph *g);
 /* Restores the form that the planner expects, after a late rewrite has put views between a product and its maps. */
@@ -66,6 +69,8 @@ static inline bz_dim bz_last_size(bz_value v) { return v->shape.dims[v->shape.ra
 /* Whether `v` is a constant, perhaps broadcast to a symbolic shape. */
 static inline bool bz_is_known(bz_value v) { return bz_unbroadcast(v)->constant; }
 bool bz_is_number(bz_graph *g, bz_value v, double number);
+/* Whether `v` is *start + *step times each element's position on `axis`, by the way that it is computed. */
+bool bz_is_coordinate(bz_graph *g, bz_value v, int axis, bz_dim *start, int64_t *step);
 /* If `v` is a constant that varies at most along its last axis, that constant before it is broadcast; else NULL. */
 bz_value bz_channel_constant(bz_value v);
 /* Whether `v` is a convolution with constant weights or a product with a constant matrix. */

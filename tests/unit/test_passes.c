@@ -67,6 +67,34 @@ static void split_and_concat_cancel(trial *t) {
     assert_string_equal(outline(t, bz_concat(g, (bz_value[]){first, inner}, 2, 1)), "MAXIMUM concat");
 }
 
+/* As exporters write x[a:b:c, d:e] = y: a column of indices for each axis, side by side. Some seeds spoil one. */
+static void assigning_to_a_box_is_no_scatter(trial *t) {
+    bz_graph *g = t->g;
+    t->symbolic = t->seed % 2;
+    const bz_value x = noisy_input(t, BZ_SHAPE(varying(t, 3), 7, varying(t, 6), 2));
+    const bool spoilt = one_in(t, 5);
+    const int64_t count = between(t, 2, 3), step = ONE_OF(t, 1, 1, 2, 3, -2), skipped = between(t, 0, 1);
+    const int64_t first = step < 0 ? 6 : between(t, 0, 6 - (count - 1) * step);
+    bz_value rows = bz_slice_axis(g, bz_iota(g, 7), 0, first, count, step);
+    if (spoilt) rows = bz_concat(g, (bz_value[]){rows, bz_slice_axis(g, rows, 0, 0, 1, 1)}, 2, 0);
+    else if (one_in(t, 3)) rows = bz_sub(g, rows, bz_integer(g, BZ_I64, 7));
+    const bz_dim width = bz_dim_sub(g->dims, x->shape.dims[2], skipped);
+    const bz_value ranges[] = {bz_iota(g, x->shape.dims[0]), rows,
+                               bz_slice_axis(g, bz_iota(g, x->shape.dims[2]), 0, skipped, width, 1)};
+    const bz_shape shape = *BZ_SHAPE(x->shape.dims[0], rows->shape.dims[0], width, 1);
+    bz_value columns[3], indices[3];
+    for (int i = 0; i < 3; i++) {
+        bz_shape along = *BZ_SHAPE(1, 1, 1, 1);
+        along.dims[i] = shape.dims[i];
+        columns[i] = bz_broadcast(g, bz_reshape(g, ranges[i], &along), &shape);
+    }
+    for (int i = 0; i < 3; i++) indices[i] = bz_slice_axis(g, bz_concat(g, columns, 3, 3), 3, i, 1, 1);
+    bz_value y = noisy_input(t, BZ_SHAPE(shape.dims[0], shape.dims[1], x->shape.dims[2], between(t, 1, 2)));
+    y = bz_slice_axis(g, y, 2, 0, width, 1);
+    const char *left = outline(t, bz_scatter(g, BZ_FN_CAST, x, y, &(bz_indexing){{-1, -2, -3, 3}}, indices));
+    assert_int_equal(strstr(left, "scatter") != NULL, spoilt);
+}
+
 static void only_exact_identities_go(trial *t) {
     bz_graph *g = t->g;
     bz_value x = bz_cast(g, bz_cast(g, times(g, image(t, 2), 1), BZ_F64), BZ_F32);
@@ -292,6 +320,7 @@ int main(void) {
         SEEDED(excitation_and_upsampling_stay_channels_last, 2),
         SEEDED(channel_shuffle_moves_only_channels, 2),
         SEEDED(split_and_concat_cancel, 2),
+        SEEDED(assigning_to_a_box_is_no_scatter, 100),
         ONCE(only_exact_identities_go),
         SEEDED(siblings_merge_if_their_maps_agree, 2),
         SEEDED(gelu_is_recognised, 2),
