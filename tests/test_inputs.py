@@ -62,6 +62,35 @@ def test_a_cut_image_is_refused(braze, ending):
     assert "truncated" in braze("run", DIGITS, "--input", path, *CPU, status=1).stderr
 
 
+def test_a_png_with_a_changed_byte_is_refused(braze):
+    Image.fromarray(COLOUR).save(path := braze.folder / "changed.png", compress_level=0)
+    content = bytearray(path.read_bytes())
+    content[200] ^= 0x80
+    path.write_bytes(content)
+    assert "checksum" in braze("run", DIGITS, "--input", path, *CPU, status=1).stderr
+
+
+@pytest.mark.parametrize(
+    ("x", "wanted", "kept"),
+    [
+        (np.round([-0.3, 7]), "int32", True),
+        (np.float32([np.nan, -np.inf]), "float16", True),
+        (np.int64([2**63 - 1, 0]), "uint64", True),
+        (np.int64([2**63 - 1, 0]), "float", False),
+        (np.int64([2**53 + 1, 0]), "double", False),
+        (np.float64([2**63, 0]), "int64", False),
+        (np.float32([np.nan, 0]), "int32", False),
+        (np.int8([-1, 0]), "uint8", False),
+    ],
+)
+def test_a_type_is_converted_only_if_no_value_changes(braze, x, wanted, kept):
+    model = parse(f"({wanted}[2] x) => ({wanted}[2] y) {{ y = Identity(x) }}")
+    if kept:
+        np.testing.assert_array_equal(braze.run(model, {"x": x}, *CPU)[0], x)
+    else:
+        assert "cannot hold" in braze("run", braze.save(model), *braze.input_options({"x": x}), *CPU, status=1).stderr
+
+
 def test_arrays_that_would_be_misread_are_refused(braze):
     model, path = braze.save(dense()), braze.folder / "x.npy"
     np.save(path, np.full((2, 16), 1e300))

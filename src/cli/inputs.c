@@ -59,17 +59,26 @@ static bool overflowed(const bz_array *from, const bz_array *to) {
     return false;
 }
 
+/* A change of sign survives the round trip to `back`, and so does the greatest 64-bit integer, by saturating. */
+static bool values_kept(const bz_array *from, const bz_array *to, const bz_array *back) {
+    const bool real = bz_type_is_real(from->type);
+    const bz_type other = real ? to->type : bz_type_is_real(to->type) ? from->type : BZ_NO_TYPE;
+    const double limit = other == BZ_I64 ? 0x1p63 : other == BZ_U64 ? 0x1p64 : NAN;
+    for (int64_t i = 0, count = bz_array_count(from); i < count; i++) {
+        const double x = bz_array_element(from, i), y = bz_array_element(to, i);
+        if (x == limit || (x != y && !(isnan(x) && isnan(y)))) return false;
+    }
+    return real || !memcmp(back->data, from->data, (size_t)bz_array_bytes(from));
+}
+
 /* Another type is converted if no value changes, or if it is NumPy's default for real numbers. */
 static cli_status adopt(const bz_array *file, const bz_tensor_info *port, bz_array *out) {
     *out = *file;
     if (file->type == port->type) return CLI_OK;
     bz_array back;
-    bool same = !convert(file, port->type, out) && !convert(out, file->type, &back);
-    if (same && file->type == BZ_F64 && bz_type_is_real(port->type) && !overflowed(file, out)) return CLI_OK;
-    same = same && !memcmp(back.data, file->data, (size_t)bz_array_bytes(file));
-    for (int64_t i = 0; same && i < bz_array_count(file); i++) /* a change of sign survives the round trip */
-        same = (bz_array_element(file, i) < 0) == (bz_array_element(out, i) < 0);
-    if (same) {
+    const bool fits = !convert(file, port->type, out) && !convert(out, file->type, &back);
+    if (fits && file->type == BZ_F64 && bz_type_is_real(port->type) && !overflowed(file, out)) return CLI_OK;
+    if (fits && values_kept(file, out, &back)) {
         cli_log(BZ_LOG_INFO, "input '%s': converted %s to %s", port->name, bz_type_name(file->type),
                 bz_type_name(port->type));
         return CLI_OK;

@@ -45,6 +45,33 @@ static bool is_odd_pnm(const char *head) {
     return strncmp(at, "255", 3) != 0 || strspn(at, "0123456789") != 3;
 }
 
+static uint32_t read_big_endian(FILE *file) {
+    uint32_t number = 0;
+    for (int i = 0; i < 4; i++) number = number << 8 | (uint8_t)getc(file);
+    return number;
+}
+
+/* stb_image ignores the checksums of a PNG's chunks. Those whose type starts with a capital are the essential ones. */
+static bool is_damaged_png(FILE *file, const unsigned char *head) {
+    enum { SIGNATURE_BYTES = 8, TYPE_BYTES = 4 };
+    uint32_t table[256];
+    for (uint32_t i = 0; i < 256; i++) {
+        table[i] = i;
+        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
+    }
+    if (memcmp(head, "\x89PNG", 4) != 0 || fseek(file, SIGNATURE_BYTES, SEEK_SET)) return false;
+    for (char type[TYPE_BYTES] = ""; memcmp(type, "IEND", TYPE_BYTES) != 0 && !feof(file);) {
+        const int64_t size = (int64_t)read_big_endian(file) + TYPE_BYTES;
+        uint32_t sum = UINT32_MAX;
+        for (int64_t i = 0, byte; i < size && (byte = getc_unlocked(file)) != EOF; i++) {
+            if (i < TYPE_BYTES) type[i] = (char)byte;
+            sum = sum >> 8 ^ table[(sum ^ byte) & 0xff];
+        }
+        if (~sum != read_big_endian(file) && type[0] <= 'Z') return true;
+    }
+    return false;
+}
+
 /* Of EXIF's TIFF structure, which starts with its byte order; 0 past its end. */
 static size_t exif_number(const unsigned char *exif, size_t size, size_t at, size_t bytes) {
     size_t number = 0;
@@ -99,10 +126,12 @@ cli_status cli_read_picture(const char *path, int channels, cli_picture *out) {
     fseek(s.file, 0, SEEK_SET);
     *out = (cli_picture){.channels = channels};
     out->pixels = stbi_load_from_callbacks(&callbacks, &s, &out->width, &out->height, &(int){0}, channels);
+    const bool damaged = out->pixels && is_damaged_png(s.file, head);
     fclose(s.file);
     if (out->pixels) cli_own(out->pixels, stbi_image_free);
     const char *fault = is_odd_pnm((const char *)head) ? "a PNM must have 255 as its white; save it as PNG"
                         : s.starved                    ? "the file is truncated"
+                        : damaged                      ? "it is damaged: a checksum differs"
                         : !out->pixels ? "it is damaged, or not one of PNG, JPEG, BMP, GIF, TGA and binary PNM"
                                        : NULL;
     if (fault) return cli_fail(CLI_FAILED, "cannot read the image '%s': %s", path, fault);
