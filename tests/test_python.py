@@ -94,6 +94,19 @@ def test_dlpack_tensors_are_used_in_place(device):
             braze.build(dense(), device="cpu")(x)
 
 
+def test_only_inputs_may_share_memory():
+    engine, memory = braze.build(parse(TWO_WAYS), device="cpu"), noise(12)
+    engine.run([memory[4:8]] * 2, out=[memory[:4], memory[8:]])
+    np.testing.assert_array_equal(memory.reshape(3, 4), np.outer([2, 1, 0], noise(12)[4:8]))
+    with pytest.raises(ValueError, match="'difference' and 'sum' overlap"):
+        engine.run([noise(4)] * 2, out=[memory[:4], memory[3:7]])
+
+
+def test_any_byte_but_zero_is_true_as_in_numpy():
+    engine = braze.build(parse("(bool[3] x) => (float[3] y) { y = Cast<to = 1>(x) }"), device="cpu")
+    np.testing.assert_array_equal(engine(np.uint8([0, 255, 2]).view(bool)), [0, 1, 1])
+
+
 def test_a_size_that_depends_on_data_may_grow_and_shrink(device):
     engine = braze.build(parse("(float[4] x) => (int64[1, n] y) { y = NonZero(x) }"), device=device, effort=0)
     for x in np.float32([[0, 1, 0, 0], [1, 1, 0, 1], [0, 0, 0, 0]]):
@@ -113,6 +126,7 @@ def test_a_size_that_depends_on_data_may_grow_and_shrink(device):
         (lambda e: e(z=noise(2, 16)), TypeError, r"but got \['z'\]"),
         (lambda e: e.run(noise(1, 16)), TypeError, "list, tuple or mapping"),
         (lambda e: e.run([noise(2, 16)], out=[noise(1, 32)]), ValueError, r"float32 tensor of shape \(2, 32\)"),
+        (lambda e: e.run([(y := noise(2, 32)).reshape(4, 16)[1:3]], out=[y]), ValueError, "'x' and 'y' overlap"),
         (lambda e: e.refit({"w": noise(2, 2)}), braze.Error, "'w'"),
         (lambda e: copy.copy(e), TypeError, "cannot be copied"),
         (lambda e: braze.build(dense(), precision="int4"), ValueError, "not supported"),

@@ -24,7 +24,8 @@ typedef enum {
     BZ_INTERNAL_ERROR,
 } bz_status;
 
-/* Element types, numbered as ONNX numbers them. 4-bit types take one byte an element, in its low bits. */
+/* Element types, numbered as ONNX numbers them. 4-bit types take one byte an element, in its low bits. A bool
+ * is a byte that is 0 or 1. */
 typedef enum {
     BZ_NO_TYPE = 0,
     BZ_F32 = 1,

@@ -13,6 +13,7 @@ from ._c import Int, Long, Pointer, lib
 
 ON_HOST = -1  # in place of a GPU's index
 TYPE_NAMES = {number: name.decode() for number in range(64) if (name := lib.type_name(number))}
+_BOOL = np.dtype(bool)
 TYPE_NUMBERS = {name: number for number, name in TYPE_NAMES.items()}
 
 
@@ -169,10 +170,12 @@ def is_torch(x: object) -> bool:
     return torch is not None and isinstance(x, torch.Tensor)
 
 
-def view(x: Any, name: str, stream: int = 0, home: int = ON_HOST) -> View:
+def view(x: Any, name: str, stream: int = 0, home: int = ON_HOST, written: bool = False) -> View:
     """Work that a DLPack tensor waits for is ordered before `stream`. Managed memory counts as on the GPU `home`."""
     if isinstance(x, np.ndarray):
         flags = x.flags
+        if x.dtype is _BOOL and not written and x.view(np.uint8).max(initial=0) > 1:  # as in Pillow's masks
+            x = np.asarray(x.view(np.uint8) != 0)
         if flags.c_contiguous and flags.aligned:
             return type_number(x.dtype), x.shape, address_of(x), ON_HOST, x
     elif is_torch(x):

@@ -214,17 +214,20 @@ class Context(_c.Owner):
 
     def _bind_outputs(self, targets: Any, like: Any, stream: int) -> tuple[list[Any], list[_Port]]:
         """Returns the outputs, and the ports of those that have to be copied after the run."""
-        results, late = [], []
+        results, late, spans = [], [], []
         lib.context_knows_shapes(self._handle, self._answer)
         for port in self._outputs:
             result = gpu = None
             if self._answer[0]:
                 result, address, gpu = self._target(port, targets, like, stream)
+                spans.append((address, port.size, port.name, True))
             if gpu != self._device:
                 late.append(port)
                 address = 0
             lib.context_bind_output(self._handle, port.index, address, port.size)
             results.append(result)
+        if targets is not None:
+            _check_apart(spans + [(p.array.data, lib.array_bytes(p.pointer), p.name, False) for p in self._inputs])
         return results, late
 
     def _target(self, port: _Port, targets: Any, like: Any, stream: int) -> tuple[Any, int, int]:
@@ -237,13 +240,23 @@ class Context(_c.Owner):
             return _new_output(port, like)
         number, shape = port.array.type, port.shape
         given = targets[port.index]
-        given_number, given_shape, address, gpu, owner = view(given, port.name, stream, self._device)
+        given_number, given_shape, address, gpu, owner = view(given, port.name, stream, self._device, written=True)
         if gpu != self._device:
             self._check_device(port.name, gpu)
         if (given_number, given_shape) != (number, shape) or not is_writable(given, owner):
             raise ValueError(f"'{port.name}' needs a writable {TYPE_NAMES[number]} tensor of shape {shape}")
         self._bound.append(owner)
         return given, address, gpu
+
+
+def _check_apart(spans: list[tuple[int, int, str, bool]]) -> None:
+    """Each is a tensor's address, size and name, and whether it is written."""
+    reach = {False: (0, ""), True: (0, "")}  # the furthest end so far, of those read and of those written
+    for start, size, name, written in sorted(span for span in spans if span[1]):
+        end, other = max(reach.values()) if written else reach[True]
+        if start < end:
+            raise ValueError(f"'{name}' and '{other}' overlap, but an output needs memory of its own")
+        reach[written] = max(reach[written], (start + size, name))
 
 
 @functools.cache
