@@ -28,7 +28,9 @@ static void leaky_relu(bz_graph *g, bz_lowering *n) {
 static void prelu(bz_graph *g, bz_lowering *n) {
     bz_value x = n->in[0], slope = n->in[1];
     bool per_channel = n->opset < 7 && slope->shape.rank == 1 && x->shape.rank > 1;
-    n->out[0] = below_zero(g, x, bz_mul(g, x, per_channel ? bz_along(g, slope, x->shape.rank, 1) : slope));
+    if (per_channel) slope = bz_along(g, slope, x->shape.rank, 1);
+    n->out[0] = below_zero(g, x, bz_mul(g, x, slope));
+    bz_expect_shape(g, n->out[0], &x->shape, "the slope must broadcast to the input: their product");
 }
 
 static bz_value exponential_unit(bz_graph *g, bz_value x, bz_value exponent, float alpha) {

@@ -8,7 +8,7 @@ static void unary(bz_graph *g, bz_lowering *n) { n->out[0] = bz_unary(g, n->type
 /* Before opset 7, an attribute says at which axis of the first operand the second one begins. */
 static bz_value second_operand(bz_graph *g, bz_lowering *n) {
     bz_value b = n->in[1];
-    if (n->opset >= 7 || !bz_attribute_find(n, "axis")) return b;
+    if (!bz_attribute_find(n, "axis") || !bz_expect(g, n->opset < 7, "attribute 'axis' ended with opset 6")) return b;
     int rank = n->in[0]->shape.rank, axis = bz_axis(g, bz_attribute_int(g, n, "axis", 0), rank);
     while (!g->status && axis + b->shape.rank < rank) b = bz_unsqueeze(g, b, -1);
     return b;

@@ -17,7 +17,8 @@ typedef struct {
 static bz_value split_heads(bz_graph *g, const bz_lowering *n, bz_value x, const char *attribute) {
     if (!bz_expect_rank(g, x, 3, 4, "a query, key or value") || x->shape.rank == 4) return x;
     int64_t heads = bz_attribute_positive(g, n, attribute, 0);
-    return bz_move_axis(g, bz_split_axis(g, x, 2, heads, bz_dim_div(g->dims, x->shape.dims[2], heads)), 2, 1);
+    return bz_move_axis(g, bz_split_axis(g, x, 2, heads, bz_share_of(g, x->shape.dims[2], heads, "the heads' width")),
+                        2, 1);
 }
 
 static bz_value join_heads(bz_graph *g, bz_value x) { return bz_merge_axes(g, bz_move_axis(g, x, 1, 2), 2); }

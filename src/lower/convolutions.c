@@ -73,6 +73,8 @@ static void transposed_sizes(bz_graph *g, const bz_lowering *n, bz_layer_window 
         bz_fail(g, BZ_INVALID_MODEL, "attribute 'output_shape' has %d entries instead of %d", asked.count, rank);
     for (int i = 0; i < rank && !g->status; i++) {
         const bz_dim stride = w->at.stride[i], scaled = bz_dim_mul(p, n->in[0]->shape.dims[2 + i], stride);
+        if (extra[i] >= BZ_MAX(stride, w->at.dilation[i]))
+            bz_fail(g, BZ_INVALID_MODEL, "attribute 'output_padding' must be less than the stride or the dilation");
         const bz_dim full = bz_dim_add(p, bz_dim_add(p, scaled, bz_window_span(g, &w->at, i)), extra[i] - stride);
         if (asked.count) bz_share_padding(g, w, i, bz_dim_sub(p, full, asked.at[asked.count - rank + i]));
         else if (w->auto_pad >= BZ_PAD_SAME_UPPER) bz_share_padding(g, w, i, bz_dim_sub(p, full, scaled));

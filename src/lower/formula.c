@@ -36,6 +36,13 @@ bool bz_expect_float(bz_graph *g, bz_value x, const char *what) {
            bz_expect(g, bz_type_is_float(x->type), "%s must hold floats, not %s", what, bz_type_of(x->type)->name);
 }
 
+bz_dim bz_share_of(bz_graph *g, bz_dim size, bz_dim parts, const char *what) {
+    if (bz_dim_is_fixed(size) && bz_dim_is_fixed(parts)) /* other sizes are checked by the reshape that follows */
+        bz_expect(g, parts > 0 ? size % parts == 0 : !size, "%s, %lld, is not divisible by %lld", what, (long long)size,
+                  (long long)parts);
+    return bz_dim_div(g->dims, size, parts);
+}
+
 bool bz_expect_count(bz_graph *g, bz_numbers list, int count, const char *what) {
     return bz_expect(g, list.count == count, "%s must have %d entries, not %d", what, count, list.count);
 }
@@ -46,12 +53,18 @@ bool bz_rank_fits(bz_graph *g, int64_t rank) {
     return !g->status;
 }
 
+static bool is_an_input(bz_graph *g, const bz_lowering *n, int input, const char *attribute) {
+    bz_expect(g, !n->in[input] || !bz_attribute_find(n, attribute), "'%s' is both an attribute and an input",
+              attribute);
+    return n->in[input];
+}
+
 bz_numbers bz_given_ints(bz_graph *g, bz_lowering *n, int input, const char *attribute) {
-    return n->in[input] ? bz_need_ints(g, n, n->in[input]) : bz_attribute_ints(g, n, attribute);
+    return is_an_input(g, n, input, attribute) ? bz_need_ints(g, n, n->in[input]) : bz_attribute_ints(g, n, attribute);
 }
 
 bz_numbers bz_given_dims(bz_graph *g, bz_lowering *n, int input, const char *attribute) {
-    return n->in[input] ? bz_need_dims(g, n, n->in[input]) : bz_attribute_ints(g, n, attribute);
+    return is_an_input(g, n, input, attribute) ? bz_need_dims(g, n, n->in[input]) : bz_attribute_ints(g, n, attribute);
 }
 
 static bz_dim only_entry(bz_graph *g, bz_numbers list) {

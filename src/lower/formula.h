@@ -12,6 +12,8 @@ bool bz_expect(bz_graph *g, bool holds, const char *format, ...) BZ_PRINTF(3);
 bool bz_expect_rank(bz_graph *g, bz_value x, int least, int most, const char *what);
 bool bz_expect_shape(bz_graph *g, bz_value x, const bz_shape *shape, const char *what);
 bool bz_expect_float(bz_graph *g, bz_value x, const char *what);
+/* `size` over `parts`, which must divide it. */
+bz_dim bz_share_of(bz_graph *g, bz_dim size, bz_dim parts, const char *what);
 bool bz_expect_count(bz_graph *g, bz_numbers list, int count, const char *what);
 /* Whether tensors of this rank can exist. */
 bool bz_rank_fits(bz_graph *g, int64_t rank);

@@ -67,7 +67,7 @@ static void group_normalization(bz_graph *g, bz_lowering *n) {
     bz_value x = bz_widen(g, n->in[0]);
     int64_t groups = bz_attribute_positive(g, n, "num_groups", 0);
     if (!bz_expect_rank(g, x, 2, BZ_MAX_RANK, "the input")) return;
-    bz_value y = bz_split_axis(g, x, 1, groups, bz_dim_div(g->dims, x->shape.dims[1], groups));
+    bz_value y = bz_split_axis(g, x, 1, groups, bz_share_of(g, x->shape.dims[1], groups, "the number of channels"));
     y = bz_norm(g, y, bz_axes_between(2, y->shape.rank), bz_attribute_float(g, n, "epsilon", 1e-5f), true);
     if (n->opset >= 21) y = bz_reshape(g, y, &x->shape);
     y = affine(g, y, per_channel(g, n->in[1], y), per_channel(g, n->in[2], y));

@@ -112,6 +112,9 @@ static void window_pool(bz_graph *g, bz_lowering *n) {
     const bz_value x = n->in[0];
     bz_layer_window w;
     if (!bz_read_window(g, n, x, NULL, &w)) return;
+    for (int i = 0; i < w.at.rank && n->type->variant == MAXIMUM; i++)
+        if (BZ_MAX(w.at.before[i], w.after[i] - w.at.stride[i] + 1) >= bz_window_span(g, &w.at, i))
+            bz_fail(g, BZ_INVALID_MODEL, "attribute 'pads' leaves a window with nothing but padding");
     bz_pad_to_same(g, &w, x);
     bz_dim reach[BZ_MAX_SPATIAL] = {0};
     pooling_reach(g, n, &w, reach);

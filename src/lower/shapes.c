@@ -41,7 +41,8 @@ static void reshape(bz_graph *g, bz_lowering *n) {
     }
     if (inferred >= 0)
         shape.dims[inferred] =
-            bz_dim_div(g->dims, bz_element_count(g, n->in[0]), bz_dim_product(g->dims, shape.dims, shape.rank));
+            bz_share_of(g, bz_element_count(g, n->in[0]), bz_dim_product(g->dims, shape.dims, shape.rank),
+                        "cannot reshape: the number of elements");
     n->out[0] = bz_reshape(g, n->in[0], &shape);
 }
 
@@ -107,12 +108,13 @@ static void move_blocks(bz_graph *g, bz_lowering *n) {
     bz_dim batch = x->shape.dims[0], c = x->shape.dims[1], h = x->shape.dims[2], w = x->shape.dims[3];
     bool channels_first = bz_attribute_choice(g, n, "mode", BZ_CHOICES("DCR", "CRD"));
     if (n->type->variant == TO_DEPTH) {
-        x = bz_reshape(g, x, BZ_SHAPE(batch, c, bz_dim_div(p, h, block), block, bz_dim_div(p, w, block), block));
+        h = bz_share_of(g, h, block, "the height"), w = bz_share_of(g, w, block, "the width");
+        x = bz_reshape(g, x, BZ_SHAPE(batch, c, h, block, w, block));
         x = bz_permute(g, x, channels_first ? BZ_AXES(0, 1, 3, 5, 2, 4) : BZ_AXES(0, 3, 5, 1, 2, 4));
         n->out[0] = bz_merge_axes(g, bz_merge_axes(g, x, 1), 1);
         return;
     }
-    c = bz_dim_div(p, c, block * block);
+    c = bz_share_of(g, c, block * block, "the number of channels");
     x = bz_reshape(g, x,
                    channels_first ? BZ_SHAPE(batch, c, block, block, h, w) : BZ_SHAPE(batch, block, block, c, h, w));
     x = bz_permute(g, x, channels_first ? BZ_AXES(0, 1, 4, 2, 5, 3) : BZ_AXES(0, 3, 4, 1, 5, 2));

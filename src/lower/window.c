@@ -29,7 +29,7 @@ bool bz_read_window(bz_graph *g, const bz_lowering *n, bz_value x, bz_value w, b
     const bool blank = !*bz_attribute_string(g, n, "auto_pad", "");
     *out = (bz_layer_window){{rank}, .auto_pad = blank ? BZ_PAD_GIVEN : bz_attribute_choice(g, n, "auto_pad", modes)};
     bz_dim pads[2 * BZ_MAX_SPATIAL] = {0};
-    if (out->auto_pad == BZ_PAD_GIVEN) bz_read_window_list(g, n, "pads", 2 * rank, 0, 0, pads);
+    if (out->auto_pad < BZ_PAD_SAME_UPPER) bz_read_window_list(g, n, "pads", 2 * rank, 0, 0, pads);
     bz_read_window_list(g, n, "kernel_shape", rank, !w, 0, out->at.size);
     bz_read_window_list(g, n, "strides", rank, 1, 1, out->at.stride);
     bz_read_window_list(g, n, "dilations", rank, 1, 1, out->at.dilation);
@@ -38,6 +38,8 @@ bool bz_read_window(bz_graph *g, const bz_lowering *n, bz_value x, bz_value w, b
             bz_require_equal(g, out->at.size[i], w->shape.dims[2 + i], "kernel_shape differs from the weights' shape");
         if (w) out->at.size[i] = w->shape.dims[2 + i];
         if (!out->at.size[i]) bz_fail(g, BZ_INVALID_MODEL, "the kernel is empty");
+        if (out->auto_pad != BZ_PAD_GIVEN && (pads[i] || pads[rank + i]))
+            bz_fail(g, BZ_INVALID_MODEL, "attribute 'pads' contradicts an 'auto_pad' of VALID");
         out->at.before[i] = pads[i];
         out->after[i] = pads[rank + i];
     }
