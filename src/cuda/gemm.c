@@ -12,7 +12,7 @@ typedef struct {
     bz_place a;         /* [image, z, y, x, channel], or as the matrix product has it */
     /* [batch..., column, tap, depth] if the depth is contiguous; else [batch..., tap and depth, column] */
     bz_place b;
-    bool across, constant_b;
+    bool across, constant_b, merged;
     int lanes;
     int slots; /* the followers' parts, filled up to a power of two */
 } problem;
@@ -77,7 +77,7 @@ static bool state_conv(bz_cuda_search *s, problem *q) {
                bz_place_reshape(g->dims, &s->group->operands[1], weights, &q->b) &&
                bz_place_has_rows(g->dims, &q->b, 3, BZ_CUDA_ROW_ALIGNMENT);
     const int64_t merged = groups_to_merge(q, groups, q->size.columns);
-    q->size.batches /= merged, q->size.columns *= merged, q->depth *= merged;
+    q->size.batches /= merged, q->size.columns *= merged, q->depth *= merged, q->merged = merged > 1;
     return pack_weights(s, merge_weights(g, bz_reshape(g, w, weights), merged), q);
 }
 
@@ -166,6 +166,7 @@ static void define_epilogue(bz_cuda_kernel *k, const problem *q) {
     const int64_t last = INT64_C(1) << (k->group->anchor->shape.rank - 1);
     k->followers.idle_parts = q->slots - k->followers.parts;
     bz_cuda_define_store(k, &(bz_cuda_space){2, {last - 1, last}, 1, q->lanes / q->slots}, true);
+    if (q->merged) bz_cuda_define_mending(k);
 }
 
 static bz_place shares_place(bz_cuda_search *s, const problem *q, int split) {

@@ -64,6 +64,12 @@ void bz_wgmma_define_epilogue(bz_cuda_kernel *k, const bz_cuda_product *problem,
                    constants || !k->fetched_words ? units : BZ_MAX(BZ_MIN(spare / k->fetched_words, units), 1));
 }
 
+/* As a merged group does, and one whose depth ends within a row. */
+static bool reads_other_groups(const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
+    return problem->groups > 1 && (problem->group_columns > problem->columns / problem->groups ||
+                                   problem->group_depth * bz_type_size(problem->pixels.type) % t->row_bytes);
+}
+
 static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, const bz_wgmma_tiling *t) {
     bz_dims *dims = s->p->g->dims;
     bz_cuda_kernel k = bz_cuda_begin(s);
@@ -102,6 +108,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, cons
     bz_wgmma_define_epilogue(&k, problem, sums, t->lanes,
                              t->registers - sums - 40 - bz_wgmma_extra_registers(problem, t),
                              !t->persistent || sums <= 32);
+    if (reads_other_groups(problem, t)) bz_cuda_define_mending(&k);
     if (problem->norm) bz_cuda_define_norm(s, &k, problem);
     bz_step *step =
         bz_cuda_offer(s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",

@@ -73,6 +73,7 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
             store_remote(to + share_offset(u, PART - (PART > u.owner), l), v + l, PIECE, barrier);
     }
     if (SPLIT > 1) barrier_wait(gathered, 0);
+    float total = 0;
     UNROLLED (i, UNITS) {
         // At the end of the body, its test would merge with the loop's, and the loop would not be unrolled.
         if (i) fetch_units(args, t, warp, AHEAD + i - 1, 1, fetched);
@@ -86,10 +87,20 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
                     load_words(bits, shares + share_offset(u, other, first), PIECE, 4 * PIECE, false);
                     EACH_LANE (PIECE) v[first + l] += f32_in(bits, l);
                 }
+#ifdef MERGED
+            total += total_of(v);
+#endif
             finish(args, u.row, u.column, &fetched[i], v, peak);
         }
 #ifdef MOMENTS_OUT
         if (SPLIT == 1 || u.owner == PART) leave_moments(args, u, v);
 #endif
     }
+#ifdef MERGED // in the loop above, this would be written out for each unit
+    ROLLED_FOR (int i = 0; i < UNITS && total != total; i++) {
+        const Unit u = unit_at(args, t, warp, i);
+        float v[LANES] = {};
+        if (u.wanted) sum_again(args, u.row, u.column, v), store(args, u.row, u.column, v, peak);
+    }
+#endif
 }
