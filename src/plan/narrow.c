@@ -2,9 +2,9 @@
  *
  * A value with levels is kept in their type, which loses nothing, unless it would only be converted again.
  *
- * Operands that a tactic wants narrow are kept so. So is what follows from narrow values by moves, pools and maps that
- * keep their magnitude: a bias, an activation, a residual sum. A square, an exponential, or a sum with a huge mask or
- * with a wide value stays wide, as does a sum with a coordinate or other offset that would take up the digits.
+ * Operands that a tactic wants narrow are kept so. So is what follows from narrow values by moves, pools, norms and
+ * maps that keep their magnitude: a bias, an activation, a residual sum. A square, an exponential, or a sum with a huge
+ * mask or with a wide value stays wide, as does a sum with a coordinate or other offset that would take up the digits.
  * Magnitudes are judged by intervals, taking a narrow value to lie within USUAL. */
 #include "graph/fold.h"
 #include "plan/phases.h"
@@ -12,6 +12,7 @@
 #include <math.h>
 
 #define USUAL 1000.0
+#define NORMED 32.0
 #define LARGEST_OFFSET 32.0
 enum { MOST_CONSTANT_ELEMENTS = 1 << 22 };
 
@@ -135,6 +136,7 @@ static interval range_of(bz_planner *p, bz_value v, const usage *usages) {
     if (bz_product_levels(v)) return UNKNOWN;
     if (takes_narrow(p, v) || dequantises(p, v)) return (interval){-USUAL, USUAL, true};
     if (v->op == BZ_OP_MAP) return map_range(p, v, usages);
+    if (v->op == BZ_OP_NORM && usages[v->in[0]->id].range.from_narrow) return (interval){-NORMED, NORMED, true};
     if (!moves(v, 0) && v->op != BZ_OP_POOL) return UNKNOWN;
     interval range = operand_range(p, v->in[0], usages);
     for (int i = 0; !moves(v, 0) && i < v->is.window.rank; i++)
