@@ -19,6 +19,7 @@ const bz_table *bz_find_rounded_weights(bz_graph *g);
 /* Single rules. */
 bz_value bz_find_causal_mask(bz_rewriter *r, bz_value attention);
 bz_value bz_slice_of_part(bz_rewriter *r, bz_value slice);
+bz_value bz_move_rows_before_norm(bz_rewriter *r, bz_value matmul);
 bz_value bz_gather_as_slice(bz_rewriter *r, bz_value gather);
 bz_value bz_scatter_as_concat(bz_rewriter *r, bz_value scatter);
 bz_status bz_crop_to_slices(bz_graph *g);

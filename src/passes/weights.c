@@ -109,4 +109,8 @@ const bz_rule bz_weight_rules[] = {
     {"gather-bytes", BZ_OP_GATHER, gather_bytes},
     {0},
 };
-const bz_rule bz_norm_rules[] = {{"fold-norm-affine", BZ_OP_MATMUL, fold_norm_affine}, {0}};
+const bz_rule bz_norm_rules[] = {
+    {"rows-before-norm", BZ_OP_MATMUL, bz_move_rows_before_norm},
+    {"fold-norm-affine", BZ_OP_MATMUL, fold_norm_affine},
+    {0},
+};

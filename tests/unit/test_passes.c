@@ -95,6 +95,30 @@ static void assigning_to_a_box_is_no_scatter(trial *t) {
     assert_int_equal(strstr(left, "scatter") != NULL, spoilt);
 }
 
+static bz_value rolled(bz_graph *g, bz_value x, int axis) {
+    const bz_value parts[] = {bz_slice_axis(g, x, axis, 1, x->shape.dims[axis] - 1, 1),
+                              bz_slice_axis(g, x, axis, 0, 1, 1)};
+    return bz_concat(g, parts, 2, axis);
+}
+
+/* As Swin's are. Every third seed has another reader of the norm. */
+static void windows_are_cut_before_their_norm(trial *t) {
+    bz_graph *g = t->g;
+    t->symbolic = t->seed % 2;
+    const bz_dim batch = varying(t, 2);
+    bz_value y = bz_norm(g, noisy_input(t, BZ_SHAPE(batch, 4, 6, 5)), 1 << 3, 1e-5, true);
+    y = bz_add(g, bz_mul(g, y, weights(t, BZ_SHAPE(5))), weights(t, BZ_SHAPE(5)));
+    if (t->seed % 3 == 2) expose(t, y);
+    if (t->seed % 3 == 1) y = rolled(g, rolled(g, y, 1), 2);
+    y = bz_move_axis(g, bz_reshape(g, y, BZ_SHAPE(batch, 2, 2, 2, 3, 5)), 3, 2);
+    y = bz_matmul(g, bz_reshape(g, y, BZ_SHAPE(bz_dim_mul(g->dims, batch, 4), 6, 5)), weights(t, BZ_SHAPE(5, 7)));
+    const char *const outlines[] = {
+        "reshape permute reshape norm matmul ADD",
+        "slice slice concat slice slice concat concat reshape permute reshape norm matmul ADD",
+        "norm MUL ADD reshape permute reshape matmul"};
+    assert_string_equal(outline(t, y), outlines[t->seed % 3]);
+}
+
 static void only_exact_identities_go(trial *t) {
     bz_graph *g = t->g;
     bz_value x = bz_cast(g, bz_cast(g, times(g, image(t, 2), 1), BZ_F64), BZ_F32);
@@ -321,6 +345,7 @@ int main(void) {
         SEEDED(channel_shuffle_moves_only_channels, 2),
         SEEDED(split_and_concat_cancel, 2),
         SEEDED(assigning_to_a_box_is_no_scatter, 100),
+        SEEDED(windows_are_cut_before_their_norm, 6),
         ONCE(only_exact_identities_go),
         SEEDED(siblings_merge_if_their_maps_agree, 2),
         SEEDED(gelu_is_recognised, 2),
