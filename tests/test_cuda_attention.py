@@ -1,9 +1,9 @@
-"""Attention with enough work that each block of Hopper's persistent kernel takes several tiles."""
+"""Attention on the GPU at the sizes that get kernels or layouts of their own."""
 
 import numpy as np
 import pytest
 from conftest import gpu_absence
-from models import noise, parse_text
+from models import noise, parse, parse_text
 
 HEADS = 4
 
@@ -43,3 +43,21 @@ def test_many_heads_of_any_length(braze, gpu, monkeypatch, tokens, size, groups,
         bias = np.where(real, noise(count, 1, 1, length), np.finfo(np.float32).min) * np.float32(padded)
         (got,) = braze.run(engine, inputs | {"bias": bias})
         np.testing.assert_allclose(got, attend(*inputs.values(), bias, causal), rtol=2e-3, atol=5e-3)
+
+
+@pytest.mark.parametrize(("windows", "heads", "tokens"), [(4, HEADS, 49), (1, HEADS, 197), (1, 1, 17)])
+def test_a_constant_bias_that_repeats_for_each_image(braze, gpu, windows, heads, tokens):
+    """As Swin has it: a table for each head, and a mask for each window."""
+    table, masks = noise(heads, tokens, tokens), -100 * (noise(windows, 1, tokens, tokens) > 1).astype(np.float32)
+    graph = f"""(float[{3 * windows}, {HEADS}, {tokens}, 32] x) => (float[] y) {{
+        keys = Transpose<perm = [0, 1, 3, 2]>(x) products = MatMul(x, keys) scaled = Mul(products, scale)
+        placed = Add(scaled, table) apart = Reshape(placed, images) masked = Add(apart, masks)
+        scores = Reshape(masked, entries) p = Softmax(scores) y = MatMul(p, x) }}"""
+    shapes = {"images": [3, windows, HEADS, tokens, tokens], "entries": [-1, HEADS, tokens, tokens]}
+    constants = {name: np.int64(shape) for name, shape in shapes.items()}
+    model = parse(graph, scale=np.float32(32**-0.5), table=table, masks=masks, **constants)
+    x = noise(3 * windows, HEADS, tokens, 32) / 2
+    engine = braze.build(model, *gpu, "--precision", "fp16")
+    assert braze.json("inspect", engine)["weight_bytes"] < 2 * 4 * windows * HEADS * (tokens + 15) ** 2
+    expected = attend(x, x, x, np.tile(table + masks, (3, 1, 1, 1)), False)
+    np.testing.assert_allclose(braze.run(engine, {"x": x})[0], expected, atol=3e-3)

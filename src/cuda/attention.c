@@ -2,6 +2,7 @@
 #include "cuda/attention.h"
 
 #include "cuda/wgmma.h"
+#include "passes/rules.h"
 
 #include <math.h>
 
@@ -89,7 +90,8 @@ bz_cuda_kernel bz_attention_begin(bz_cuda_search *s, const problem *q, int warp_
                    {"CAUSAL", anchor->is.attention.causal}, {"SHIFT", anchor->is.attention.shift});
     bz_append(&k.text, "#define SCALE ((f32)%a)\n", anchor->is.attention.scale);
     bz_cuda_define_operand_type(&k, q->type, q->type);
-    if (q->biased) bz_cuda_define_load(&k, "load_bias", 3, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, bias_lanes});
+    if (q->biased && !q->packed_bias.type)
+        bz_cuda_define_load(&k, "load_bias", 3, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, bias_lanes});
     bz_cuda_define_store(&k, &(bz_cuda_space){4, {1, 2, 4, 8}, 3, LANES}, false);
     return k;
 }
@@ -119,6 +121,11 @@ static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
                    {"WARPS_N", t->warps_n}, {"WM", t->warp_rows}, {"STAGES", t->stages}, {"LANES", LANES},
                    {"GROUPS", q->groups}, {"KEY_CHUNKS", key_chunks}, {"VALUE_CHUNKS", value_chunks},
                    {"MAPPED", mapped}, {"BARRIERS_AT", t->shared_bytes}, {"WARPGROUP", t->warpgroups});
+    if (q->packed_bias.type) {
+        bz_cuda_define_place(&k, "PACKED_BIAS", &q->packed_bias, false);
+        BZ_CUDA_DEFINE(&k, {"BIAS_BATCHES", q->packed_bias.shape.dims[0]},
+                       {"BIAS_HEADS", q->packed_bias.shape.dims[1]});
+    }
     if (t->warpgroups) bz_attention_define_products(&k, q, t->warp_keys);
     for (int i = 0; i < 3; i++) {
         if (i && mapped) bz_attention_define_map(&k, q, i, 16 * key_chunks, t->warps_n * t->warp_keys);
@@ -126,6 +133,38 @@ static void offer_tiling(bz_cuda_search *s, const problem *q, const tiling *t) {
     }
     bz_cuda_offer(s, &k, "attention.cu", "attention/%s %dx%d warps %dx%d stages %d", t->warpgroups ? "wgmma" : "mma",
                   t->warps_m * t->warp_rows, t->warps_n * t->warp_keys, t->warps_m, t->warps_n, t->stages);
+}
+
+/* After how many elements a constant repeats, as far as the way that it is made shows. */
+static int64_t period_of(bz_value v, int depth) {
+    enum { DEEPEST = 6 };
+    int64_t period = bz_shape_count(&v->shape);
+    if (depth < DEEPEST && v->op == BZ_OP_RESHAPE) return period_of(v->in[0], depth + 1);
+    for (int i = 0; v->op == BZ_OP_BROADCAST && i < v->shape.rank && v->in[0]->shape.dims[i] == 1; i++)
+        period /= v->shape.dims[i];
+    if (depth == DEEPEST || v->op != BZ_OP_MAP) return period;
+    int64_t common = 1;
+    for (int i = 0; i < v->in_count; i++) {
+        const int64_t own = period_of(v->in[i], depth + 1);
+        common = own % common == 0 ? own : common % own == 0 ? common : period;
+    }
+    return common;
+}
+
+/* A constant bias by query and key, as [batch, head, 16 queries, 8 keys, what a warp holds of those]. The batch is
+ * only as long as it takes to repeat, as the masks of shifted windows do. */
+static bz_place pack_bias(const bz_cuda_search *s, const problem *q) {
+    bz_graph *g = s->p->g;
+    bz_value bias = bz_unbroadcast(s->group->anchor->in[3]);
+    const bz_dim *n = bias->shape.dims;
+    if (!bias->constant || q->sharing != 1 || n[2] < 16 || n[3] < 2) return (bz_place){0};
+    const int64_t each = n[1] * n[2] * n[3], period = period_of(bias, 0), batch = period % each ? n[0] : period / each;
+    const int64_t down = bz_ceil_div(n[2], 16), across = bz_ceil_div(n[3], 8);
+    bias = bz_cast(g, bz_slice_axis(g, bias, 0, 0, batch, 1), BZ_F32);
+    bias = bz_pad_axis(g, bz_pad_axis(g, bias, 2, 0, 16 * down - n[2]), 3, 0, 8 * across - n[3]);
+    bias = bz_permute(g, bz_reshape(g, bias, BZ_SHAPE(batch * n[1] * down, 2, 8, across, 4, 2)),
+                      BZ_AXES(0, 3, 2, 4, 1, 5));
+    return bz_constant_place(s->p, bz_reshape(g, bias, BZ_SHAPE(batch, n[1], down, across, 128)));
 }
 
 void bz_cuda_offer_attention(bz_cuda_search *s) {
@@ -144,6 +183,7 @@ void bz_cuda_offer_attention(bz_cuda_search *s) {
                  .biased = anchor->in_count > 3};
     q.rows = bz_dim_mul(dims, q.sharing, q.queries);
     for (int i = 0; i < 3; i++) q.places[i] = bz_cuda_operand_rows(s, i);
+    if (q.biased) q.packed_bias = pack_bias(s, &q);
     q.mapped = bz_wgmma_is_available(s) && chunks_for(q.key_size, true) == chunks_for(q.value_size, true) &&
                bz_cuda_can_map(dims, &q.places[1]) && bz_cuda_can_map(dims, &q.places[2]);
     if (q.mapped)

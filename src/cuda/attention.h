@@ -9,8 +9,8 @@ typedef struct {
     int key_size, value_size;
     bz_type type;
     bool biased;
-    bool mapped; /* TMA can load the keys and values, in rows of one width */
-    bz_place places[3];
+    bool mapped;                     /* TMA can load the keys and values, in rows of one width */
+    bz_place places[3], packed_bias; /* the latter may have no type */
 } bz_attention_problem;
 
 /* A kernel with its store, and with what kernels/softmax.cuh needs. */

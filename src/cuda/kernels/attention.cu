@@ -117,7 +117,19 @@ INLINE u32 warp_share(void) { return threadIdx.x / 32 / WARPS_M % WARPS_N; }
 // A warp works on the keys from `first`. At an `edge` some are past the end, or masked. Those are computed all
 // the same: branches around them cost more, as they keep loads and products from overlapping.
 INLINE void load_biases(const Args &args, const Tile t, idx first, bool edge, Scores biases) {
-#if BIASED
+#ifdef PACKED_BIAS
+    const float *head =
+        PACKED_BIAS + (t.batch % BIAS_BATCHES * PACKED_BIAS_STRIDE_0 + t.group % BIAS_HEADS * PACKED_BIAS_STRIDE_1);
+    UNROLLED (i, BLOCKS) {
+        const idx block = min((t.row + (idx)warp_row()) / 16 + i, (idx)(QUERIES - 1) / 16);
+        const float *own = head + (block * PACKED_BIAS_STRIDE_2 + first * 16 + threadIdx.x % 32 * 4);
+        UNROLLED (j, WN / 8) {
+            u32 bits[4] = {};
+            if (!edge || first + 8 * j < KEYS) load_words(bits, own + 128 * j, 4, 16, true);
+            EACH_LANE (4) biases[i][4 * j + l] = f32_in(bits, l);
+        }
+    }
+#elif BIASED
     EACH_HELD_ROW () {
         const Row row = row_at(args, t, OWN_HELD_ROW);
         UNROLLED (j, WN / 8)
