@@ -183,12 +183,12 @@ void bz_cuda_offer_attention(bz_cuda_search *s) {
                  .biased = anchor->in_count > 3};
     q.rows = bz_dim_mul(dims, q.sharing, q.queries);
     for (int i = 0; i < 3; i++) q.places[i] = bz_cuda_operand_rows(s, i);
-    if (q.biased) q.packed_bias = pack_bias(s, &q);
     q.mapped = bz_wgmma_is_available(s) && chunks_for(q.key_size, true) == chunks_for(q.value_size, true) &&
                bz_cuda_can_map(dims, &q.places[1]) && bz_cuda_can_map(dims, &q.places[2]);
     if (q.mapped)
         bz_attention_offer_persistent(s, &q, 16 * chunks_for(q.key_size, true),
                                       bz_cuda_ways_wanted(s, PERSISTENT_WAYS));
+    if (q.biased) q.packed_bias = pack_bias(s, &q); /* which only the other kernel reads */
     tiling tilings[BZ_COUNT(shapes)];
     for (int i = 0; i < BZ_COUNT(shapes); i++) tilings[i] = shapes[i], assess(s, &q, &tilings[i]);
     while (s->choice->ways.count < bz_cuda_ways_wanted(s, USUAL_WAYS)) {
