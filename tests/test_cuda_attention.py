@@ -45,6 +45,18 @@ def test_many_heads_of_any_length(braze, gpu, monkeypatch, tokens, size, groups,
         np.testing.assert_allclose(got, attend(*inputs.values(), bias, causal), rtol=2e-3, atol=5e-3)
 
 
+@pytest.mark.parametrize("queries", [3, 300])
+def test_no_keys_give_zeros(braze, gpu, queries):
+    batch = 2 if gpu_absence() else 71
+    graph = f"""(float[{batch}, {HEADS}, {queries}, 32] q, float[{batch}, {HEADS}, keys, 32] v) => (float[] y) {{
+        k = Transpose<perm = [0, 1, 3, 2]>(v) scores = MatMul(q, k) p = Softmax(scores) y = MatMul(p, v) }}"""
+    shapes = ":".join(f"{batch}x{HEADS}x{keys}x32" for keys in (0, 200, 200))
+    engine = braze.build(parse(graph), *gpu, "--precision", "fp16", "--effort", 0, f"--shape=v={shapes}")
+    q = noise(batch, HEADS, queries, 32)
+    (got,) = braze.run(engine, {"q": q, "v": noise(batch, HEADS, 0, 32)})
+    np.testing.assert_array_equal(got, np.zeros_like(q))
+
+
 @pytest.mark.parametrize(("windows", "heads", "tokens"), [(4, HEADS, 49), (1, HEADS, 197), (1, 1, 17)])
 def test_a_constant_bias_that_repeats_for_each_image(braze, gpu, windows, heads, tokens):
     """As Swin has it: a table for each head, and a mask for each window."""

@@ -243,7 +243,7 @@ INLINE void stage_state(float *staged, const State *state) {
     }
 }
 
-INLINE void merge(const float *row, u32 column, float *out) {
+INLINE void merge(const Args &args, const float *row, u32 column, float *out) {
     float2 facts[WARPS_N];
     float greatest = -INFINITE, total = 0;
     UNROLLED (w, WARPS_N) {
@@ -257,7 +257,7 @@ INLINE void merge(const float *row, u32 column, float *out) {
         EACH_LANE (LANES) out[l] = w ? fmaf(f32_in(bits, l), fading, out[l]) : f32_in(bits, l) * fading;
         total += facts[w].y * fading;
     }
-    EACH_LANE (LANES) out[l] *= fast_reciprocal(total);
+    EACH_LANE (LANES) out[l] *= share_of(args, total);
 }
 
 KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
@@ -315,7 +315,7 @@ KERNEL(THREADS, BLOCKS_PER_SM) kernel(const __grid_constant__ Args args) {
         if (ROWS % BM != 0 && t.row + down >= ROWS) break;
         const Row row = row_at(args, t, down);
         float out[LANES];
-        merge((const float *)memory + down * PITCH, column, out);
+        merge(args, (const float *)memory + down * PITCH, column, out);
         store(args, t.batch, row.head, row.query, column, out, &peak);
     }
     report_overflow(args, peak);

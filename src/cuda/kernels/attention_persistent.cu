@@ -143,7 +143,7 @@ INLINE void transpose_words(u32 *words) {
 // Results are rounded to the operands' type, in which a row's threads trade them for 8 adjacent columns each.
 INLINE void finish_tile(const Args &args, const Tile t, u32 warp, const float *totals, const float *sums, u32 *peak) {
     UNROLLED (half, 2) {
-        const float share = fast_reciprocal(totals[half]);
+        const float share = share_of(args, totals[half]);
         const int query = t.query + 16 * warp + HELD_ROW;
         UNROLLED_FOR (int first = 0; first < VALUE_SIZE; first += 32) {
             u32 words[4] = {};

@@ -63,6 +63,9 @@ INLINE float row_total(const Softmax *s, int half) {
     return total;
 }
 
+// What a row's sums are multiplied by in the end. Without keys they stay 0, as any empty sum does.
+INLINE float share_of(const Args &args, float total) { return KEYS ? fast_reciprocal(total) : 0; }
+
 // The weights of 16 keys, as a left operand.
 INLINE void pack_weights(const float *weights, u32 *packed) {
     EACH_LANE (4) packed[l] = PACK(weights[2 * l], weights[2 * l + 1]);
