@@ -50,6 +50,15 @@ def test_buffers_that_are_alive_together_lie_apart(braze):
                 assert a["offset"] >= b["offset"] + b["bytes"] or b["offset"] >= a["offset"] + a["bytes"]
 
 
+def test_gaps_between_large_buffers_do_not_swell_the_arena(braze, untuned):
+    """Placed largest first, the two in the middle would lie one above the other, and above both of the others."""
+    widths = [8, 160, 80, 80, 144, 8]
+    layers = " ".join(f"p{i} = MatMul(x{i}, w{i}) x{i + 1} = Relu(p{i})" for i in range(5))
+    weights = {f"w{i}": noise(*widths[i : i + 2]) for i in range(5)}
+    model = parse(f"(float[2048, 8] x0) => (float[2048, 8] x5) {{ {layers} }}", **weights)
+    assert braze.json("inspect", braze.build(model, *untuned))["device_memory_bytes"] <= 1.25 * 2048 * (160 + 80) * 4
+
+
 def test_a_call_is_in_the_steps_of_its_body(braze):
     model = onnx.parser.parse_model("""<ir_version: 8, opset_import: ["" : 17, "own" : 1]>
         model (float[4] x) => (float[4] y) { y = own.Twice(x) }

@@ -142,6 +142,11 @@ static int largest_first(const void *left, const void *right) {
     return a->bytes != b->bytes ? (a->bytes < b->bytes) - (a->bytes > b->bytes) : a->buffer - b->buffer;
 }
 
+static int earliest_first(const void *left, const void *right) {
+    const tenant *a = left, *b = right;
+    return a->users.at[0] != b->users.at[0] ? a->users.at[0] - b->users.at[0] : a->buffer - b->buffer;
+}
+
 static int lowest_first(const void *left, const void *right) {
     const tenant *a = left, *b = right;
     return a->offset != b->offset ? (a->offset > b->offset) - (a->offset < b->offset) : a->buffer - b->buffer;
@@ -176,20 +181,44 @@ static int64_t most_alive(bz_planner *p, const tenant *tenants, int count) {
     return most;
 }
 
-/* Branches that run side by side take more memory. Past a quarter more than is ever alive, steps may run less and less
- * far ahead of each other. */
-static void limit_concurrency(bz_planner *p, tenant *tenants, int count, tenant *rivals) {
+/* What the arena should stay within: a quarter more than is ever alive. */
+static int64_t budget_of(bz_planner *p, const tenant *tenants, int count) {
     enum { SMALL_BYTES = 1 << 17 };
-    const int64_t alive = most_alive(p, tenants, count), in_order = pack(NULL, tenants, count, rivals);
-    const int64_t limit = BZ_MAX(alive + BZ_MAX(alive / 4, SMALL_BYTES), in_order);
+    const int64_t alive = most_alive(p, tenants, count);
+    return alive + BZ_MAX(alive / 4, SMALL_BYTES);
+}
+
+/* Moves those that end above the budget to the front. */
+static void promote(tenant *tenants, int count, tenant *spare, int64_t budget) {
+    tenant *next = spare;
+    for (int over = 1; over >= 0; over--)
+        for (const tenant *t = tenants; t < tenants + count; t++)
+            if ((t->offset + t->bytes > budget) == over) *next++ = *t;
+    memcpy(tenants, spare, (size_t)count * sizeof *tenants);
+}
+
+/* Puts the largest first, unless their gaps break the budget and another order keeps it. Returns the arena's size. */
+static int64_t find_order(tenant *tenants, int count, tenant *spare, int64_t budget) {
+    enum { TRIES_EACH = 4 };
+    int (*const orders[])(const void *, const void *) = {largest_first, earliest_first};
+    for (int k = 0; k < BZ_COUNT(orders); k++) {
+        qsort(tenants, (size_t)count, sizeof *tenants, orders[k]);
+        for (int i = 0; i < TRIES_EACH; i++) {
+            const int64_t size = pack(NULL, tenants, count, spare);
+            if (size <= budget) return size;
+            promote(tenants, count, spare, budget);
+        }
+    }
+    qsort(tenants, (size_t)count, sizeof *tenants, largest_first);
+    return pack(NULL, tenants, count, spare);
+}
+
+/* Branches that run side by side take more memory. Past the limit, steps may run less and less far ahead of each
+ * other. */
+static void limit_concurrency(bz_planner *p, tenant *tenants, int count, tenant *rivals, int64_t limit) {
     int window = p->steps.count;
     do note_ended(p, tenants, count, window);
     while (pack(NULL, tenants, count, rivals) > limit && (window = window * 2 / 3));
-}
-
-static int earliest_first(const void *left, const void *right) {
-    const tenant *a = left, *b = right;
-    return a->users.at[0] != b->users.at[0] ? a->users.at[0] - b->users.at[0] : a->buffer - b->buffer;
 }
 
 /* For plans too long for pack(), whose time is quadratic. Tenants within a factor of two in size take turns on a shelf.
@@ -223,11 +252,11 @@ static bz_ints shelve(bz_planner *p, tenant *tenants, int count) {
     return order;
 }
 
-/* Packs at the tuning sizes, largest first. Only who lies below whom is kept, which stays right at any size. */
+/* Packs at the tuning sizes. Only who lies below whom is kept, which stays right at any size. */
 static bz_ints stack(bz_planner *p, tenant *tenants, int count) {
     tenant *rivals = BZ_TABLE(p, tenant, p->buffers.count);
-    qsort(tenants, (size_t)count, sizeof *tenants, largest_first);
-    if (is_concurrent(p)) limit_concurrency(p, tenants, count, rivals);
+    const int64_t budget = budget_of(p, tenants, count), in_order = find_order(tenants, count, rivals, budget);
+    if (is_concurrent(p)) limit_concurrency(p, tenants, count, rivals, BZ_MAX(budget, in_order));
     pack(p, tenants, count, rivals);
     qsort(tenants, (size_t)count, sizeof *tenants, lowest_first);
     bz_ints order = {0};
