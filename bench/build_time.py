@@ -65,7 +65,11 @@ def measure(model: Path, engine: Path, arguments: argparse.Namespace) -> None:
         engine.unlink()
         with multiprocessing.get_context("spawn").Pool(1) as pool:
             times += pool.apply(time_phases, (model, engine, options))
-        print(f"| {model.stem} |", *(f"{seconds:.2f} |" for seconds in (*times, time_disk(engine))), flush=True)
+        print(
+            f"| {model.parent.name}/{model.stem} |",
+            *(f"{seconds:.2f} |" for seconds in (*times, time_disk(engine))),
+            flush=True,
+        )
 
 
 def main() -> None:
