@@ -73,3 +73,15 @@ def test_a_constant_bias_that_repeats_for_each_image(braze, gpu, windows, heads,
     assert braze.json("inspect", engine)["weight_bytes"] < 2 * 4 * windows * HEADS * (tokens + 15) ** 2
     expected = attend(x, x, x, np.tile(table + masks, (3, 1, 1, 1)), False)
     np.testing.assert_allclose(braze.run(engine, {"x": x})[0], expected, atol=3e-3)
+
+
+@pytest.mark.parametrize("queries", [3, 300])
+def test_huge_scores_pick_one_value(braze, gpu, queries):
+    """Each query is a multiple of one key, and all keys are equally long."""
+    batch = 2 if gpu_absence() else 71
+    keys, chosen = np.sign(noise(batch, HEADS, 300, 64)) * 3001, np.arange(queries) * 7 % 300
+    graph = f"""(float[{batch}, {HEADS}, {queries}, 64] q, float[{batch}, {HEADS}, 300, 64] v) => (float[] y) {{
+        k = Transpose<perm = [0, 1, 3, 2]>(v) scores = MatMul(q, k) p = Softmax(scores) y = MatMul(p, v) }}"""
+    inputs = {"q": keys[:, :, chosen] * 3, "v": keys}
+    (got,) = braze.run(parse(graph), inputs, *gpu, "--precision", "fp16", "--effort", 0)
+    np.testing.assert_allclose(got, keys[:, :, chosen], rtol=1e-3)

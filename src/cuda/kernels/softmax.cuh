@@ -33,24 +33,30 @@ INLINE void hide_keys(const Args &args, idx query, int half, idx first, float *s
         EACH_LANE (2) scores[HELD] = 8 * j + l < seen ? scores[HELD] : -INFINITE;
 }
 
-// e to the power of a score less the greatest, which is -infinity while all keys are masked.
-INLINE float weight(float score, float greatest) {
-    const float base = greatest == -INFINITE ? 0 : greatest;
-    return fast_exp2(UNSCALED ? fmaf(score, TO_EXPONENT, -base * TO_EXPONENT) : (score - base) * TO_EXPONENT);
-}
+// The greatest score is -infinity while all keys are masked.
+INLINE float base_of(float greatest) { return greatest == -INFINITE ? 0 : greatest; }
+INLINE float weight(float score, float greatest) { return fast_exp2((score - base_of(greatest)) * TO_EXPONENT); }
 
 // Turns scores into weights. What has been summed so far must be multiplied by its row's `fading`.
 INLINE void weigh(float *scores, Softmax *s, float *fading) {
     float chains[4], greatest[2];
     UNROLLED (i, WN / 2) chains[i % 4] = i < 4 ? scores[i] : fmaxf(chains[i % 4], scores[i]);
     UNROLLED (half, 2) greatest[half] = fmaxf(fmaxf(chains[2 * half], chains[2 * half + 1]), s->greatest[half]);
+    // One multiply-add does for subtracting and scaling, unless the rounding of a scaled base would show.
+    const float size = fmaxf(fabsf(base_of(greatest[0])), fabsf(base_of(greatest[1])));
+    const bool subtracts = !UNSCALED || __any_sync(~0u, size > 4096 / TO_EXPONENT);
     EACH_LANE (2)
         UNROLLED (half, 2) greatest[half] = fmaxf(greatest[half], __shfl_xor_sync(~0u, greatest[half], 1 + l));
     UNROLLED (half, 2) {
         fading[half] = ONE_STEP ? 0 : weight(s->greatest[half], greatest[half]);
         s->greatest[half] = greatest[half], s->total[half] *= fading[half];
     }
-    EACH_HELD (WN) s->total[half] += scores[HELD] = weight(scores[HELD], greatest[half]);
+    if (subtracts)
+        EACH_HELD (WN) scores[HELD] -= base_of(greatest[half]);
+    EACH_HELD (WN) {
+        const float offset = subtracts ? -0.0f : -base_of(greatest[half]) * TO_EXPONENT;
+        s->total[half] += scores[HELD] = fast_exp2(fmaf(scores[HELD], TO_EXPONENT, offset));
+    }
 }
 
 INLINE void fade(const float *fading, float *sums) {
