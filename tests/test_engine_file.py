@@ -143,6 +143,27 @@ def test_damage_to_what_is_used_is_found(braze, engine):
         assert "damaged" in braze("run", engine, status=1).stderr
 
 
+@pytest.mark.parametrize(
+    "other",
+    [
+        "(float[] x, float[] z) => (float[] y) { y = Add(x, z) }",
+        "(double[] x) => (double[] y) { y = Relu(x) }",
+        "(float[] x) => (float[] y, float[] z) { y = Relu(x) z = Neg(x) }",
+    ],
+)
+def test_the_source_of_another_engine_is_refused(braze, other):
+    """Without a rank, planning waits for the first run."""
+    foreign = braze.build(parse(other), "--device", "cpu").read_bytes()
+    engine = braze.build(parse("(float[] x) => (float[] y) { y = Relu(x) }"), "--device", "cpu")
+    file, source = bytearray(engine.read_bytes()), foreign[sections(foreign)[MODEL]]
+    file += bytes(-len(file) % 4096)
+    struct.pack_into("<QQ", file, 40 + 32 * MODEL, len(file), len(source))
+    struct.pack_into("<Q", file, 32, len(file) + len(source))
+    engine.write_bytes(resealed(file + source))
+    options = braze.input_options({"x": np.ones(3, np.float32)})
+    assert "plans and source differ" in braze("run", engine, *options, status=1).stderr
+
+
 def test_a_cut_file_is_found(braze, engine):
     file = engine.read_bytes()
     for size in 8, 39, 100, len(file) // 2, len(file) - 1:

@@ -197,11 +197,23 @@ bz_status bz_engine_file_is_current(const bz_engine *e, bz_bytes file) {
     return bz_with_arena(compare, &(comparison){e, file.data});
 }
 
+/* Later plans come from the source, and get the buffers of the ports that the file describes. */
+static bool has_ports_of(const bz_engine *e, const bz_body *main) {
+    const int outputs = e->options.output_count ? e->options.output_count : main->outputs.count;
+    bool same = e->inputs.count == main->inputs.count && e->outputs.count == outputs;
+    for (int i = 0; same && i < e->inputs.count; i++) same = e->inputs.at[i].type == main->inputs.at[i].type;
+    return same;
+}
+
 bz_status bz_engine_need_network(bz_engine *e) {
     if (e->network) return BZ_OK;
     BZ_TRY(verify_source(e));
     bz_network *network = NULL;
     BZ_TRY_IN(bz_onnx_read(e->model.bytes, e->model_weights.bytes, &network), "the engine's source");
+    if (e->outputs.count + e->inputs.count && !has_ports_of(e, &network->main)) {
+        bz_network_release(network);
+        return bz_error(BZ_INVALID_ENGINE, "the engine's plans and source differ in their inputs or outputs");
+    }
     e->network = network;
     return BZ_OK;
 }
