@@ -133,6 +133,13 @@ def gpu(monkeypatch: pytest.MonkeyPatch) -> list[str]:
     return ["--device", "cuda", "--effort", "0"]
 
 
+@pytest.fixture
+def real_gpu() -> None:
+    """For tests that the emulator cannot stand in for."""
+    if reason := gpu_absence():
+        pytest.skip(reason)
+
+
 @pytest.fixture(params=["cpu", "cuda"])
 def untuned(request: pytest.FixtureRequest) -> list[str]:
     """Options for each device in turn, emulated if need be, with the cost model's tactics."""
@@ -146,6 +153,12 @@ def shared() -> Path:
     if not SHARED.is_dir():
         pytest.skip("../shared is absent")
     return SHARED
+
+
+def pytest_itemcollected(item: Any) -> None:
+    """Lets `-k cuda` select every test that uses the GPU."""
+    if {"gpu", "real_gpu"} & set(item.fixturenames):
+        item.extra_keyword_matches.add("cuda")
 
 
 def pytest_terminal_summary(terminalreporter: Any) -> None:

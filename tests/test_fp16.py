@@ -3,7 +3,6 @@
 import numpy as np
 import onnx
 import pytest
-from conftest import gpu_absence
 from models import noise, parse, runtime_answers
 
 X, W = noise(16, 32), noise(32, 32) / 6
@@ -124,10 +123,7 @@ def tones(number, length=43844, rate=22050):
     return sound.astype(np.float32).reshape(1, length, 1)
 
 
-def test_basic_pitch_calibrated_on_tones(braze, shared):
-
-    if reason := gpu_absence():
-        pytest.skip(reason)
+def test_basic_pitch_calibrated_on_tones(braze, shared, real_gpu):
     case = shared / "models/onnx_basic_pitch"
     for number in range(4):
         np.save(braze.folder / f"{number}.npy", tones(number))

@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import ml_dtypes
 import numpy as np
 import pytest
-from conftest import ROOT, gpu_absence
+from conftest import ROOT
 from memory import Described, DeviceTensor
 from models import DIGITS, assert_dense, dense, noise, parse
 
@@ -121,9 +121,7 @@ def test_a_context_may_outlive_the_stream_of_its_last_run(device):
     assert_dense(y.numpy(), x.host)
 
 
-def test_pytorchs_stream_is_followed_wherever_its_tensor_stands():
-    if reason := gpu_absence():
-        pytest.skip(reason)
+def test_pytorchs_stream_is_followed_wherever_its_tensor_stands(real_gpu):
     torch = pytest.importorskip("torch")
     engine = braze.build(parse("(float[4] a, float[4] b) => (float[4] y) { y = Add(a, b) }"), device="cuda", effort=0)
     b = torch.zeros(4, device="cuda")

@@ -73,9 +73,7 @@ def test_changing_shapes_hold_memory_flat(braze, device):
 
 
 @large
-def test_a_full_gpu_is_an_error_that_passes():
-    if reason := gpu_absence():
-        pytest.skip(reason)
+def test_a_full_gpu_is_an_error_that_passes(real_gpu):
     hold_gpu()
     gpu, taken, x = DeviceTensor(np.uint8([0]), "cuda"), [], noise(1 << 18, 16)
     engine = package.build(dense(), device="cuda", progress=False)
@@ -97,10 +95,8 @@ def test_a_full_gpu_is_an_error_that_passes():
 
 
 @large
-def test_a_product_outwaits_a_slow_kernel():
+def test_a_product_outwaits_a_slow_kernel(real_gpu):
     """It starts while the scatter, whose one thread takes seconds, still runs."""
-    if reason := gpu_absence():
-        pytest.skip(reason)
     graph = """(float[n] updates, int64[n] at) => (float[256, 256] y) {
         counts = ScatterElements<reduction = "max">(one, at, updates) x = Mul(counts, rows) y = MatMul(x, w) }"""
     model = parse(graph, one=np.float32([1]), rows=noise(256, 16384), w=noise(16384, 256))
