@@ -187,7 +187,9 @@ def test_grouped_integer_convolutions_run_on_levels(braze, untuned, groups):
     assert product_precisions(braze, options, model) == {"int8"}
 
 
-@pytest.mark.parametrize(("side", "zero", "dilation"), [(2, U8(140), 1), (3, I8(0), 1), (3, U8(128), 2), (4, I8(0), 1)])
+@pytest.mark.parametrize(
+    ("side", "zero", "dilation"), [(2, U8(140), 1), (3, I8(0), 1), (3, U8(140), 1), (3, U8(128), 2), (4, I8(0), 1)]
+)
 def test_transposed_convolutions_run_on_levels(braze, untuned, side, zero, dilation):
     sizes = {"strides": [2, 2], "pads": [1, 0, 0, 1], "dilations": [dilation, 1]}
     nodes = [

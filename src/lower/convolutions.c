@@ -59,8 +59,15 @@ static void causal_conv(bz_graph *g, bz_lowering *n) {
 }
 
 /* A transposed convolution with stride s computes y[q * s + p] = sum over t of x[q - t] * w[t * s + p]. For each phase
- * p that is an ordinary convolution with every s-th tap, flipped. So one convolution computes all the phases as
- * channels, and a depth-to-space interleaves them. */
+ * p that is an ordinary convolution with every s-th tap, flipped. So one convolution computes all the phases that have
+ * as many taps, as channels, and a depth-to-space interleaves them. Filling up the shorter ones with zeros would waste
+ * work, and let a NaN leave its window. */
+typedef struct {
+    bz_value x; /* [batch, spatial..., c] */
+    int64_t groups;
+    bz_window given;
+    bz_dim skipped[BZ_MAX_SPATIAL], after[BZ_MAX_SPATIAL]; /* values of q left out at the start, and added at the end */
+} transposed;
 
 /* The sizes of the result; sets how much the window's `before` cuts from the start of the full result. */
 static void transposed_sizes(bz_graph *g, const bz_lowering *n, bz_layer_window *w, bz_dim *sizes) {
@@ -84,57 +91,78 @@ static void transposed_sizes(bz_graph *g, const bz_lowering *n, bz_layer_window 
     }
 }
 
-/* Puts `dilation` - 1 zeros between the taps on an axis. */
-static bz_value spread_taps(bz_graph *g, bz_value w, const bz_window *window, int spatial) {
-    const int axis = 2 + spatial;
-    bz_shape shape = w->shape;
-    shape.dims[axis] = bz_dim_mul(g->dims, window->size[spatial], window->dilation[spatial]);
-    w = bz_pad_axis(g, bz_unsqueeze(g, w, axis + 1), axis + 1, 0, window->dilation[spatial] - 1);
-    return bz_slice_axis(g, bz_reshape(g, w, &shape), axis, 0, bz_window_span(g, window, spatial), 1);
+/* Does an axis's striding ahead, by putting zeros after each pixel. */
+static void spread_pixels(bz_graph *g, transposed *t, int spatial) {
+    const int axis = 1 + spatial;
+    bz_shape shape = t->x->shape;
+    bz_dim *stride = &t->given.stride[spatial];
+    shape.dims[axis] = bz_dim_mul(g->dims, shape.dims[axis], *stride);
+    t->x = bz_reshape(g, bz_pad_axis(g, bz_unsqueeze(g, t->x, axis + 1), axis + 1, 0, *stride - 1), &shape);
+    *stride = 1;
 }
 
-/* w[c, m, taps...] as weights [groups * phases... * m, taps / stride..., c / groups]; sets the window they slide in. */
-static bz_value phase_weights(bz_graph *g, bz_value w, int64_t groups, const bz_window *window, bz_window *out) {
+/* w[c, m, window...] as [groups, phases..., m, taps..., c / groups]. Taps past the window's end are zeros. */
+static bz_value phase_weights(bz_graph *g, const transposed *t, bz_value w) {
     bz_dims *p = g->dims;
-    const int rank = (int)(out->rank = window->rank);
-    bz_shape split = {3 + 2 * rank, {groups, bz_dim_div(p, w->shape.dims[0], groups), w->shape.dims[1]}};
-    bz_shape merged = {2 + rank, {bz_dim_mul(p, groups, w->shape.dims[1])}};
+    const int rank = (int)t->given.rank;
+    bz_shape split = {3 + 2 * rank, {t->groups, bz_dim_div(p, w->shape.dims[0], t->groups), w->shape.dims[1]}};
     int64_t order[BZ_MAX_RANK] = {0};
-    for (int i = 0; i < rank && !g->status; i++) {
-        const bz_dim stride = window->stride[i];
-        out->stride[i] = 1;
-        out->dilation[i] = stride == 1 ? window->dilation[i] : 1;
-        if (stride > 1 && window->dilation[i] > 1) w = spread_taps(g, w, window, i);
-        const bz_dim taps = out->size[i] = bz_dim_ceil_div(p, w->shape.dims[2 + i], stride);
-        w = bz_pad_axis(g, w, 2 + i, 0, bz_dim_sub(p, bz_dim_mul(p, taps, stride), w->shape.dims[2 + i]));
-        merged.dims[0] = bz_dim_mul(p, merged.dims[0], split.dims[4 + 2 * i] = stride);
-        merged.dims[1 + i] = split.dims[3 + 2 * i] = taps;
-        order[1 + i] = 4 + 2 * i;
-        order[2 + rank + i] = 3 + 2 * i;
+    for (int i = 0; i < rank; i++) {
+        const bz_dim size = t->given.size[i], stride = t->given.stride[i], taps = bz_dim_ceil_div(p, size, stride);
+        w = bz_pad_axis(g, w, 2 + i, 0, bz_dim_sub(p, bz_dim_mul(p, taps, stride), size));
+        split.dims[order[2 + rank + i] = 3 + 2 * i] = taps;
+        split.dims[order[1 + i] = 4 + 2 * i] = stride;
     }
     order[1 + rank] = 2;
     order[2 + 2 * rank] = 1;
-    merged.dims[1 + rank] = split.dims[1];
-    w = bz_reshape(g, w, &split);
-    for (int i = 0; i < rank; i++) w = bz_slice_axis(g, w, 3 + 2 * i, bz_dim_sub(p, out->size[i], 1), out->size[i], -1);
-    return bz_reshape(g, bz_permute(g, w, order), &merged);
+    return bz_permute(g, bz_reshape(g, w, &split), order);
 }
 
-/* y[batch, spatial..., groups * phases... * m] as [batch, spatial * phases..., groups * m]. */
-static bz_value interleave_phases(bz_graph *g, bz_value y, int64_t groups, bz_dim m, const bz_window *window) {
-    const int rank = (int)window->rank;
-    bz_shape split = y->shape, merged = y->shape;
-    int64_t order[BZ_MAX_RANK] = {0};
-    split.rank = 3 + 2 * rank;
+/* With weights like those of phase_weights() whose taps are all real: y[batch, spatial..., groups, phases..., m]. */
+static bz_value convolve_phases(bz_graph *g, const transposed *t, bz_value w) {
+    bz_dims *p = g->dims;
+    const int rank = (int)t->given.rank;
+    bz_window window = t->given;
+    bz_shape merged = {2 + rank, {bz_dim_product(p, w->shape.dims, 2 + rank)}};
     for (int i = 0; i < rank; i++) {
-        merged.dims[1 + i] = bz_dim_mul(g->dims, y->shape.dims[1 + i], split.dims[2 + rank + i] = window->stride[i]);
-        order[1 + 2 * i] = 1 + i;
-        order[2 + 2 * i] = 2 + rank + i;
+        const bz_dim taps = merged.dims[1 + i] = window.size[i] = w->shape.dims[2 + rank + i];
+        w = bz_slice_axis(g, w, 2 + rank + i, bz_dim_sub(p, taps, 1), taps, -1);
+        window.stride[i] = 1;
+        window.before[i] = bz_dim_sub(p, bz_dim_sub(p, bz_window_span(g, &window, i), 1), t->skipped[i]);
     }
-    split.dims[order[1 + 2 * rank] = 1 + rank] = groups;
-    split.dims[order[2 + 2 * rank] = 2 + 2 * rank] = m;
-    merged.dims[1 + rank] = bz_dim_mul(g->dims, groups, m);
-    return bz_reshape(g, bz_permute(g, bz_reshape(g, y, &split), order), &merged);
+    merged.dims[1 + rank] = w->shape.dims[2 + 2 * rank];
+    const bz_value y = bz_conv(g, t->x, bz_reshape(g, w, &merged), &window, t->after, t->groups);
+    bz_shape split = y->shape;
+    split.rank = 3 + 2 * rank;
+    for (int i = 0; i < 2 + rank; i++) split.dims[1 + rank + i] = w->shape.dims[i];
+    return bz_reshape(g, y, &split);
+}
+
+/* The same for any such weights: from this axis on, it parts the phases that have a last tap from those that lack it.
+ */
+static bz_value convolve_apart(bz_graph *g, const transposed *t, bz_value w, int spatial) {
+    const int rank = (int)t->given.rank, phases = 1 + spatial, taps = 2 + rank + spatial, joined = 2 + rank + spatial;
+    if (g->status || spatial == rank) return convolve_phases(g, t, w);
+    const bz_dim stride = t->given.stride[spatial], longer = t->given.size[spatial] % stride;
+    if (!longer) return convolve_apart(g, t, w, spatial + 1);
+    const bz_dim fewer = t->given.size[spatial] / stride;
+    const bz_value y = convolve_apart(g, t, bz_slice_axis(g, w, phases, 0, longer, 1), spatial + 1);
+    if (!fewer) return bz_pad_axis(g, y, joined, 0, stride - longer);
+    w = bz_slice_axis(g, bz_slice_axis(g, w, phases, longer, stride - longer, 1), taps, 0, fewer, 1);
+    return bz_concat(g, (bz_value[]){y, convolve_apart(g, t, w, spatial + 1)}, 2, joined);
+}
+
+/* y[batch, spatial..., groups, phases..., m] as [batch, spatial * phases..., groups * m]. */
+static bz_value interleave_phases(bz_graph *g, bz_value y, int rank) {
+    const bz_dim *sizes = y->shape.dims;
+    bz_shape merged = {2 + rank, {sizes[0]}};
+    int64_t order[BZ_MAX_RANK] = {0};
+    for (int i = 0; i < rank; i++)
+        merged.dims[1 + i] =
+            bz_dim_mul(g->dims, sizes[order[1 + 2 * i] = 1 + i], sizes[order[2 + 2 * i] = 2 + rank + i]);
+    merged.dims[1 + rank] =
+        bz_dim_mul(g->dims, sizes[order[1 + 2 * rank] = 1 + rank], sizes[order[2 + 2 * rank] = 2 + 2 * rank]);
+    return bz_reshape(g, bz_permute(g, y, order), &merged);
 }
 
 static void conv_transpose(bz_graph *g, bz_lowering *n) {
@@ -142,26 +170,25 @@ static void conv_transpose(bz_graph *g, bz_lowering *n) {
     const bz_value x = n->in[0], w = n->in[1];
     bz_layer_window given;
     if (!bz_read_window(g, n, x, w, &given)) return;
-    const int64_t groups = read_groups(g, n, w);
     require_channels(g, x, w->shape.dims[0]);
-    bz_dim sizes[BZ_MAX_SPATIAL] = {0}, after[BZ_MAX_SPATIAL] = {0}, start[BZ_MAX_SPATIAL] = {0};
+    bz_dim sizes[BZ_MAX_SPATIAL] = {0}, start[BZ_MAX_SPATIAL] = {0};
     transposed_sizes(g, n, &given, sizes);
-    bz_window window = {0};
-    const bz_value weights = phase_weights(g, w, groups, &given.at, &window);
-    if (g->status) return;
-    for (int i = 0; i < window.rank; i++) {
+    transposed t = {bz_move_axis(g, x, 1, -1), read_groups(g, n, w), given.at};
+    const int rank = (int)given.at.rank;
+    for (int i = 0; i < rank && !g->status; i++) {
+        if (t.given.stride[i] > 1 && t.given.dilation[i] > 1) spread_pixels(g, &t, i);
+        const bz_dim stride = t.given.stride[i], cut = t.given.before[i];
+        if (stride > 1) t.given.size[i] = bz_need_size(g, n, t.given.size[i]);
         /* Rows of the full result that are cut off are not computed, as far as less padding can see to that. */
-        const bz_dim stride = given.at.stride[i], cut = given.at.before[i];
-        const bz_dim overhang = bz_dim_sub(p, bz_window_span(g, &window, i), 1);
-        const bz_dim skipped = bz_dim_min(p, bz_dim_div(p, cut, stride), overhang);
+        const bz_dim fewest = bz_dim_max(p, bz_dim_div(p, bz_window_span(g, &t.given, i), stride), 1);
         const bz_dim end = bz_dim_ceil_div(p, bz_dim_add(p, cut, sizes[i]), stride);
-        window.before[i] = bz_dim_sub(p, overhang, skipped);
-        after[i] = bz_dim_max(p, bz_dim_sub(p, end, x->shape.dims[2 + i]), 0);
-        start[i] = bz_dim_sub(p, cut, bz_dim_mul(p, skipped, stride));
+        t.skipped[i] = bz_dim_min(p, bz_dim_div(p, cut, stride), bz_dim_sub(p, fewest, 1));
+        t.after[i] = bz_dim_max(p, bz_dim_sub(p, end, t.x->shape.dims[1 + i]), 0);
+        start[i] = bz_dim_sub(p, cut, bz_dim_mul(p, t.skipped[i], stride));
     }
-    bz_value y = bz_conv(g, bz_move_axis(g, x, 1, -1), weights, &window, after, groups);
-    y = interleave_phases(g, y, groups, w->shape.dims[1], &given.at);
-    for (int i = 0; i < window.rank; i++) y = bz_slice_axis(g, y, 1 + i, start[i], sizes[i], 1);
+    if (g->status) return;
+    bz_value y = interleave_phases(g, convolve_apart(g, &t, phase_weights(g, &t, w), 0), rank);
+    for (int i = 0; i < rank; i++) y = bz_slice_axis(g, y, 1 + i, start[i], sizes[i], 1);
     n->out[0] = bz_finish_conv(g, y, n->in[2]);
 }
 

@@ -24,6 +24,8 @@ static bool is_whole(bz_graph *g, bz_value v) {
     return extremes(g, bz_sub(g, v, bz_unary(g, BZ_FN_ROUND, v)), &low, &high) && !low && !high;
 }
 
+static bool is_level(bz_type type, double number) { return number == rint(number) && bz_within_levels(type, number); }
+
 /* Drops a shift of zero, and takes any other into the levels if they still fit 8 bits, or 16 if they `may_widen`. */
 static void absorb_shift(bz_graph *g, bz_quantised *x, bool may_widen) {
     double low, high;
@@ -63,14 +65,20 @@ static bool match_concat(bz_graph *g, bz_value v, bz_quantised *out) {
     return out->levels->levels;
 }
 
-/* The filters of a transposed convolution, filled up with zeros. */
+/* Padding with zeros, as a transposed convolution's operands have, takes the level that stands for zero. */
 static bool match_pad(bz_graph *g, bz_value v, bz_quantised *out, int depth) {
     int64_t padded = 0;
     for (int i = 0; i < v->shape.rank; i++) padded |= (int64_t)(v->shape.dims[i] != v->in[0]->shape.dims[i]) << i;
     if (!bz_is_number(g, v->in[1], 0) || !match_operand(g, v->in[0], out, depth + 1)) return false;
     absorb_shift(g, out, false);
-    if (out->shift || !out->scale || !make_invariant(g, &out->scale, padded)) return false;
-    out->levels = bz_rebuild_as(g, v, (bz_value[]){out->levels, bz_real(g, BZ_F32, 0)});
+    double shift = 0, most = 0;
+    if (out->shift && !(extremes(g, out->shift, &shift, &most) && shift == most)) return false;
+    if (shift && !(bz_is_byte(out->levels->levels) && is_level(out->levels->levels, -shift))) return false;
+    if (!out->scale || !make_invariant(g, &out->scale, padded)) return false;
+    const bz_value zero =
+        shift ? bz_to_levels(g, bz_real(g, BZ_F32, -shift), out->levels->levels) : bz_real(g, BZ_F32, 0);
+    out->levels = bz_rebuild_as(g, v, (bz_value[]){out->levels, zero});
+    if (out->shift) out->shift = bz_broadcast(g, bz_real(g, BZ_F32, shift), &v->shape);
     out->scale = bz_broadcast(g, bz_unbroadcast(out->scale), &v->shape);
     return true;
 }
@@ -80,7 +88,7 @@ static bool match_operand(bz_graph *g, bz_value v, bz_quantised *out, int depth)
     *out = (bz_quantised){v};
     if (v->levels) return true;
     if (v->op == BZ_OP_CONCAT && v->constant && depth <= 1) return match_concat(g, v, out);
-    if (v->op == BZ_OP_PAD && v->constant && depth < LONGEST_CHAIN) return match_pad(g, v, out, depth);
+    if (v->op == BZ_OP_PAD && depth < LONGEST_CHAIN) return match_pad(g, v, out, depth);
     if (depth == LONGEST_CHAIN || (v->op != BZ_OP_MAP && !bz_op_is_view(v->op))) return false;
     if (bz_type_of(v->type)->compute != BZ_F32 || !match_operand(g, v->in[0], out, depth + 1)) return false;
     if (v->op != BZ_OP_MAP) {
@@ -122,7 +130,7 @@ static bool pad_with_zero_point(bz_graph *g, bz_node *conv, bz_quantised *x) {
         source = source->in[0];
     double number;
     const bool fits = bz_fold_uniform(g, zero, &number)
-                          ? number == rint(number) && bz_within_levels(type, number)
+                          ? is_level(type, number)
                           : source->levels == type && bz_is_map(bz_view_source(x->shift), BZ_FN_NEG);
     x->levels = bz_pad(g, x->levels, before, after, bz_to_levels(g, zero, type));
     return fits;
