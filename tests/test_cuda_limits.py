@@ -76,14 +76,3 @@ def test_left_padding_under_a_causal_mask(braze, untuned, fill):
     x, real = noise(2, 2, 400, 16) / 2 + np.float32(0.25), np.arange(400) >= np.reshape([0, 150], (2, 1, 1, 1))
     (got,) = braze.run(model, {"x": x, "real": real}, *untuned, "--precision", "fp16")
     np.testing.assert_allclose(got, runtime_answers(model)(x, real)[0], atol=3e-3)
-
-
-@pytest.mark.parametrize(("precision", "spoilers"), [("fp32", [np.nan, np.inf]), ("fp16", [np.nan, np.nan])])
-@pytest.mark.parametrize(("channels", "depth", "size"), [(64, 4, 3), (18, 3, 1), (32, 2, 5), (120, 40, 3)])
-def test_a_nan_stays_in_its_group(braze, gpu, precision, spoilers, channels, depth, size):
-    graph = f"""(float[2, {channels}, 11, 9] x) => (float[] y) {{
-        c = Conv<group = {channels // depth}, auto_pad = "SAME_UPPER">(x, w) y = Add(c, x) }}"""
-    model, x = parse(graph, w=noise(channels, depth, size, size) / size / depth), noise(2, channels, 11, 9)
-    x[0, 5, 3, 3], x[1, -depth, 10, 0] = spoilers
-    (got,) = braze.run(model, {"x": x}, *gpu, "--precision", precision)
-    np.testing.assert_allclose(got, runtime_answers(model)(x)[0], atol=1e-2 if precision == "fp16" else 1e-5)

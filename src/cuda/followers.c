@@ -41,7 +41,7 @@ bool bz_cuda_interleave(bz_cuda_search *s, int slots, bz_value *weights) {
     bz_graph *g = s->p->g;
     const int64_t parts = s->followers.parts, run = bz_cuda_part_lanes(s);
     const bz_dim *n = (*weights)->shape.dims;
-    if (n[0] % (parts * run)) return false;
+    if (n[0] % (parts * run) || bz_cuda_is_folded(s->group->anchor)) return false; /* mending takes columns in order */
     bz_value runs = bz_reshape(g, *weights, BZ_SHAPE(parts, n[0] / parts / run, run * n[1] * n[2]));
     runs = bz_move_axis(g, bz_pad_axis(g, runs, 0, 0, slots - parts), 0, 1);
     *weights = bz_reshape(g, runs, BZ_SHAPE(n[0] / parts * slots, n[1], n[2]));

@@ -10,6 +10,7 @@ static void define_conv(bz_cuda_kernel *k, int most_lanes) {
     const bz_cuda_space pixels = bz_cuda_window_space(conv, lanes);
     const bz_cuda_space filters = {3, {1, (INT64_C(1) << last) - 2, INT64_C(1) << last}, 2, lanes};
     bz_cuda_define_window(k, "PLAIN_", &window);
+    bz_cuda_define_folding(k, conv);
     BZ_CUDA_DEFINE(k, {"PLAIN_LANES", lanes}, {"PLAIN_GROUPS", conv->is.groups}, {"PLAIN_DEPTH", depth},
                    {"PLAIN_COLUMNS", conv->shape.dims[last]});
     bz_cuda_define_text(k, "PLAIN_VALUE", bz_cuda_compute_type(conv->type));
@@ -20,7 +21,7 @@ static void define_conv(bz_cuda_kernel *k, int most_lanes) {
 void bz_cuda_define_mending(bz_cuda_kernel *k) {
     if (!bz_type_is_float(bz_cuda_operand_type(k->p, k->group->anchor, 0))) return;
     define_conv(k, 1);
-    bz_append(&k->text, "#define MERGED\n#include \"plain_conv.cuh\"\n");
+    bz_append(&k->text, "#define MENDING\n#include \"plain_conv.cuh\"\n");
 }
 
 static void define_matmul(bz_cuda_kernel *k, bz_value matmul) {

@@ -38,7 +38,9 @@ static bz_value fold_stem(bz_rewriter *r, bz_value conv) {
     if (first < 0 || conv->is.groups != 1 || x->shape.dims[first + 3] > 4 || !w->constant || bz_cuda_is_depthwise(conv))
         return NULL;
     bz_window folded = *window;
-    bz_dim counts[BZ_MAX_SPATIAL], lead[BZ_MAX_SPATIAL], after[BZ_MAX_SPATIAL];
+    bz_folding folding = {0};
+    bool has_zeros = false;
+    bz_dim counts[BZ_MAX_SPATIAL] = {0}, after[BZ_MAX_SPATIAL];
     bz_window_after(g, conv, after);
     for (int i = first; i < window->rank; i++) {
         const bz_dim stride = window->stride[i];
@@ -46,16 +48,24 @@ static bz_value fold_stem(bz_rewriter *r, bz_value conv) {
             window->before[i] < 0)
             return NULL;
         folded.stride[i] = 1, folded.before[i] = bz_ceil_div(window->before[i], stride);
-        lead[i] = folded.before[i] * stride - window->before[i];
-        folded.size[i] = bz_ceil_div(lead[i] + window->size[i], stride);
+        const int64_t lead = folding.lead[i - first] = folded.before[i] * stride - window->before[i];
+        folding.patch[i - first] = stride, folding.size[i - first] = window->size[i];
+        folded.size[i] = bz_ceil_div(lead + window->size[i], stride);
+        has_zeros |= folded.size[i] * stride > window->size[i];
         const bz_dim reached = bz_dim_add(g->dims, conv->shape.dims[1 + i], folded.size[i] - 1 - folded.before[i]);
         counts[i] = bz_dim_min(g->dims, bz_dim_ceil_div(g->dims, x->shape.dims[1 + i], stride), reached);
         after[i] = bz_dim_sub(g->dims, reached, counts[i]);
         if (bz_dim_low(g->dims, counts[i]) < 1 && bz_dim_is_fixed(counts[i])) return NULL;
     }
-    x = fold_patches(g, x, (bz_dim[]){0, 0}, counts + first, window->stride + first);
-    w = fold_patches(g, w, lead + first, folded.size + first, window->stride + first);
-    return bz_reshape(g, bz_conv(g, x, w, &folded, after, 1), &conv->shape);
+    x = fold_patches(g, x, (bz_dim[]){0, 0}, counts + first, folding.patch);
+    w = fold_patches(g, w, folding.lead, folded.size + first, folding.patch);
+    bz_value y = bz_conv(g, x, w, &folded, after, 1);
+    if (has_zeros && y->op == BZ_OP_CONV) {
+        bz_node draft = *y;
+        draft.is.folding = folding;
+        y = bz_build(g, &draft);
+    }
+    return bz_reshape(g, y, &conv->shape);
 }
 
 /* A 1x1 convolution to one channel is a weighted sum, which needs no staging for tensor cores. Leaves no convolution.

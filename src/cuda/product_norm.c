@@ -57,6 +57,7 @@ static bool leave_moments(bz_cuda_search *before) {
     if (!before->group || before->moments_out.type || !bz_wgmma_is_available(before) || !state_product(before, &first))
         return false;
     if (before->norm && !before->moments_in.type) return false; /* it is thin */
+    if (bz_cuda_is_folded(before->group->anchor)) return false; /* its sums may yet be mended */
     if (first.columns % MOMENT_COLUMNS || first.columns > WIDEST_BRIDGED) return false;
     const bz_dim eights = bz_dim_ceil_div(before->p->g->dims, first.rows, 8);
     before->moments_out = bz_scratch_place(before->p, BZ_F32, BZ_SHAPE(eights, first.columns / MOMENT_COLUMNS, 8, 2));

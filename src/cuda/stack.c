@@ -70,6 +70,7 @@ static void define_entry(bz_cuda_search *s, bz_cuda_kernel *k, const bz_stack *s
                    {"ENTRY_ROW_BYTES", stack->entry_row_bytes},
                    {"ENTRY_PACKED", bz_wgmma_packed_columns(product, lanes)});
     bz_cuda_define_window(k, "ENTRY_", &product->window);
+    bz_cuda_define_folding(k, stack->entry->anchor);
     bz_cuda_define_place(k, "ENTRY_WEIGHTS", &weights, false);
     bz_wgmma_define_product(k, "entry_product", t->chunk, product->pixels.type, product->weight_type,
                             BZ_WGMMA_FROM_REGISTERS);

@@ -13,6 +13,7 @@ enum {
 
 typedef struct {
     const float **table;
+    uint64_t *left_out; /* for each tile, bit i * MOST + j for a pixel that is not finite */
     float *zeros, *halfway, *inputs, *products, *results;
     int64_t depth, padded_channels, input_step, product_step; /* the steps are from one position to the next */
     void *map;
@@ -39,6 +40,7 @@ static workspace lay_out(const bz_cpu_winograd *a, pile *p) {
     w.input_step = a->task_tiles * w.padded_channels + SKEW;
     w.product_step = a->task_tiles * SPAN + SKEW;
     w.table = take(p, a->task_tiles, sizeof *w.table);
+    w.left_out = take(p, a->task_tiles, sizeof *w.left_out);
     w.zeros = take(p, w.padded_channels, sizeof(float));
     w.halfway = take(p, positions * SPAN, sizeof(float));
     w.inputs = take(p, positions * w.input_step, sizeof(float));
@@ -191,12 +193,23 @@ INLINE void transform_levels(const bz_cpu_winograd *a, const workspace *w, corne
     }
 }
 
-static void transform_plane(const bz_cpu_winograd *a, const workspace *w, const char *plane, corner at, float *to) {
+INLINE bool is_finite(const float *x, int64_t count) {
+    vec zeros = splat(0);
+    for (int64_t c = 0; c < count; c += LANES) zeros += 0 * load_some(x + c, count - c);
+    return all_of(zeros == 0);
+}
+
+/* With `left_out`, pixels that are not finite count as zeros, and are added to it. */
+static void transform_plane(const bz_cpu_winograd *a, const workspace *w, const char *plane, corner at, float *to,
+                            uint64_t *left_out) {
     const int64_t down = a->points_down, across = a->points_across, step = w->input_step;
     const float *pixels[MOST][MOST], *halfway[MOST];
     for (int64_t j = 0; j < across; j++) {
         halfway[j] = w->halfway + j * SPAN;
         for (int64_t i = 0; i < down; i++) pixels[j][i] = pixel_at(a, w, plane, at, i, j, sizeof(float));
+        for (int64_t i = 0; left_out && i < down; i++)
+            if (!is_finite(pixels[j][i], a->windows.channels))
+                pixels[j][i] = w->zeros, *left_out |= UINT64_C(1) << (i * MOST + j);
     }
     for (int64_t c = 0; c < a->windows.channels; c += SPAN) {
         int64_t count = BZ_MIN(SPAN, a->windows.channels - c), padded = bz_round_up(count, LANES);
@@ -207,11 +220,20 @@ static void transform_plane(const bz_cpu_winograd *a, const workspace *w, const 
     }
 }
 
-static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner at, float *to) {
+static void transform_tile(const bz_cpu_winograd *a, const workspace *w, corner at, float *to, uint64_t *left_out) {
     if (a->levels == BZ_I8) return transform_levels(a, w, at, to, true);
     if (a->levels) return transform_levels(a, w, at, to, false);
     for (int64_t tap = 0; tap < a->windows.axes[BZ_CPU_DEPTH].size; tap++)
-        transform_plane(a, w, plane_at(a, at, tap, sizeof(float)), at, to + tap * a->windows.channels);
+        transform_plane(a, w, plane_at(a, at, tap, sizeof(float)), at, to + tap * a->windows.channels, left_out);
+}
+
+/* Whether a transformed tile had a NaN or an infinity, which would reach all its results. Each pixel is a term of one
+ * of the four corners. */
+static bool is_spoiled(const bz_cpu_winograd *a, const workspace *w, const float *tile) {
+    const int64_t right = (a->points_across - 1) * w->input_step,
+                  bottom = (a->points_down - 1) * a->points_across * w->input_step;
+    return !a->levels && !(is_finite(tile, w->depth) && is_finite(tile + right, w->depth) &&
+                           is_finite(tile + bottom, w->depth) && is_finite(tile + bottom + right, w->depth));
 }
 
 static int64_t row_of(const bz_cpu_winograd *a, corner at) {
@@ -254,6 +276,17 @@ static void restore_tile(const bz_cpu_winograd *a, const workspace *w, const flo
                                              wide, to.pixels, to.columns, true, points))
 }
 
+/* Puts NaN in the results whose windows hold a pixel that was left out. */
+static void mark_results(const bz_cpu_winograd *a, uint64_t left_out, target to) {
+    uint64_t window = 0;
+    for (int64_t i = 0; i < a->windows.axes[BZ_CPU_HEIGHT].size; i++)
+        window |= ((UINT64_C(1) << a->windows.axes[BZ_CPU_WIDTH].size) - 1) << i * MOST;
+    for (int64_t i = 0; i < to.lines; i++)
+        for (int64_t j = 0; j < to.pixels; j++)
+            for (int64_t c = 0; c < to.columns && left_out >> (i * MOST + j) & window; c++)
+                sink_from(to.line[i], to.first + j, c).to[0] = __builtin_nanf("");
+}
+
 /* Tiles that lie side by side make runs of pixels, which is what the rest of the epilogue takes. */
 static void restore_tiles(const bz_cpu_winograd *a, const workspace *w, range tiles, range columns) {
     int64_t height = a->windows.axes[BZ_CPU_HEIGHT].out, width = a->windows.axes[BZ_CPU_WIDTH].out;
@@ -268,6 +301,7 @@ static void restore_tiles(const bz_cpu_winograd *a, const workspace *w, range ti
         for (; t < tiles.count && to.first < room; t++, to.first += to.pixels) {
             to.pixels = BZ_MIN(results_across(a), room - to.first);
             restore_tile(a, w, w->products + t * SPAN, to);
+            if (w->left_out[t]) mark_results(a, w->left_out[t], to);
         }
         for (int64_t i = 0; i < to.lines; i++)
             bz_run_map(&a->output.rest, (range){row + i * width, to.first}, columns, lines[i].to, w->map);
@@ -283,8 +317,11 @@ static void run(const void *arguments, int64_t task, void *scratch) {
           columns = piece(a->columns, a->task_columns, task % across);
     memset(w.zeros, 0, (size_t)w.padded_channels * sizeof(float));
     for (int64_t t = 0; t < tiles.count; t++) {
-        w.table[t] = w.inputs + t * w.padded_channels;
-        transform_tile(a, &w, corner_of(a, tiles.first + t), w.inputs + t * w.padded_channels);
+        const corner at = corner_of(a, tiles.first + t);
+        float *tile = w.inputs + t * w.padded_channels;
+        w.table[t] = tile, w.left_out[t] = 0;
+        transform_tile(a, &w, at, tile, NULL);
+        if (is_spoiled(a, &w, tile)) transform_tile(a, &w, at, tile, &w.left_out[t]);
     }
     factors f = {w.table, tiles.count, .segments = 1, .depth = w.depth,
                  .packing = a->levels ? BZ_CPU_SHORTS : BZ_CPU_PANELS};

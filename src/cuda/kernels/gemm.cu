@@ -250,7 +250,7 @@ INLINE void finish_passes(const Args &args, const Corner tile, int first, const 
             load_words(bits, staged + share * BM * PITCH + u.staged, LANES, min(4 * LANES, 16), false);
             EACH_LANE (LANES) sums[l] = share ? sums[l] + f32_in(bits, l) : f32_in(bits, l);
         }
-#ifdef MERGED
+#ifdef MENDING
         mend(args, u.row, u.column, sums);
 #endif
         finish(args, u.row, u.column, &fetched[i], sums, peak);

@@ -15,7 +15,7 @@ KERNEL(THREADS, 1) kernel(const __grid_constant__ Args args) {
     float sums[LANES];
     UNROLLED (i, SPLIT)
         EACH_LANE (LANES) sums[l] = i ? sums[l] + f32_in(bits[i], l) : f32_in(bits[i], l);
-#ifdef MERGED
+#ifdef MENDING
     mend(args, row, column, sums);
 #endif
     finish(args, row, column, &fetched, sums, &peak);

@@ -14,15 +14,18 @@ INLINE PLAIN_VALUE plain_sum(const Args &args, idx pixel, idx column) {
             load_pixel(args, plane / PLAIN_OUT_Z, in_z, in_y, in_x,
                        column / (PLAIN_COLUMNS / PLAIN_GROUPS) * PLAIN_DEPTH + k, a);
             load_filter(args, column, tap, k, b);
+#ifdef FOLDED_Y
+            EACH_LANE (PLAIN_LANES) a[l] = is_term(dy, dx, k + l) ? a[l] : 0;
+#endif
             EACH_LANE (PLAIN_LANES) sum += a[l] * b[l];
         }
     }
     return sum;
 }
 
-#ifdef MERGED
-// Merged groups have zeros for each other's weights, through which a NaN or an infinity makes the neighbours' sums NaN.
-// Sums whose total is NaN are therefore taken again.
+#ifdef MENDING
+// Merged groups and folded windows have weights of zero, through which a NaN or an infinity makes the neighbours' sums
+// NaN. Sums whose total is NaN are therefore taken again.
 INLINE float total_of(const float *sums) {
     float total = 0;
     EACH_LANE (LANES) total += sums[l];

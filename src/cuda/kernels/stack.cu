@@ -95,6 +95,17 @@ INLINE void fill_patch(const Args &args, const Tile t, char *to, u32 *peak) {
 #endif
 }
 
+#ifdef FOLDED_Y
+// Clears the elements of a fragment that are no terms. It starts at this channel.
+INLINE void keep_terms(u32 *a, int tap_y, int tap_x, u32 first) {
+    if (is_term(tap_y, tap_x, 0) && is_term(tap_y, tap_x, FOLDED_Y * FOLDED_X - 1)) return;
+    UNROLLED (i, 4) {
+        const u32 channel = first + i / 2 * 8 + threadIdx.x % 4 * 2;
+        a[i] &= (is_term(tap_y, tap_x, channel) ? 0xffff : 0) | (is_term(tap_y, tap_x, channel + 1) ? 0xffff0000 : 0);
+    }
+}
+#endif
+
 // `row` is the pixel of the middle whose address this lane gives to ldmatrix.
 INLINE void multiply_entry(u32 patch, u32 weights, u32 row, float *sums) {
     const int steps = ENTRY_TAPS * DEPTH / 16, batch = 8;
@@ -110,6 +121,9 @@ INLINE void multiply_entry(u32 patch, u32 weights, u32 row, float *sums) {
                           (tap / ENTRY_SIZE_X * ENTRY_DILATION_Y * PATCH_X + tap % ENTRY_SIZE_X * ENTRY_DILATION_X) *
                               PATCH_PITCH +
                           byte);
+#ifdef FOLDED_Y
+            keep_terms(a[i], tap / ENTRY_SIZE_X, tap % ENTRY_SIZE_X, byte / 2);
+#endif
         }
         wgmma_fence();
         UNROLLED (i, min(batch, steps - round * batch)) {

@@ -87,7 +87,7 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
                     load_words(bits, shares + share_offset(u, other, first), PIECE, 4 * PIECE, false);
                     EACH_LANE (PIECE) v[first + l] += f32_in(bits, l);
                 }
-#ifdef MERGED
+#ifdef MENDING
             total += total_of(v);
 #endif
             finish(args, u.row, u.column, &fetched[i], v, peak);
@@ -96,7 +96,7 @@ INLINE void finish_units(const Args &args, const Tile t, u32 warp, const float s
         if (SPLIT == 1 || u.owner == PART) leave_moments(args, u, v);
 #endif
     }
-#ifdef MERGED // in the loop above, this would be written out for each unit
+#ifdef MENDING // in the loop above, this would be written out for each unit
     ROLLED_FOR (int i = 0; i < UNITS && total != total; i++) {
         const Unit u = unit_at(args, t, warp, i);
         float v[LANES] = {};
