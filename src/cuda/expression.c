@@ -197,9 +197,14 @@ bz_term bz_write_rounded(bz_writer *w, bz_type type, bz_term term) {
     return let(w, "f32", term.varies, FORMAT(w, "%s_to_float((u16)pack_%s(%s, 0))", tag, tag, term.text));
 }
 
+/* A half is rounded from f32, which must not have rounded to a tie. Integers that f32 would round overflow f16 anyway.
+ * For those that even f64 would, the low bits become one sticky bit. */
 static const char *cast_text(bz_type from, bz_type to) {
     if (to == BZ_BOOL) return "a != 0";
-    if (from == BZ_F64 && is_half(to)) return "round_to_odd(a)";
+    if ((from == BZ_F64 && is_half(to)) || ((from == BZ_I32 || from == BZ_U32) && to == BZ_BF16))
+        return "round_to_odd(a)";
+    if ((from == BZ_I64 || from == BZ_U64) && to == BZ_BF16)
+        return "round_to_odd(fabs((f64)a) < 0x1p53 ? a : (a | ((a & 2047) + 2047)) & ~(T)2047)";
     if (!bz_type_is_float(from) || bz_type_is_float(to)) return "a";
     return to == BZ_U64 ? "a < 0 ? (u64)truncate(a) : truncate_unsigned(a)" : "truncate(a)";
 }

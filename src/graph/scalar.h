@@ -63,7 +63,7 @@
     X(BITCAST, 1, GIVEN, a, a)
 /* clang-format on */
 
-/* CAST rounds to nearest even between floats; from a float to an integer it truncates, saturates at 64 bits, wraps to
+/* CAST to a float rounds once, to nearest even; from a float to an integer it truncates, saturates at 64 bits, wraps to
  * the type's width and turns NaN into 0; to bool it tests for non-zero. BITCAST keeps the bits of a type as wide.
  * TO_I8, TO_U8 and TO_E4M3 give the nearest number that the type holds, ties to even. The first two turn NaN into 0.
  * E4M3_BITS gives that number's byte, from 0 to 255, and FROM_E4M3 is its inverse. All five are for f32.

@@ -92,6 +92,10 @@ static uint64_t truncated_unsigned(double value) {
     return value >= 0x1p64 ? UINT64_MAX : value > 0 ? (uint64_t)value : 0;
 }
 
+/* The bits that a double would round off become one sticky bit, so that rounding the result gives what rounding the
+ * integer would. */
+#define STICKY(x) (fabs((double)(x)) < 0x1p53 ? (x) : ((x) | (((x)&2047) + 2047)) & ~2047)
+
 /* Any element fits the member of its kind; bools count as signed. */
 typedef union {
     double real;
@@ -120,26 +124,26 @@ static void widen(bz_type type, const void *from, wide *to, int count) {
     }
 }
 
-#define NARROW(name, member, as_integer, as_natural)                                   \
-    static void name(const wide *from, bz_type type, void *to, int count) {            \
-        switch (type) {                                                                \
-        case BZ_BOOL: EACH(((bool *)to)[i] = from[i].member != 0);                     \
-        case BZ_I8:                                                                    \
-        case BZ_U8: EACH(((uint8_t *)to)[i] = (uint8_t)as_integer(from[i].member));    \
-        case BZ_I16:                                                                   \
-        case BZ_U16: EACH(((uint16_t *)to)[i] = (uint16_t)as_integer(from[i].member)); \
-        case BZ_I32:                                                                   \
-        case BZ_U32: EACH(((uint32_t *)to)[i] = (uint32_t)as_integer(from[i].member)); \
-        case BZ_I64: EACH(((int64_t *)to)[i] = as_integer(from[i].member));            \
-        case BZ_U64: EACH(((uint64_t *)to)[i] = as_natural(from[i].member));           \
-        case BZ_F32: EACH(((float *)to)[i] = (float)from[i].member);                   \
-        case BZ_F64: EACH(((double *)to)[i] = (double)from[i].member);                 \
-        default: EACH(((uint16_t *)to)[i] = encode(type, (double)from[i].member));     \
-        }                                                                              \
+#define NARROW(name, member, as_integer, as_natural, for_half)                               \
+    static void name(const wide *from, bz_type type, void *to, int count) {                  \
+        switch (type) {                                                                      \
+        case BZ_BOOL: EACH(((bool *)to)[i] = from[i].member != 0);                           \
+        case BZ_I8:                                                                          \
+        case BZ_U8: EACH(((uint8_t *)to)[i] = (uint8_t)as_integer(from[i].member));          \
+        case BZ_I16:                                                                         \
+        case BZ_U16: EACH(((uint16_t *)to)[i] = (uint16_t)as_integer(from[i].member));       \
+        case BZ_I32:                                                                         \
+        case BZ_U32: EACH(((uint32_t *)to)[i] = (uint32_t)as_integer(from[i].member));       \
+        case BZ_I64: EACH(((int64_t *)to)[i] = as_integer(from[i].member));                  \
+        case BZ_U64: EACH(((uint64_t *)to)[i] = as_natural(from[i].member));                 \
+        case BZ_F32: EACH(((float *)to)[i] = (float)from[i].member);                         \
+        case BZ_F64: EACH(((double *)to)[i] = (double)from[i].member);                       \
+        default: EACH(((uint16_t *)to)[i] = encode(type, (double)for_half(from[i].member))); \
+        }                                                                                    \
     }
-NARROW(narrow_reals, real, truncated, truncated_unsigned)
-NARROW(narrow_integers, integer, (int64_t), (uint64_t))
-NARROW(narrow_naturals, natural, (int64_t), (uint64_t))
+NARROW(narrow_reals, real, truncated, truncated_unsigned, (double))
+NARROW(narrow_integers, integer, (int64_t), (uint64_t), STICKY)
+NARROW(narrow_naturals, natural, (int64_t), (uint64_t), STICKY)
 
 #ifdef __x86_64__
 __attribute__((target("avx,f16c"))) static void convert_f16c(bool narrows, const void *from, void *to, int64_t count) {

@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { F32_MANTISSA = 23, F32_BIAS = 127, F64_BIAS = 1023 };
+enum { F32_MANTISSA = 23, F32_BIAS = 127, F64_MANTISSA = 52, F64_BIAS = 1023 };
 
 /* A float of 8 bits or fewer. Codes are given without their sign. */
 typedef struct {
@@ -39,6 +39,28 @@ bz_value bz_decode_input(bz_graph *g, const bz_lowering *n, int input) {
 
 static bz_value f32_bits(bz_graph *g, bz_value x) { return bz_bitcast(g, x, BZ_U32); }
 
+/* Clears an integer's lowest `count` bits, and sets the next one if any of them was set. A later rounding to fewer bits
+ * then goes as it would have for `x`. */
+static bz_value sticky(bz_graph *g, bz_value x, int count) {
+    bz_value low = bz_integer(g, x->type, (INT64_C(1) << count) - 1);
+    bz_value carried = bz_add(g, bz_binary(g, BZ_FN_AND, x, low), low);
+    return bz_binary(g, BZ_FN_AND, bz_binary(g, BZ_FN_OR, x, carried), bz_not(g, low));
+}
+
+/* As f64 or f32, from which rounding to a small float gives what rounding `x` would. */
+static bz_value f64_to_round(bz_graph *g, bz_value x) {
+    bz_value nearest = bz_cast(g, x, BZ_F64);
+    if (x->type != BZ_I64 && x->type != BZ_U64) return nearest;
+    bz_value exact = bz_with(g, BZ_FN_LESS, bz_unary(g, BZ_FN_ABS, nearest), 0x1p53);
+    return bz_where(g, exact, nearest, bz_cast(g, sticky(g, x, 63 - F64_MANTISSA), BZ_F64));
+}
+
+static bz_value f32_to_round(bz_graph *g, bz_value x) {
+    if (x->type == BZ_F64) /* integers that f32 would round overflow anyway */
+        x = bz_bitcast(g, sticky(g, bz_bitcast(g, x, BZ_U64), F64_MANTISSA - F32_MANTISSA), BZ_F64);
+    return bz_cast(g, x, BZ_F32);
+}
+
 /* Codes count up through the binades, so a code is its binade's first plus |x| in units of that binade's spacing. */
 static bz_value encode_float(bz_graph *g, bz_value x, const small_float *format, bool saturate) {
     int least = F32_BIAS + format->least_exponent;
@@ -60,7 +82,7 @@ static bz_value encode_float(bz_graph *g, bz_value x, const small_float *format,
 static bz_value encode_exponent(bz_graph *g, const bz_lowering *n, bz_value x, bool saturate) {
     static const double carry[] = {0x1p52 - 1, 0, 0x1p51};
     const int mode = bz_attribute_choice(g, n, "round_mode", BZ_CHOICES("up", "down", "nearest"));
-    bz_value size = bz_unary(g, BZ_FN_ABS, bz_cast(g, x, BZ_F64)), clamped = bz_clamp(g, size, 0x1p-127, 0x1p127);
+    bz_value size = bz_unary(g, BZ_FN_ABS, f64_to_round(g, x)), clamped = bz_clamp(g, size, 0x1p-127, 0x1p127);
     bz_value bits = bz_plus(g, bz_bitcast(g, clamped, BZ_I64), carry[mode]);
     bz_value code = bz_plus(g, bz_with(g, BZ_FN_DIV, bits, 0x1p52), F32_BIAS - F64_BIAS);
     return bz_keep(g, bz_equal(g, size, saturate ? size : clamped), code, 0xff);
@@ -70,10 +92,9 @@ static bz_value encode(bz_graph *g, const bz_lowering *n, bz_value x, bz_type ty
     const bz_type_info *info = bz_type_of(type);
     if (info->kind != BZ_KIND_FLOAT) return bz_with(g, BZ_FN_AND, bz_cast(g, x, BZ_U8), (1 << info->bits) - 1);
     bool saturate = bz_attribute_int(g, n, "saturate", 1);
-    x = bz_cast(g, x, BZ_F32);
-    if (type == BZ_F8E4M3FN && saturate) return bz_stored_as(g, x, type);
+    if (type == BZ_F8E4M3FN && saturate) return bz_stored_as(g, f32_to_round(g, x), type);
     for (int i = 0; i < BZ_COUNT(small_floats); i++)
-        if (small_floats[i].type == type) return encode_float(g, x, &small_floats[i], saturate);
+        if (small_floats[i].type == type) return encode_float(g, f32_to_round(g, x), &small_floats[i], saturate);
     return encode_exponent(g, n, x, saturate);
 }
 
