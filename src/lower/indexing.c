@@ -68,16 +68,9 @@ static bz_fn scatter_function(bz_graph *g, const bz_lowering *n) {
     return functions[bz_attribute_choice(g, n, "reduction", BZ_CHOICES("none", "add", "mul", "max", "min"))];
 }
 
-static bool expect_shape(bz_graph *g, bz_value updates, const bz_shape *shape) {
-    if (!bz_expect_rank(g, updates, shape->rank, shape->rank, "the updates")) return false;
-    for (int i = 0; i < shape->rank; i++)
-        bz_require_equal(g, updates->shape.dims[i], shape->dims[i], "the updates do not fit on axis %d", i);
-    return !g->status;
-}
-
 static void scatter_nd(bz_graph *g, bz_lowering *n) {
     selection s = {0};
-    if (select_tuples(g, n, 0, &s) && expect_shape(g, n->in[2], &s.shape))
+    if (select_tuples(g, n, 0, &s) && bz_expect_shape(g, n->in[2], &s.shape, "the updates"))
         n->out[0] = bz_scatter(g, scatter_function(g, n), n->in[0], n->in[2], &s.indexing, s.indices);
 }
 
@@ -85,7 +78,7 @@ static void scatter_elements(bz_graph *g, bz_lowering *n) {
     bz_value x = n->in[0], indices = indices_of(g, n, 1);
     int axis = bz_axis(g, bz_attribute_int(g, n, "axis", 0), x->shape.rank);
     if (bz_expect_rank(g, indices, x->shape.rank, x->shape.rank, "the indices") &&
-        expect_shape(g, n->in[2], &indices->shape))
+        bz_expect_shape(g, n->in[2], &indices->shape, "the updates"))
         n->out[0] = bz_put_along(g, scatter_function(g, n), x, n->in[2], indices, axis);
 }
 
