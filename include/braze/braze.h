@@ -77,7 +77,7 @@ typedef struct {
 BZ_API const char *bz_precision_name(bz_precision precision);
 
 /* How many GPUs the NVIDIA driver finds; 0 without one. The first call starts the driver, which takes tenths of a
- * second: made on another thread while a model is read, it saves the build that time. */
+ * second; see `start_driver` in bz_parse_options. */
 BZ_API int bz_gpu_count(void);
 
 /* ---- Networks ---- */
@@ -103,10 +103,12 @@ typedef struct {
      * so they matter for a network that is written out, and for random weights whose shapes follow the inputs'. */
     const bz_shape_range *shapes;
     int shape_count;
+
+    bool start_driver; /* on another thread meanwhile, which saves a build for the GPU that time */
 } bz_parse_options;
 
 #define BZ_PARSE_OPTIONS_INIT \
-    { sizeof(bz_parse_options), NULL, NULL, 0, false, NULL, 0 }
+    { sizeof(bz_parse_options), NULL, NULL, 0, false, NULL, 0, false }
 
 /* Reads an ONNX, Caffe or Paddle model, told apart by content; see docs/caffe-and-paddle.md. Its files must not change
  * in place while the network, or an engine built from it, exists. */

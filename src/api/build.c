@@ -1,6 +1,5 @@
 /* The ways to get an engine: building, loading, or both. */
 #include "api/api.h"
-#include "base/parallel.h"
 #include "calibrate/calibrate.h"
 #include "engine/file.h"
 #include "inspect/report.h"
@@ -38,19 +37,12 @@ static bz_status create(creation how, const bz_options *options, bz_engine **out
     return BZ_OK;
 }
 
-static bz_status start_driver(void *unused) {
-    (void)unused;
-    bz_gpu_count();
-    return BZ_OK;
-}
-
 static bz_status prepare(bz_engine *e, creation *how, bz_samples *samples) {
     *samples = (bz_samples){bz_arena_within(&e->arena)};
-    const bool may_need_driver = how->model_path && e->options.device != BZ_DEVICE_CPU;
-    bz_task *driver = may_need_driver ? bz_task_start(&how->scratch, start_driver, NULL) : NULL;
+    bz_parse_options parsing = BZ_PARSE_OPTIONS_INIT;
+    parsing.start_driver = e->options.device != BZ_DEVICE_CPU;
     BZ_TRY(how->network ? bz_network_copy(how->network, true, &e->network)
-                        : bz_network_parse_file(how->model_path, &e->network));
-    if (driver) bz_task_wait(driver);
+                        : bz_network_parse_file_with(how->model_path, &parsing, &e->network));
     BZ_TRY(bz_engine_open_device(e));
     return how->options.calibration ? bz_calibration_gather(e, how->options.calibration, samples) : BZ_OK;
 }

@@ -1,14 +1,34 @@
 /* Reading models. */
 #include "api/api.h"
+#include "base/parallel.h"
 #include "engine/file.h"
 #include "formats/read.h"
 
 static bz_status refuse_engine(void) { return bz_error(BZ_INVALID_MODEL, "this is a braze engine, not a model"); }
 
+typedef struct {
+    const char *path;
+    bz_bytes model;
+    bz_network **out;
+    bz_parse_options options;
+} reading;
+
+static bz_status start_driver(void *unused) {
+    (void)unused;
+    bz_gpu_count();
+    return BZ_OK;
+}
+
+static bz_status read_model(bz_arena *scratch, void *argument) {
+    const reading *r = argument;
+    if (r->options.start_driver) bz_task_start(scratch, start_driver, NULL);
+    return bz_model_read(r->path, r->model, &r->options, r->out);
+}
+
 static bz_status parse(const char *path, bz_bytes model, const bz_parse_options *options, bz_network **out) {
-    bz_parse_options adopted;
-    BZ_TRY(bz_adopt_parse_options(options, &adopted));
-    return bz_model_read(path, model, &adopted, out);
+    reading r = {path, model, out};
+    BZ_TRY(bz_adopt_parse_options(options, &r.options));
+    return bz_with_arena(read_model, &r);
 }
 
 bz_status bz_network_parse_file_with(const char *path, const bz_parse_options *options, bz_network **out) {

@@ -1,7 +1,6 @@
 /* From a source on the command line to a context with inputs. */
 #include "cli/cli.h"
 
-#include <pthread.h>
 #include <string.h>
 
 static void destroy_network(void *network) { bz_network_destroy(network); }
@@ -31,17 +30,10 @@ cli_status cli_open_model(const char *path, const bz_parse_options *options, cli
     return cli_adopt_model(network, s);
 }
 
-static void *start_driver(void *unused) {
-    bz_gpu_count();
-    return unused;
-}
-
 cli_status cli_open_model_to_build(const cli_arguments *a, cli_session *s) {
-    pthread_t thread;
-    const bool started = a->options.device != BZ_DEVICE_CPU && !pthread_create(&thread, NULL, start_driver, NULL);
-    const cli_status status = cli_open_model(a->operands.at[0], &a->parsing, s);
-    if (started) pthread_join(thread, NULL);
-    return status;
+    bz_parse_options parsing = a->parsing;
+    parsing.start_driver = a->options.device != BZ_DEVICE_CPU;
+    return cli_open_model(a->operands.at[0], &parsing, s);
 }
 
 cli_status cli_open_engine(const char *path, const bz_options *options, cli_session *s) {
