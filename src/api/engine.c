@@ -30,13 +30,10 @@ static bz_status serialise(bz_arena *scratch, void *argument) {
     const destination *to = argument;
     bz_parts parts;
     BZ_TRY(bz_engine_write(to->engine, scratch, &parts));
-    size_t size = 0;
-    for (int i = 0; i < parts.count; i++) size += parts.at[i].size;
-    char *end = *to->bytes = malloc(BZ_MAX(size, 1));
-    if (!end) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory: cannot allocate %zu bytes", size);
-    for (int i = 0; i < parts.count; i++)
-        if (parts.at[i].size) end = mempcpy(end, parts.at[i].data, parts.at[i].size);
-    *to->size = size;
+    const size_t size = bz_engine_file_size(parts);
+    *to->bytes = malloc(size);
+    if (!*to->bytes) return bz_error(BZ_OUT_OF_MEMORY, "out of host memory: cannot allocate %zu bytes", size);
+    *to->size = bz_engine_join(parts, *to->bytes).size;
     return BZ_OK;
 }
 

@@ -8,6 +8,9 @@
 /* save.c */
 /* The file as parts to join, which live in `arena` or borrow from the engine. */
 bz_status bz_engine_write(const bz_engine *e, bz_arena *arena, bz_parts *out);
+/* The size of such a file; and the file itself, in that many bytes at `to`. */
+size_t bz_engine_file_size(bz_parts parts);
+bz_bytes bz_engine_join(bz_parts parts, void *to);
 /* Saves in two stages. The first writes the source on another thread, while the caller may plan the engine.
  * Releasing `arena` ends it, and leaves `path` as it was unless the second has succeeded. */
 typedef struct bz_saving bz_saving;

@@ -111,11 +111,7 @@ static bz_status choose_device(bz_engine *e, const bz_maker *maker) {
 /* The cache holds new plans as an engine file without a source. */
 static void cache_plans(const bz_engine *e, bz_arena *scratch, bz_hash key) {
     const bz_parts parts = bz_engine_write_plans(e, scratch);
-    const size_t size = ((const header *)parts.at[0].data)->file_size;
-    char *file = bz_arena_alloc(scratch, size, 1), *end = file;
-    for (int i = 0; i < parts.count; i++)
-        if (parts.at[i].size) end = mempcpy(end, parts.at[i].data, parts.at[i].size);
-    bz_cache_put("plans", key, (bz_bytes){file, size});
+    bz_cache_put("plans", key, bz_engine_join(parts, bz_arena_alloc(scratch, bz_engine_file_size(parts), 1)));
 }
 
 typedef struct {

@@ -123,6 +123,15 @@ bz_status bz_engine_write(const bz_engine *e, bz_arena *arena, bz_parts *out) {
     return BZ_OK;
 }
 
+size_t bz_engine_file_size(bz_parts parts) { return ((const header *)parts.at[0].data)->file_size; }
+
+bz_bytes bz_engine_join(bz_parts parts, void *to) {
+    void *end = to;
+    for (int i = 0; i < parts.count; i++)
+        if (parts.at[i].size) end = mempcpy(end, parts.at[i].data, parts.at[i].size);
+    return (bz_bytes){to, bz_engine_file_size(parts)};
+}
+
 bz_status bz_saving_start(const bz_engine *e, bz_arena *arena, const char *path, bz_saving **out) {
     BZ_TRY(begin_with_source(e, arena, out));
     bz_saving *s = *out;
