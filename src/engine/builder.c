@@ -251,7 +251,6 @@ bz_status bz_engine_plan(bz_engine *e) {
     BZ_TRY(bz_engine_index_profiles(e));
     for (int p = 0; p < e->profile_count; p++) BZ_TRY(plan_profile(e, p));
     for (int i = 0; i < e->inputs.count; i++) describe_input(e, i);
-    const int output_count = e->options.output_count ? e->options.output_count : main->outputs.count;
-    for (int i = 0; i < output_count; i++) BZ_PUSH(&e->arena, e->outputs, describe_output(e, i));
+    for (int i = 0; i < bz_outputs_wanted(e, main); i++) BZ_PUSH(&e->arena, e->outputs, describe_output(e, i));
     return BZ_OK;
 }

@@ -90,6 +90,11 @@ static inline const bz_shape_range *bz_engine_range(const bz_engine *e, int prof
     return e->ranges[profile * e->inputs.count + input];
 }
 
+/* Outputs named in the options replace the model's. */
+static inline int bz_outputs_wanted(const bz_engine *e, const bz_body *main) {
+    return e->options.output_count ? e->options.output_count : main->outputs.count;
+}
+
 static inline bool bz_same_shape(const bz_shape *a, const bz_shape *b) {
     return a->rank == b->rank && !memcmp(a->dims, b->dims, (size_t)BZ_MAX(a->rank, 0) * sizeof *a->dims);
 }

@@ -195,8 +195,7 @@ bz_status bz_engine_file_is_current(const bz_engine *e, bz_bytes file) {
 
 /* Later plans come from the source, and get the buffers of the ports that the file describes. */
 static bool has_ports_of(const bz_engine *e, const bz_body *main) {
-    const int outputs = e->options.output_count ? e->options.output_count : main->outputs.count;
-    bool same = e->inputs.count == main->inputs.count && e->outputs.count == outputs;
+    bool same = e->inputs.count == main->inputs.count && e->outputs.count == bz_outputs_wanted(e, main);
     for (int i = 0; same && i < e->inputs.count; i++) same = e->inputs.at[i].type == main->inputs.at[i].type;
     return same;
 }
