@@ -20,10 +20,6 @@ static const struct {
     {BZ_OP_MATMUL, bz_cuda_offer_plain_product},
 };
 
-static bool joins_slices(bz_value v) {
-    return v->op == BZ_OP_CONCAT && v->in_count == 2 && v->in[0]->op == BZ_OP_SLICE && v->in[1]->op == BZ_OP_SLICE;
-}
-
 /* Computed parts of a large concat get kernels of their own, each in the order that suits it, unless they are whole
  * vectors of the same rows. */
 bool bz_cuda_is_light(const bz_planner *p, bz_value node) {
@@ -33,7 +29,7 @@ bool bz_cuda_is_light(const bz_planner *p, bz_value node) {
     if (vectors && node->shape.dims[node->is.axis] == 2)
         return true; /* the parts' own kernels would write every other element */
     for (int i = 0; i < node->in_count; i++) {
-        computed |= node->in[i]->op != BZ_OP_SLICE && !joins_slices(node->in[i]);
+        computed |= node->in[i]->op != BZ_OP_SLICE && !bz_joins_two_slices(node->in[i]);
         vectors &= bz_dim_divisible(p->g->dims, node->in[i]->shape.dims[node->is.axis], 8);
     }
     return node->in_count <= MOST_INLINE_PARTS &&

@@ -160,6 +160,10 @@ const char *bz_op_name(bz_op op);
 static inline bool bz_op_is_view(bz_op op) { return op >= BZ_OP_RESHAPE && op <= BZ_OP_SLICE; }
 static inline bool bz_is_map(bz_value v, bz_fn fn) { return v->op == BZ_OP_MAP && v->is.fn == fn; }
 static inline bool bz_axes_are_adjacent(int64_t axes) { return axes && !((axes + (axes & -axes)) & axes); }
+/* Whether `v` is a concat of two slices, as a roll is. */
+static inline bool bz_joins_two_slices(bz_value v) {
+    return v->op == BZ_OP_CONCAT && v->in_count == 2 && v->in[0]->op == BZ_OP_SLICE && v->in[1]->op == BZ_OP_SLICE;
+}
 /* Whether `v` is a convolution that has a filter of its own for each of several channels. */
 bool bz_is_depthwise(bz_value v);
 /* Whether each pixel of a convolution's result depends only on the same pixel of its input. */

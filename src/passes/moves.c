@@ -61,21 +61,19 @@ bz_value bz_slice_of_part(bz_rewriter *r, bz_value v) {
     return NULL;
 }
 
-/* A slice across a few joined slices is joined slices too, so that rolling along two axes reads the source once. */
+/* A slice across two joined slices is joined slices too, so that rolling along two axes reads the source once. */
 static bz_value slice_across_parts(bz_rewriter *r, bz_value v) {
-    enum { FEW = 2 };
     const bz_value concat = v->in[0];
-    if (concat->op != BZ_OP_CONCAT || concat->in_count != FEW) return NULL;
+    if (!bz_joins_two_slices(concat)) return NULL;
     const int64_t axis = concat->is.axis;
     if (v->shape.dims[axis] != concat->shape.dims[axis] || v->is.slice.step[axis] != 1) return NULL;
-    bz_value parts[FEW];
-    for (int i = 0; i < FEW; i++) {
-        if (concat->in[i]->op != BZ_OP_SLICE) return NULL;
+    bz_value parts[2];
+    for (int i = 0; i < BZ_COUNT(parts); i++) {
         bz_shape shape = v->shape;
         shape.dims[axis] = concat->in[i]->shape.dims[axis];
         parts[i] = bz_slice_within(r->g, concat->in[i], v->is.slice.start, v->is.slice.step, &shape);
     }
-    return bz_concat(r->g, parts, FEW, axis);
+    return bz_concat(r->g, parts, BZ_COUNT(parts), axis);
 }
 
 const bz_rule bz_move_rules[] = {
