@@ -57,8 +57,7 @@ void bz_cuda_fuse_followers(bz_cuda_search *s, const bz_cuda_links *links, bz_cu
     if (!state_followers(&joint, links, (int)(last - leader))) return;
     const bz_op op = leader->anchor->op;
     joint.choice = s->choice;
-    if (op == BZ_OP_MATMUL || (op == BZ_OP_CONV && !bz_cuda_is_depthwise(leader->anchor)))
-        bz_cuda_offer_product(&joint);
+    if (op == BZ_OP_MATMUL || (op == BZ_OP_CONV && !bz_is_channelwise(leader->anchor))) bz_cuda_offer_product(&joint);
     else if ((op == BZ_OP_NORM || op == BZ_OP_SOFTMAX) && joint.followers.parts == 1) bz_cuda_offer_rows(&joint);
     if (joint.strays) s->choice->ways.count = 0;
     for (const bz_group *member = last - 1; member >= leader; member--) BZ_PUSH(s->p->arena, *members, member);

@@ -35,7 +35,7 @@ static bz_value fold_stem(bz_rewriter *r, bz_value conv) {
     const bz_window *window = &conv->is.window;
     bz_value x = conv->in[0], w = conv->in[1];
     const int first = (int)window->rank - 2; /* of the two axes that are folded */
-    if (first < 0 || conv->is.groups != 1 || x->shape.dims[first + 3] > 4 || !w->constant || bz_cuda_is_depthwise(conv))
+    if (first < 0 || conv->is.groups != 1 || x->shape.dims[first + 3] > 4 || !w->constant || bz_is_channelwise(conv))
         return NULL;
     bz_window folded = *window;
     bz_dim counts[BZ_MAX_SPATIAL], lead[BZ_MAX_SPATIAL], after[BZ_MAX_SPATIAL];

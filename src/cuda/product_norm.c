@@ -7,7 +7,7 @@ enum { MOMENT_COLUMNS = 32, WIDEST_BRIDGED = 4096, WIDEST_MEASURED = 512, MOST_U
 
 static bool state_product(bz_cuda_search *s, bz_cuda_product *problem) {
     bz_value anchor = s->group->anchor;
-    return anchor && (anchor->op == BZ_OP_MATMUL || (anchor->op == BZ_OP_CONV && !bz_cuda_is_depthwise(anchor))) &&
+    return anchor && (anchor->op == BZ_OP_MATMUL || (anchor->op == BZ_OP_CONV && !bz_is_channelwise(anchor))) &&
            bz_cuda_state_product(s, s->group, problem) && problem->groups == 1 && bz_type_size(s->group->to.type) > 1;
 }
 

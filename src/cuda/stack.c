@@ -8,14 +8,14 @@ static bz_dim channels_of(bz_value v) { return v->shape.dims[v->shape.rank - 1];
 
 static bool state_dense_conv(bz_cuda_search *s, const bz_group *group, bz_cuda_product *problem) {
     return group && group->anchor && group->anchor->op == BZ_OP_CONV && group->anchor->is.groups == 1 &&
-           group->anchor->is.window.rank < 3 && !bz_cuda_is_depthwise(group->anchor) &&
+           group->anchor->is.window.rank < 3 && !bz_is_channelwise(group->anchor) &&
            bz_cuda_state_product(s, group, problem) && bz_type_size(problem->pixels.type) == 2;
 }
 
 static bool is_window(bz_planner *p, const bz_group *group) {
     bz_value anchor = group ? group->anchor : NULL;
     if (!anchor || !(anchor->op == BZ_OP_POOL ||
-                     (anchor->op == BZ_OP_CONV && bz_cuda_is_depthwise(anchor) && anchor->in[1]->constant)))
+                     (anchor->op == BZ_OP_CONV && bz_is_channelwise(anchor) && anchor->in[1]->constant)))
         return false;
     const bz_cuda_window w = bz_cuda_window_of(anchor);
     return bz_cuda_can_slide(&w) && bz_dim_is_fixed(channels_of(anchor)) && channels_of(anchor) % 8 == 0 &&

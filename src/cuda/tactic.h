@@ -40,8 +40,6 @@ int bz_cuda_ways_wanted(const bz_cuda_search *s, int usual);
 /* What the products of this anchor take an operand as: its levels, the narrow type, or its own. */
 bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor, int operand);
 bool bz_cuda_rounds_to_tf32(const bz_cuda_search *s); /* the operands of its anchor, if they are f32 */
-/* One input channel to each output channel. Such a convolution's operands are INLINE. */
-bool bz_cuda_is_depthwise(bz_value conv);
 
 /* A POOL or CONV with three spatial axes (z, y, x), the missing ones of size 1. */
 typedef struct {

@@ -36,11 +36,6 @@ bool bz_cuda_is_light(const bz_planner *p, bz_value node) {
            (!computed || vectors || bz_dim_hint(p->g->dims, bz_element_count(p->g, node)) < LARGE);
 }
 
-bool bz_cuda_is_depthwise(bz_value conv) {
-    const bz_shape *w = &conv->in[1]->shape;
-    return conv->op == BZ_OP_CONV && w->dims[w->rank - 1] == 1 && w->dims[0] == conv->is.groups;
-}
-
 /* Tensor cores read 8-bit operands only along their depth, as constant weights can always be laid out. */
 static bool takes_levels(const bz_planner *p, bz_value anchor) {
     enum { OLDEST_WITH_E4M3 = 89 };
@@ -64,7 +59,7 @@ bz_operand_need bz_cuda_operand(const bz_planner *p, bz_value node, int operand)
                                                : p->narrow;
     switch (node->op) {
     case BZ_OP_CONV:
-        return (bz_operand_need){single && !bz_cuda_is_depthwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, type};
+        return (bz_operand_need){single && !bz_is_channelwise(node) ? BZ_OPERAND_ROWS : BZ_OPERAND_INLINE, type};
     case BZ_OP_MATMUL:
         return (bz_operand_need){!single ? BZ_OPERAND_INLINE : operand ? BZ_OPERAND_MATRIX : BZ_OPERAND_ROWS, type};
     case BZ_OP_ATTENTION:

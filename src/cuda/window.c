@@ -153,7 +153,7 @@ static double cost_of(const bz_cuda_search *s, const bz_cuda_window *w, window_t
 void bz_cuda_offer_window(bz_cuda_search *s) {
     static const int sides[] = {1, 2, 4, 7};
     bz_value anchor = s->group->anchor;
-    if (anchor->op == BZ_OP_CONV && !bz_cuda_is_depthwise(anchor)) return;
+    if (anchor->op == BZ_OP_CONV && !bz_is_channelwise(anchor)) return;
     const bz_cuda_window w = bz_cuda_window_of(anchor);
     BZ_LIST(window_tile) tiles = {0};
     for (int i = 0; i < 4 * BZ_COUNT(sides) * BZ_COUNT(sides); i++) {

@@ -153,8 +153,8 @@ static bz_type levels_of(const bz_node *n) {
     return n->in[0]->levels;
 }
 
-bool bz_is_depthwise(bz_value v) {
-    return v->op == BZ_OP_CONV && v->is.groups > 1 && v->in[1]->shape.dims[0] == v->is.groups &&
+bool bz_is_channelwise(bz_value v) {
+    return v->op == BZ_OP_CONV && v->in[1]->shape.dims[0] == v->is.groups &&
            v->in[1]->shape.dims[v->shape.rank - 1] == 1;
 }
 

@@ -164,8 +164,9 @@ static inline bool bz_axes_are_adjacent(int64_t axes) { return axes && !((axes +
 static inline bool bz_joins_two_slices(bz_value v) {
     return v->op == BZ_OP_CONCAT && v->in_count == 2 && v->in[0]->op == BZ_OP_SLICE && v->in[1]->op == BZ_OP_SLICE;
 }
-/* Whether `v` is a convolution that has a filter of its own for each of several channels. */
-bool bz_is_depthwise(bz_value v);
+/* Whether `v` is a convolution that has a filter of its own for each channel; and whether those are several. */
+bool bz_is_channelwise(bz_value v);
+static inline bool bz_is_depthwise(bz_value v) { return bz_is_channelwise(v) && v->is.groups > 1; }
 /* Whether each pixel of a convolution's result depends only on the same pixel of its input. */
 bool bz_is_pointwise(bz_value conv);
 /* Whether `v` is a convolution or matrix product whose operands both have integer levels, or both E4M3. Depthwise
