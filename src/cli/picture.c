@@ -2,6 +2,7 @@
 #include "cli/cli.h"
 
 #include <errno.h>
+#include <stb/stb.h>
 #include <stb/stb_image.h>
 #include <stdio.h>
 #include <string.h>
@@ -54,20 +55,13 @@ static uint32_t read_big_endian(FILE *file) {
 /* stb_image ignores the checksums of a PNG's chunks. Those whose type starts with a capital are the essential ones. */
 static bool is_damaged_png(FILE *file, const unsigned char *head) {
     enum { SIGNATURE_BYTES = 8, TYPE_BYTES = 4 };
-    uint32_t table[256];
-    for (uint32_t i = 0; i < 256; i++) {
-        table[i] = i;
-        for (int bit = 0; bit < 8; bit++) table[i] = table[i] >> 1 ^ (table[i] & 1 ? 0xedb88320 : 0);
-    }
     if (memcmp(head, "\x89PNG", 4) != 0 || fseek(file, SIGNATURE_BYTES, SEEK_SET)) return false;
-    for (char type[TYPE_BYTES] = ""; memcmp(type, "IEND", TYPE_BYTES) != 0 && !feof(file);) {
-        const int64_t size = (int64_t)read_big_endian(file) + TYPE_BYTES;
-        uint32_t sum = UINT32_MAX;
-        for (int64_t i = 0, byte; i < size && (byte = getc_unlocked(file)) != EOF; i++) {
-            if (i < TYPE_BYTES) type[i] = (char)byte;
-            sum = sum >> 8 ^ table[(sum ^ byte) & 0xff];
-        }
-        if (~sum != read_big_endian(file) && type[0] <= 'Z') return true;
+    for (unsigned char type[TYPE_BYTES] = "", piece[BUFSIZ]; memcmp(type, "IEND", TYPE_BYTES) != 0 && !feof(file);) {
+        size_t left = read_big_endian(file);
+        uint32_t sum = stb_crc32(type, fread(type, 1, TYPE_BYTES, file));
+        for (size_t got; (got = fread(piece, 1, left < BUFSIZ ? left : BUFSIZ, file)); left -= got)
+            sum = stb_crc32_block(sum, piece, got);
+        if (sum != read_big_endian(file) && type[0] <= 'Z') return true;
     }
     return false;
 }
