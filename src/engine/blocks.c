@@ -47,12 +47,16 @@ void bz_context_settle(bz_context *c) {
     c->backend->await(c->device, &c->marker);
 }
 
-void bz_block_release(bz_context *c, bz_block *block) {
-    if (block->memory && !block->lent) {
-        bz_context_settle(c);
-        c->backend->release(c->device, (char *)block->memory - guard_bytes(c));
-    }
+static bool is_owned(const bz_block *block) { return block->memory && !block->lent; }
+
+void bz_block_free(bz_context *c, bz_block *block) {
+    if (is_owned(block)) c->backend->release(c->device, (char *)block->memory - guard_bytes(c));
     *block = (bz_block){0};
+}
+
+void bz_block_release(bz_context *c, bz_block *block) {
+    if (is_owned(block)) bz_context_settle(c);
+    bz_block_free(c, block);
 }
 
 bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes, void *stream) {
@@ -76,7 +80,7 @@ bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes, void *
 }
 
 static bz_status check_block(bz_context *c, const bz_block *block, const char *what) {
-    for (int after = 0; after < 2 && block->memory && !block->lent; after++) {
+    for (int after = 0; after < 2 && is_owned(block); after++) {
         unsigned char guard[GUARD_BYTES];
         const char *from = (char *)block->memory + (after ? block->capacity : -GUARD_BYTES);
         BZ_TRY(c->backend->copy(c->device, c->own_stream, BZ_TO_HOST, guard, from, GUARD_BYTES));

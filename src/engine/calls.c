@@ -137,5 +137,5 @@ static bz_status release_arena(void *arena) {
 void bz_calls_release(bz_context *c) {
     if (c->plugin_arena.chunks) inside(c, release_arena, &c->plugin_arena);
     bz_arena_release(&c->plugin_arena); /* if the device could not be entered */
-    bz_block_release(c, &c->plugin_workspace);
+    bz_block_free(c, &c->plugin_workspace);
 }

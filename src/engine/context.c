@@ -216,13 +216,13 @@ bz_status bz_context_open(bz_engine *e, bool with_memory, bz_context **out) {
 
 void bz_context_release(bz_context *c) {
     if (!c) return;
-    release_setups(c);
+    release_setups(c); /* which settles the context */
     for (int i = 0; i < c->tensor_count; i++) {
-        bz_block_release(c, &c->slots[i].own);
+        bz_block_free(c, &c->slots[i].own);
         bz_arena_release(&c->slots[i].host_arena);
     }
-    for (int i = 0; i < c->variables.count; i++) bz_block_release(c, &c->variables.at[i]);
-    bz_block_release(c, &c->workspace);
+    for (int i = 0; i < c->variables.count; i++) bz_block_free(c, &c->variables.at[i]);
+    bz_block_free(c, &c->workspace);
     bz_calls_release(c);
     if (c->poison) c->backend->release(c->device, c->poison);
     if (c->fault) c->backend->release_fault(c->device, c->fault);

@@ -95,7 +95,9 @@ void bz_context_mark(bz_context *c, void *stream);
 void bz_context_settle(bz_context *c);
 /* Before a block moves, this waits for `stream`, on which it may be in use. */
 bz_status bz_block_reserve(bz_context *c, bz_block *block, int64_t bytes, void *stream);
+/* Releasing settles the context first. For several blocks, settle once and free each. */
 void bz_block_release(bz_context *c, bz_block *block);
+void bz_block_free(bz_context *c, bz_block *block);
 /* The capacity that a block takes on to hold `bytes`. */
 int64_t bz_block_grown(const bz_block *block, int64_t bytes);
 /* These three do nothing without $BRAZE_POISON. The check needs the context's runs to have ended. */
@@ -122,7 +124,7 @@ bz_status bz_script_run(bz_context *c, void *stream, bool *done);
 
 /* calls.c. The setup's values must be current. */
 bz_status bz_call_run(bz_context *c, bz_setup *setup, int number, void *stream);
-void bz_calls_release(bz_context *c);
+void bz_calls_release(bz_context *c); /* of a context that has settled */
 
 /* execute.c */
 /* Gives the inputs, or the outputs, their addresses. */
