@@ -3,6 +3,23 @@
 
 enum { THREADS = 128, WARP = 32 };
 
+/* Such a part gains nothing from an order of its own. */
+static bool only_reads(bz_value part) { return part->op == BZ_OP_SLICE || bz_joins_two_slices(part); }
+
+/* Computed parts of a large concat get kernels of their own, each in the order that suits it, unless they are whole
+ * vectors of the same rows. */
+bool bz_cuda_pointwise_joins(const bz_planner *p, bz_value concat) {
+    enum { MOST_INLINE_PARTS = 16 };
+    const int64_t axis = concat->is.axis;
+    bool computed = false, vectors = axis == concat->shape.rank - 1;
+    if (vectors && concat->shape.dims[axis] == 2) return true; /* each kernel would write every other element */
+    for (int i = 0; i < concat->in_count; i++) {
+        computed |= !only_reads(concat->in[i]);
+        vectors &= bz_dim_divisible(p->g->dims, concat->in[i]->shape.dims[axis], 8);
+    }
+    return concat->in_count <= MOST_INLINE_PARTS && (!computed || vectors || !bz_cuda_pays_for_launch(p, concat));
+}
+
 /* `axes` are the columns, along which lanes lie. */
 static bz_cuda_kernel write_kernel(bz_cuda_search *s, int64_t axes, int lanes, int side) {
     bz_dims *dims = s->p->g->dims;

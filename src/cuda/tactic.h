@@ -77,6 +77,12 @@ void bz_cuda_define_operand_type(bz_cuda_kernel *k, bz_type type, bz_type other)
 static inline const char *bz_cuda_product_tag(bz_type type) { return type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type); }
 /* For a convolution whose groups are merged, once LANES is defined: MERGED and mend(); see kernels/plain_conv.cuh. */
 void bz_cuda_define_mending(bz_cuda_kernel *k);
+/* Whether `v` has enough elements to pay for another launch. */
+static inline bool bz_cuda_pays_for_launch(const bz_planner *p, bz_value v) {
+    return bz_dim_hint(p->g->dims, bz_element_count(p->g, v)) >= 1 << 18;
+}
+/* Whether a concat is better picked an element at a time than written by a pointwise kernel for each part. */
+bool bz_cuda_pointwise_joins(const bz_planner *p, bz_value concat);
 /* Whether bz_cuda_offer_attention() takes the node; any other must be expanded. */
 bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention);
 

@@ -3,8 +3,6 @@
 
 #include "cuda/tactic.h"
 
-enum { LARGE = 1 << 18 }; /* elements: enough to pay for another launch */
-
 /* A group gets the ways of the first row that offers any. POISON stands for a group without an anchor. */
 static const struct {
     bz_op op;
@@ -20,20 +18,8 @@ static const struct {
     {BZ_OP_MATMUL, bz_cuda_offer_plain_product},
 };
 
-/* Computed parts of a large concat get kernels of their own, each in the order that suits it, unless they are whole
- * vectors of the same rows. */
 bool bz_cuda_is_light(const bz_planner *p, bz_value node) {
-    enum { MOST_INLINE_PARTS = 16 };
-    if (node->op != BZ_OP_CONCAT) return node->op <= BZ_OP_GATHER;
-    bool computed = false, vectors = node->is.axis == node->shape.rank - 1;
-    if (vectors && node->shape.dims[node->is.axis] == 2)
-        return true; /* the parts' own kernels would write every other element */
-    for (int i = 0; i < node->in_count; i++) {
-        computed |= node->in[i]->op != BZ_OP_SLICE && !bz_joins_two_slices(node->in[i]);
-        vectors &= bz_dim_divisible(p->g->dims, node->in[i]->shape.dims[node->is.axis], 8);
-    }
-    return node->in_count <= MOST_INLINE_PARTS &&
-           (!computed || vectors || bz_dim_hint(p->g->dims, bz_element_count(p->g, node)) < LARGE);
+    return node->op == BZ_OP_CONCAT ? bz_cuda_pointwise_joins(p, node) : node->op <= BZ_OP_GATHER;
 }
 
 /* Tensor cores read 8-bit operands only along their depth, as constant weights can always be laid out. */
@@ -70,7 +56,7 @@ bz_operand_need bz_cuda_operand(const bz_planner *p, bz_value node, int operand)
 
 /* The kernel for a product of two tensors would scatter a transposed result an element at a time. */
 bz_result_form bz_cuda_result(const bz_planner *p, bz_value anchor) {
-    const bool large = bz_dim_hint(p->g->dims, bz_element_count(p->g, anchor)) >= LARGE;
+    const bool large = bz_cuda_pays_for_launch(p, anchor);
     return anchor->op == BZ_OP_MATMUL && !anchor->in[1]->constant && large ? BZ_RESULT_ROWS : BZ_RESULT_STRIDED;
 }
 
