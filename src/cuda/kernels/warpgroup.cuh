@@ -8,7 +8,9 @@
 #define CLUSTER
 #endif
 
-#define PRODUCER_REGISTERS (CONSUMER_REGISTERS == 240 ? 24 : 32)
+// The warpgroups start with equal shares of 512 registers a lane, in eights. Producers keep what consumers leave.
+#define BLOCK_REGISTERS(warpgroups) (512 / (warpgroups) / 8 * 8 * (warpgroups))
+#define PRODUCER_REGISTERS (BLOCK_REGISTERS(CONSUMERS / 128 + 1) - CONSUMERS / 128 * CONSUMER_REGISTERS)
 
 // Fails instead of hanging the GPU, so it may not wait for anything that waits for an earlier kernel.
 INLINE void barrier_wait(u32 barrier, int parity) {
