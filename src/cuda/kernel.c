@@ -166,10 +166,3 @@ void bz_cuda_define_map(bz_cuda_kernel *k, const char *name, const bz_place *pla
     BZ_PUSH(k->p->arena, k->maps, bz_word_dim(bz_type_size(place->type)));
     for (int i = 2; i < BZ_COUNT(fields); i++) BZ_PUSH(k->p->arena, k->maps, bz_word_dim(fields[i]));
 }
-
-bz_dim bz_cuda_extent(bz_dims *dims, const bz_shape *shape, int64_t axes) {
-    bz_dim extent = 1;
-    for (int i = 0; i < shape->rank; i++)
-        if (axes >> i & 1) extent = bz_dim_mul(dims, extent, shape->dims[i]);
-    return extent;
-}

@@ -35,6 +35,9 @@ bz_value bz_unary(bz_graph *g, bz_fn fn, bz_value a);
 bz_value bz_binary(bz_graph *g, bz_fn fn, bz_value a, bz_value b);
 bz_value bz_where(bz_graph *g, bz_value condition, bz_value a, bz_value b);
 bz_value bz_cast(bz_graph *g, bz_value x, bz_type type);
+static inline bz_value bz_dim_as(bz_graph *g, bz_dim dim, bz_type type) {
+    return bz_cast(g, bz_dim_scalar(g, dim), type);
+}
 bz_value bz_bitcast(bz_graph *g, bz_value x, bz_type type);
 /* `x` as a place of this type has it: a cast, or for E4M3 its bytes as u8. */
 bz_value bz_stored_as(bz_graph *g, bz_value x, bz_type type);
@@ -73,6 +76,7 @@ bz_value bz_take_along(bz_graph *g, bz_value x, bz_value indices, int64_t axis);
 /* Operators that combine elements; see bz_op. `after` is the padding behind each spatial axis; windows that would
  * pass it are left out. A convolution takes its window's size from `w`. */
 bz_value bz_reduce(bz_graph *g, bz_fn fn, bz_value x, int64_t axes);
+bz_value bz_mean(bz_graph *g, bz_value x, int64_t axes);
 bz_value bz_cumulative(bz_graph *g, bz_fn fn, bz_value x, int64_t axis);
 bz_value bz_pool(bz_graph *g, bz_fn fn, bz_value x, const bz_window *window, const bz_dim *after);
 bz_value bz_sort(bz_graph *g, bz_value x, int64_t axis, bz_dim count, bool descending);

@@ -227,11 +227,9 @@ bz_value bz_attention(bz_graph *g, bz_value q, bz_value k, bz_value v, bz_value 
     return combine(g, BZ_FN_ADD, &draft);
 }
 
-static bz_value mean(bz_graph *g, bz_value x, int64_t axes) {
-    bz_dim count = 1;
-    for (int i = 0; i < x->shape.rank; i++)
-        if (axes >> i & 1) count = bz_dim_mul(g->dims, count, x->shape.dims[i]);
-    return bz_div(g, bz_reduce(g, BZ_FN_ADD, x, axes), bz_cast(g, bz_dim_scalar(g, count), x->type));
+bz_value bz_mean(bz_graph *g, bz_value x, int64_t axes) {
+    const bz_dim count = bz_extent(g->dims, &x->shape, axes);
+    return bz_div(g, bz_reduce(g, BZ_FN_ADD, x, axes), bz_dim_as(g, count, x->type));
 }
 
 static bz_value expand_attention(bz_graph *g, bz_value node, bz_value q) {
@@ -262,9 +260,9 @@ bz_value bz_expand(bz_graph *g, bz_value node) {
         x = bz_div(g, x, bz_reduce(g, BZ_FN_ADD, x, axes));
     } else if (node->op == BZ_OP_NORM) {
         /* The two differences are distinct nodes, so that neither has to be stored. */
-        const bz_value centre = node->is.norm.centred ? mean(g, x, axes) : NULL,
+        const bz_value centre = node->is.norm.centred ? bz_mean(g, x, axes) : NULL,
                        off = centre ? bz_sub(g, centre, x) : x;
-        const bz_value variance = mean(g, bz_mul(g, off, off), axes);
+        const bz_value variance = bz_mean(g, bz_mul(g, off, off), axes);
         if (centre) x = bz_sub(g, x, centre);
         x = bz_div(g, x, bz_unary(g, BZ_FN_SQRT, bz_add(g, variance, bz_scalar_like(g, x, node->is.norm.epsilon))));
     } else x = expand_attention(g, node, x);

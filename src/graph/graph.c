@@ -24,6 +24,13 @@ bz_value bz_fail(bz_graph *g, bz_status status, const char *format, ...) {
 
 bz_dim bz_element_count(bz_graph *g, bz_value v) { return bz_dim_product(g->dims, v->shape.dims, v->shape.rank); }
 
+bz_dim bz_extent(bz_dims *dims, const bz_shape *shape, int64_t axes) {
+    bz_dim extent = 1;
+    for (int i = 0; i < shape->rank; i++)
+        if (axes >> i & 1) extent = bz_dim_mul(dims, extent, shape->dims[i]);
+    return extent;
+}
+
 bz_value bz_view_source(bz_value v) {
     while (bz_op_is_view(v->op)) v = v->in[0];
     return v;

@@ -173,6 +173,8 @@ bool bz_is_pointwise(bz_value conv);
  * kernels hold their weights as floats, so those may also be cast from i16, which has room for a zero point. */
 bool bz_product_levels(bz_value v);
 bz_dim bz_element_count(bz_graph *g, bz_value v);
+/* The product of the sizes on `axes`, a mask. */
+bz_dim bz_extent(bz_dims *dims, const bz_shape *shape, int64_t axes);
 /* The value under any views of it. */
 bz_value bz_view_source(bz_value v);
 bool bz_shape_equal(const bz_shape *a, const bz_shape *b);

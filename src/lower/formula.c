@@ -160,13 +160,6 @@ bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b) {
     return bz_where(g, wrong_sign, bz_add(g, rest, b), rest);
 }
 
-bz_value bz_mean(bz_graph *g, bz_value x, int64_t axes) {
-    bz_dim count = 1;
-    for (int i = 0; i < x->shape.rank; i++)
-        if (axes >> i & 1) count = bz_dim_mul(g->dims, count, x->shape.dims[i]);
-    return bz_div(g, bz_reduce(g, BZ_FN_ADD, x, axes), bz_dim_as(g, count, x->type));
-}
-
 bz_value bz_flatten(bz_graph *g, bz_value x) { return bz_along(g, x, 1, 0); }
 
 bz_value bz_along(bz_graph *g, bz_value x, int rank, int axis) {

@@ -59,9 +59,6 @@ static inline bz_value bz_is_nan(bz_graph *g, bz_value x) { return bz_not(g, bz_
 static inline bz_value bz_keep(bz_graph *g, bz_value condition, bz_value x, double otherwise) {
     return bz_where(g, condition, x, bz_scalar_like(g, x, otherwise));
 }
-static inline bz_value bz_dim_as(bz_graph *g, bz_dim dim, bz_type type) {
-    return bz_cast(g, bz_dim_scalar(g, dim), type);
-}
 /* Whether 0 <= position <= size - 1; and the nearest position for which that holds. */
 bz_value bz_is_inside(bz_graph *g, bz_value position, bz_dim size);
 bz_value bz_clamp_inside(bz_graph *g, bz_value position, bz_dim size);
@@ -73,7 +70,6 @@ bz_value bz_unravel(bz_graph *g, bz_value position, const bz_dim *sizes, int ran
 bz_value bz_saturate(bz_graph *g, bz_value x, bz_type type);
 /* The remainder with the divisor's sign. */
 bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b);
-bz_value bz_mean(bz_graph *g, bz_value x, int64_t axes);
 /* The cubic convolution kernel with parameter `a`, at distances >= 0. */
 bz_value bz_cubic_weight(bz_graph *g, bz_value distance, double a);
 

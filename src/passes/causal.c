@@ -86,7 +86,7 @@ static bz_value mean_of_values(bz_graph *g, bz_value v) {
     const bz_dim *n = v->in[2]->shape.dims, heads = v->shape.dims[1];
     const bz_type type = bz_type_of(v->type)->compute;
     const bz_value sum = bz_reduce(g, BZ_FN_ADD, bz_cast(g, v->in[2], type), 1 << 2);
-    const bz_value mean = bz_cast(g, bz_div(g, sum, bz_cast(g, bz_dim_scalar(g, n[2]), type)), v->type);
+    const bz_value mean = bz_cast(g, bz_div(g, sum, bz_dim_as(g, n[2], type)), v->type);
     return bz_repeat(g, mean, 1, bz_dim_div(g->dims, heads, n[1]));
 }
 
