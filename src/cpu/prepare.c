@@ -3,8 +3,6 @@
 
 enum { SHORT_ROW = 4 };
 
-static bool is_half(bz_type type) { return type != BZ_F32 && bz_type_of(type)->compute == BZ_F32; }
-
 bz_value bz_cpu_with_operands(bz_graph *g, bz_value v, const bz_value *in) {
     bz_dim after[BZ_MAX_SPATIAL];
 
@@ -25,7 +23,7 @@ bz_value bz_cpu_with_operands(bz_graph *g, bz_value v, const bz_value *in) {
 
 /* These operators combine 16-bit floats in f32 anyway, so rounding stays as it is. */
 static bz_value widen(bz_rewriter *r, bz_value v) {
-    if (!is_half(v->type)) return NULL;
+    if (!bz_type_is_half(v->type)) return NULL;
     bz_value in[4] = {0};
     for (int i = 0; i < v->in_count; i++) in[i] = bz_cast(r->g, v->in[i], BZ_F32);
     return bz_cast(r->g, bz_cpu_with_operands(r->g, v, in), v->type);
@@ -34,10 +32,11 @@ static bz_value widen(bz_rewriter *r, bz_value v) {
 /* So do maps, and only f32 has vector loops for them. */
 static bz_value widen_map(bz_rewriter *r, bz_value v) {
     const bz_fn fn = (bz_fn)v->is.fn;
-    if (!is_half(v->in[v->in_count - 1]->type) || bz_fns[fn].result == BZ_RESULT_GIVEN) return NULL;
+    if (!bz_type_is_half(v->in[v->in_count - 1]->type) || bz_fns[fn].result == BZ_RESULT_GIVEN) return NULL;
     bz_value in[3];
-    for (int i = 0; i < v->in_count; i++) in[i] = is_half(v->in[i]->type) ? bz_cast(r->g, v->in[i], BZ_F32) : v->in[i];
-    return bz_cast(r->g, bz_map(r->g, fn, is_half(v->type) ? BZ_F32 : v->type, in), v->type);
+    for (int i = 0; i < v->in_count; i++)
+        in[i] = bz_type_is_half(v->in[i]->type) ? bz_cast(r->g, v->in[i], BZ_F32) : v->in[i];
+    return bz_cast(r->g, bz_map(r->g, fn, bz_type_is_half(v->type) ? BZ_F32 : v->type, in), v->type);
 }
 
 int64_t bz_cpu_first_axes(bz_value node) {

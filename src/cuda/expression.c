@@ -85,10 +85,8 @@ static void close_block(bz_writer *w, scope outer) {
 
 /* ---- Memory. */
 
-static bool is_half(bz_type type) { return type == BZ_F16 || type == BZ_BF16; }
-
 /* Whether memory holds its bits, which need converting even one by one. */
-static bool is_encoded(bz_type type) { return is_half(type) || type == BZ_F8E4M3FN; }
+static bool is_encoded(bz_type type) { return bz_type_is_half(type) || type == BZ_F8E4M3FN; }
 /* Whether common.cuh moves vectors of it through floats. */
 static bool has_vectors(bz_type type) { return is_encoded(type) || type == BZ_F32 || type == BZ_I8 || type == BZ_U8; }
 
@@ -192,7 +190,7 @@ void bz_write_store(bz_writer *w, bz_value v, const bz_place *place, const bz_in
 /* ---- Maps. */
 
 bz_term bz_write_rounded(bz_writer *w, bz_type type, bz_term term) {
-    if (!is_half(type)) return term;
+    if (!bz_type_is_half(type)) return term;
     const char *tag = bz_cuda_type_tag(type);
     return let(w, "f32", term.varies, FORMAT(w, "%s_to_float((u16)pack_%s(%s, 0))", tag, tag, term.text));
 }
@@ -201,7 +199,7 @@ bz_term bz_write_rounded(bz_writer *w, bz_type type, bz_term term) {
  * For those that even f64 would, the low bits become one sticky bit. */
 static const char *cast_text(bz_type from, bz_type to) {
     if (to == BZ_BOOL) return "a != 0";
-    if ((from == BZ_F64 && is_half(to)) || ((from == BZ_I32 || from == BZ_U32) && to == BZ_BF16))
+    if ((from == BZ_F64 && bz_type_is_half(to)) || ((from == BZ_I32 || from == BZ_U32) && to == BZ_BF16))
         return "round_to_odd(a)";
     if ((from == BZ_I64 || from == BZ_U64) && to == BZ_BF16)
         return "round_to_odd(fabs((f64)a) < 0x1p53 ? a : (a | ((a & 2047) + 2047)) & ~(T)2047)";

@@ -22,6 +22,7 @@ typedef struct {
 const bz_type_info *bz_type_of(bz_type type);
 static inline int bz_type_size(bz_type type) { return bz_type_of(type)->size; }
 static inline bool bz_type_is_float(bz_type type) { return bz_type_of(type)->kind == BZ_KIND_FLOAT; }
+static inline bool bz_type_is_half(bz_type type) { return type == BZ_F16 || type == BZ_BF16; }
 
 /* Of a shape without symbols; -1 if a size is negative or the product passes 2^56. */
 int64_t bz_shape_count(const bz_shape *shape);

@@ -131,7 +131,7 @@ static double tolerance_of(const comparison *m) {
     double usual = usual_tolerance(BZ_MAX(m->c->engine->options.precision, r->options ? r->options->precision : 0));
     for (int i = 0; i < m->seen.count; i++) { /* the model itself may have narrow types */
         const bz_type type = m->seen.at[i].array.type;
-        if (type == BZ_F16 || type == BZ_BF16)
+        if (bz_type_is_half(type))
             usual = fmax(usual, usual_tolerance(type == BZ_F16 ? BZ_PRECISION_FP16 : BZ_PRECISION_BF16));
     }
     const bz_plan *plan = m->c->ran->variant->plan; /* or quantise by itself */

@@ -150,7 +150,7 @@ static bz_dim range_length(bz_graph *g, bz_lowering *n, bz_value start, bz_value
 static void range(bz_graph *g, bz_lowering *n) {
     bz_type type = n->in[0]->type;
     bz_expect(g, n->in[1]->type == type && n->in[2]->type == type, "the start, limit and step differ in type");
-    if (type == BZ_F16 || type == BZ_BF16) type = bz_attribute_type(g, n, "stash_type", BZ_F32);
+    if (bz_type_is_half(type)) type = bz_attribute_type(g, n, "stash_type", BZ_F32);
     bz_value in[3];
     for (int i = 0; i < 3; i++) in[i] = bz_scalar(g, type == n->in[0]->type ? n->in[i] : bz_cast(g, n->in[i], type));
     bz_dim count = bz_dim_max(g->dims, range_length(g, n, in[0], in[1], in[2]), 0);
