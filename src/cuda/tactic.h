@@ -40,8 +40,6 @@ int bz_cuda_ways_wanted(const bz_cuda_search *s, int usual);
 /* What the products of this anchor take an operand as: its levels, the narrow type, or its own. */
 bz_type bz_cuda_operand_type(const bz_planner *p, bz_value anchor, int operand);
 bool bz_cuda_rounds_to_tf32(const bz_cuda_search *s); /* the operands of its anchor, if they are f32 */
-/* One input channel to each output channel. Such a convolution's operands are INLINE. */
-bool bz_cuda_is_depthwise(bz_value conv);
 
 /* A POOL or CONV with three spatial axes (z, y, x), the missing ones of size 1. */
 typedef struct {
@@ -83,6 +81,12 @@ void bz_cuda_define_folding(bz_cuda_kernel *k, bz_value conv);
 /* For a convolution that is folded or has merged groups, once LANES is defined: MENDING and mend(); see
  * kernels/plain_conv.cuh. */
 void bz_cuda_define_mending(bz_cuda_kernel *k);
+/* Whether `v` has enough elements to pay for another launch. */
+static inline bool bz_cuda_pays_for_launch(const bz_planner *p, bz_value v) {
+    return bz_dim_hint(p->g->dims, bz_element_count(p->g, v)) >= 1 << 18;
+}
+/* Whether a concat is better picked an element at a time than written by a pointwise kernel for each part. */
+bool bz_cuda_pointwise_joins(const bz_planner *p, bz_value concat);
 /* Whether bz_cuda_offer_attention() takes the node; any other must be expanded. */
 bool bz_cuda_fuses_attention(const bz_planner *p, bz_value attention);
 

@@ -111,11 +111,7 @@ static bz_status choose_device(bz_engine *e, const bz_maker *maker) {
 /* The cache holds new plans as an engine file without a source. */
 static void cache_plans(const bz_engine *e, bz_arena *scratch, bz_hash key) {
     const bz_parts parts = bz_engine_write_plans(e, scratch);
-    const size_t size = ((const header *)parts.at[0].data)->file_size;
-    char *file = bz_arena_alloc(scratch, size, 1), *end = file;
-    for (int i = 0; i < parts.count; i++)
-        if (parts.at[i].size) end = mempcpy(end, parts.at[i].data, parts.at[i].size);
-    bz_cache_put("plans", key, (bz_bytes){file, size});
+    bz_cache_put("plans", key, bz_engine_join(parts, bz_arena_alloc(scratch, bz_engine_file_size(parts), 1)));
 }
 
 typedef struct {
@@ -199,8 +195,7 @@ bz_status bz_engine_file_is_current(const bz_engine *e, bz_bytes file) {
 
 /* Later plans come from the source, and get the buffers of the ports that the file describes. */
 static bool has_ports_of(const bz_engine *e, const bz_body *main) {
-    const int outputs = e->options.output_count ? e->options.output_count : main->outputs.count;
-    bool same = e->inputs.count == main->inputs.count && e->outputs.count == outputs;
+    bool same = e->inputs.count == main->inputs.count && e->outputs.count == bz_outputs_wanted(e, main);
     for (int i = 0; same && i < e->inputs.count; i++) same = e->inputs.at[i].type == main->inputs.at[i].type;
     return same;
 }

@@ -168,14 +168,21 @@ const char *bz_op_name(bz_op op);
 static inline bool bz_op_is_view(bz_op op) { return op >= BZ_OP_RESHAPE && op <= BZ_OP_SLICE; }
 static inline bool bz_is_map(bz_value v, bz_fn fn) { return v->op == BZ_OP_MAP && v->is.fn == fn; }
 static inline bool bz_axes_are_adjacent(int64_t axes) { return axes && !((axes + (axes & -axes)) & axes); }
-/* Whether `v` is a convolution that has a filter of its own for each of several channels. */
-bool bz_is_depthwise(bz_value v);
+/* Whether `v` is a concat of two slices, as a roll is. */
+static inline bool bz_joins_two_slices(bz_value v) {
+    return v->op == BZ_OP_CONCAT && v->in_count == 2 && v->in[0]->op == BZ_OP_SLICE && v->in[1]->op == BZ_OP_SLICE;
+}
+/* Whether `v` is a convolution that has a filter of its own for each channel; and whether those are several. */
+bool bz_is_channelwise(bz_value v);
+static inline bool bz_is_depthwise(bz_value v) { return bz_is_channelwise(v) && v->is.groups > 1; }
 /* Whether each pixel of a convolution's result depends only on the same pixel of its input. */
 bool bz_is_pointwise(bz_value conv);
 /* Whether `v` is a convolution or matrix product whose operands both have integer levels, or both E4M3. Depthwise
  * kernels hold their weights as floats, so those may also be cast from i16, which has room for a zero point. */
 bool bz_product_levels(bz_value v);
 bz_dim bz_element_count(bz_graph *g, bz_value v);
+/* The product of the sizes on `axes`, a mask. */
+bz_dim bz_extent(bz_dims *dims, const bz_shape *shape, int64_t axes);
 /* The value under any views of it. */
 bz_value bz_view_source(bz_value v);
 bool bz_shape_equal(const bz_shape *a, const bz_shape *b);
