@@ -64,8 +64,8 @@ def test_stems(braze, gpu, precision, channels, size, stride, pad, after):
     ],
 )
 def test_transposed_convolutions(braze, untuned, window, strides, dilations, groups):
-    graph = f"""(float[2, 8, 13, 10] x) => (float[] y) {{
-        y = ConvTranspose<strides = {strides}, dilations = {dilations}, group = {groups}, pads = [1, 0, 0, 1]>(x, w) }}"""
+    attributes = f"strides = {strides}, dilations = {dilations}, group = {groups}, pads = [1, 0, 0, 1]"
+    graph = f"(float[2, 8, 13, 10] x) => (float[] y) {{ y = ConvTranspose<{attributes}>(x, w) }}"
     check(braze, untuned, parse(graph, w=noise(8, 8 // groups, *window) / 4), spoiled(2, 8, 13, 10))
 
 

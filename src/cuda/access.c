@@ -24,7 +24,7 @@ static function begin_function(bz_cuda_kernel *k, bz_value v, const bz_cuda_spac
     bz_append(&f.w.body, "%s", "");
     bz_cuda_count_to(k, bz_dim_product(dims, shape->dims, shape->rank));
     for (int c = 0; c < space->count; c++) {
-        const bz_dim extent = bz_cuda_extent(dims, shape, space->axes[c]);
+        const bz_dim extent = bz_extent(dims, shape, space->axes[c]);
         const int lanes = c == space->vector ? space->lanes : 1;
         f.parameters = bz_format(arena, "%s, idx c%d", f.parameters, c);
         f.arguments = bz_format(arena, "%s, c%d", f.arguments, c);
@@ -34,7 +34,7 @@ static function begin_function(bz_cuda_kernel *k, bz_value v, const bz_cuda_spac
         if (!bz_dim_divisible(dims, extent, lanes)) f.end = bz_cuda_dim_text(k, extent);
         for (int axis = shape->rank - 1; axis >= 0; axis--) {
             if (!(space->axes[c] >> axis & 1) || shape->dims[axis] == 1) continue;
-            const bool outermost = bz_cuda_extent(dims, shape, space->axes[c] & BZ_AXES_BELOW(axis)) == 1;
+            const bool outermost = bz_extent(dims, shape, space->axes[c] & BZ_AXES_BELOW(axis)) == 1;
             f.index.at[axis] = outermost ? flat : bz_dim_mod(dims, flat, shape->dims[axis]);
             flat = bz_dim_div(dims, flat, shape->dims[axis]);
         }

@@ -40,9 +40,9 @@ void bz_cuda_offer_cumulative(bz_cuda_search *s) {
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     const int64_t axis = anchor->is.axis;
-    scan c = {bz_cuda_extent(dims, &anchor->shape, ~(INT64_C(1) << axis)), anchor->shape.dims[axis], .segments = 1};
+    scan c = {bz_extent(dims, &anchor->shape, ~(INT64_C(1) << axis)), anchor->shape.dims[axis], .segments = 1};
     const int64_t lines = bz_dim_hint(dims, c.lines), length = bz_dim_hint(dims, c.length);
-    const bool strided = bz_dim_hint(dims, bz_cuda_extent(dims, &anchor->shape, ~BZ_AXES_BELOW(axis + 1))) >= 8;
+    const bool strided = bz_dim_hint(dims, bz_extent(dims, &anchor->shape, ~BZ_AXES_BELOW(axis + 1))) >= 8;
     /* A length that is not fixed may turn out far above its hint, and one thread would then crawl. */
     c.serial = bz_dim_high(dims, c.length) <= 32 || (lines >= 2048 && (strided || length <= 64));
     c.segment = c.length;

@@ -99,9 +99,6 @@ typedef struct {
     int vector, lanes;
 } bz_cuda_space;
 #define BZ_AXES_BELOW(axis) ((INT64_C(1) << (axis)) - 1)
-static inline bz_dim bz_cuda_extent(bz_dims *dims, const bz_shape *shape, int64_t axes) {
-    return bz_extent(dims, shape, axes);
-}
 /* The coordinates (line, position), where lines run along `axis` of `v`. */
 static inline bz_cuda_space bz_cuda_line_space(bz_value v, int64_t axis, int lanes) {
     return (bz_cuda_space){2, {BZ_AXES_BELOW(v->shape.rank) & ~(INT64_C(1) << axis), INT64_C(1) << axis}, 1, lanes};

@@ -8,7 +8,7 @@ void bz_cuda_offer_nms(bz_cuda_search *s) {
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor, boxes = anchor->in[0];
     const bz_cuda_space entries = bz_cuda_line_space(anchor, 2, 1), scalar = {.lanes = 1};
-    const bz_dim lines = bz_cuda_extent(dims, &anchor->shape, entries.axes[0]), length = anchor->shape.dims[2];
+    const bz_dim lines = bz_extent(dims, &anchor->shape, entries.axes[0]), length = anchor->shape.dims[2];
     const bz_place kept = bz_scratch_place(s->p, BZ_F32, BZ_SHAPE(lines, length, 4));
     bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);
     k.threads = bz_dim_hint(dims, lines) > 2 * s->device->multiprocessors ? CHUNK : 4 * CHUNK;

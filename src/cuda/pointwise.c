@@ -25,7 +25,7 @@ static bz_cuda_kernel write_kernel(bz_cuda_search *s, int64_t axes, int lanes, i
     bz_dims *dims = s->p->g->dims;
     const bz_shape *shape = &s->group->result->shape;
     const bz_cuda_space space = {2, {BZ_AXES_BELOW(shape->rank) & ~axes, axes}, 1, lanes};
-    const bz_dim rows = bz_cuda_extent(dims, shape, space.axes[0]), columns = bz_cuda_extent(dims, shape, axes);
+    const bz_dim rows = bz_extent(dims, shape, space.axes[0]), columns = bz_extent(dims, shape, axes);
     const bz_dim threads = bz_dim_mul(dims, bz_dim_mul(dims, bz_dim_ceil_div(dims, rows, side), side),
                                       bz_dim_ceil_div(dims, columns, lanes));
     bz_cuda_kernel k = bz_cuda_kernel_begin(s->p, s->group);

@@ -114,8 +114,8 @@ static bool has_few_long_lines(const bz_rewriter *r, bz_value v) {
     const bz_planner *p = r->context;
     const bz_shape *shape = &v->in[0]->shape;
     const bool rows = last_axis_in(shape, v->is.axes) == last_axis_in(shape, -1);
-    const int64_t length = bz_dim_hint(dims, bz_cuda_extent(dims, shape, v->is.axes));
-    const int64_t blocks = bz_dim_hint(dims, bz_cuda_extent(dims, shape, ~v->is.axes)) / (rows ? 1 : COLUMNS_A_BLOCK);
+    const int64_t length = bz_dim_hint(dims, bz_extent(dims, shape, v->is.axes));
+    const int64_t blocks = bz_dim_hint(dims, bz_extent(dims, shape, ~v->is.axes)) / (rows ? 1 : COLUMNS_A_BLOCK);
     return length >= (rows ? LONG_ROW : LONG_COLUMN) && blocks < ((const bz_cuda_device *)p->device)->multiprocessors;
 }
 
@@ -139,7 +139,7 @@ static bz_value split_reduction(bz_rewriter *r, bz_value reduce) {
     const bz_fn fn = (bz_fn)reduce->is.fn;
     bz_value x = reduce->in[0];
     if (!has_few_long_lines(r, reduce) || bz_type_of(x->type)->compute != x->type) return NULL;
-    const int64_t length = bz_dim_hint(g->dims, bz_cuda_extent(g->dims, &x->shape, reduce->is.axes));
+    const int64_t length = bz_dim_hint(g->dims, bz_extent(g->dims, &x->shape, reduce->is.axes));
     /* The first stage takes the innermost axis that is long enough to be worth it, and leaves enough for the second. */
     for (int i = x->shape.rank - 1; i >= 0; i--) {
         const int64_t axis = reduce->is.axes & INT64_C(1) << i, size = bz_dim_hint(g->dims, x->shape.dims[i]);

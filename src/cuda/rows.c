@@ -66,7 +66,7 @@ static bool offer_teams(bz_cuda_search *s, bool along) {
     bz_dims *dims = s->p->g->dims;
     bz_value anchor = s->group->anchor;
     const bz_shape *shape = &anchor->in[0]->shape;
-    row_problem r = {bz_cuda_extent(dims, shape, ~anchor->is.axes), bz_cuda_extent(dims, shape, anchor->is.axes), along,
+    row_problem r = {bz_extent(dims, shape, ~anchor->is.axes), bz_extent(dims, shape, anchor->is.axes), along,
                      s->p->narrow && bz_type_size(anchor->type) <= 4 ? 8 : 4, 1};
     const bz_dim inner = innermost_run(dims, shape, along ? anchor->is.axes : ~anchor->is.axes);
     while (r.lanes > 1 && !bz_dim_divisible(dims, inner, r.lanes)) r.lanes /= 2;
@@ -96,6 +96,6 @@ void bz_cuda_offer_rows(bz_cuda_search *s) {
     while (last > 0 && shape->dims[last] == 1) last--;
     const bool along = last < 0 || anchor->is.axes >> last & 1;
     if (offer_teams(s, along) && s->p->options.effort &&
-        bz_dim_hint(dims, bz_cuda_extent(dims, shape, ~anchor->is.axes)) >= MANY_ROWS)
+        bz_dim_hint(dims, bz_extent(dims, shape, ~anchor->is.axes)) >= MANY_ROWS)
         offer_teams(s, !along);
 }

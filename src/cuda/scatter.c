@@ -28,7 +28,7 @@ static scatter analyse(bz_graph *g, bz_value anchor) {
             if (!is_repeated_along(anchor->in[k], (int)from)) c.index_axes |= INT64_C(1) << from;
     }
     c.positions = BZ_AXES_BELOW(anchor->in[1]->shape.rank) & ~c.line_axes;
-    const bz_dim targets = bz_cuda_extent(g->dims, &anchor->shape, c.indexed);
+    const bz_dim targets = bz_extent(g->dims, &anchor->shape, c.indexed);
     c.target_type = bz_decide_less(g, targets, INT32_MAX) ? BZ_U32 : BZ_U64;
     return c;
 }
@@ -36,7 +36,7 @@ static scatter analyse(bz_graph *g, bz_value anchor) {
 /* What a step along `axis` adds to the coordinate that flattens `axes`. */
 static const char *stride_text(bz_cuda_kernel *k, const bz_shape *shape, int64_t axes, int64_t axis) {
     if (!(axes >> axis & 1)) return "0";
-    return bz_cuda_dim_text(k, bz_cuda_extent(k->p->g->dims, shape, axes & ~BZ_AXES_BELOW(axis + 1)));
+    return bz_cuda_dim_text(k, bz_extent(k->p->g->dims, shape, axes & ~BZ_AXES_BELOW(axis + 1)));
 }
 
 /* load() gives an update's target, which for an index out of range is one that no element has. */
@@ -106,7 +106,7 @@ void bz_cuda_offer_scatter(bz_cuda_search *s) {
     bz_graph *g = s->p->g;
     const scatter c = analyse(g, s->group->anchor);
     const bz_shape *updates = &c.anchor->in[1]->shape;
-    const bz_dim length = bz_cuda_extent(g->dims, updates, c.positions);
+    const bz_dim length = bz_extent(g->dims, updates, c.positions);
     const int64_t longest = bz_dim_high(g->dims, length), count = bz_dim_hint(g->dims, bz_element_count(g, c.anchor));
     if (longest <= ALWAYS_SCANNED || (longest <= MOST_SCANNED && count <= MOST_SCANS / longest)) {
         bz_cuda_kernel k = write_search(s, &c, length);
@@ -115,7 +115,7 @@ void bz_cuda_offer_scatter(bz_cuda_search *s) {
         return;
     }
     bz_place sorted;
-    const bz_cuda_sorting sorting = {.lines = bz_cuda_extent(g->dims, updates, c.index_axes),
+    const bz_cuda_sorting sorting = {.lines = bz_extent(g->dims, updates, c.index_axes),
                                      .length = length,
                                      .count = length,
                                      .type = c.target_type,

@@ -120,7 +120,7 @@ void bz_cuda_offer_sort(bz_cuda_search *s) {
     bz_value anchor = s->group->anchor, x = anchor->in[0];
     const int64_t axis = anchor->is.axis;
     const bz_cuda_space space = bz_cuda_line_space(x, axis, 1);
-    const bz_cuda_sorting sorting = {.lines = bz_cuda_extent(s->p->g->dims, &x->shape, space.axes[0]),
+    const bz_cuda_sorting sorting = {.lines = bz_extent(s->p->g->dims, &x->shape, space.axes[0]),
                                      .length = x->shape.dims[axis],
                                      .count = anchor->shape.dims[axis],
                                      .type = x->type,

@@ -59,7 +59,10 @@ static int setting(const char *name, int usual) {
 
 int emu_sm(void) { return setting("BRAZE_EMULATOR_SM", 90); }
 
-int emu_shared_limit(void) { return (emu_sm() == 90 || emu_sm() / 10 == 10 ? 227 : emu_sm() == 80 ? 163 : 99) << 10; }
+int emu_shared_limit(void) {
+    const int sm = emu_sm();
+    return (sm >= 90 && sm < 120 ? 227 : sm == 80 || sm == 87 ? 163 : 99) << 10;
+}
 
 int cuInit(unsigned flags) { return 0; }
 int cuDriverGetVersion(int *version) { return *version = 13000, 0; }

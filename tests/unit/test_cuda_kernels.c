@@ -194,7 +194,8 @@ static bz_status run_trial(bz_arena *arena, void *argument) {
     BZ_TRY(expect(&t, f->build, &expected));
     /* With few multiprocessors, small graphs get the tiles of large ones. */
     setenv("BRAZE_EMULATOR_MULTIPROCESSORS", f->crowded ? "2" : one_in(&t, 2) ? "132" : one_in(&t, 2) ? "8" : "1", 1);
-    setenv("BRAZE_EMULATOR_SM", f->portable ? (const char *[]){"80", "86", "90"}[between(&t, 0, 2)] : "90", 1);
+    setenv("BRAZE_EMULATOR_SM",
+           f->portable ? (const char *[]){"80", "86", "89", "90", "100", "120"}[between(&t, 0, 5)] : "90", 1);
     if (f->portable) setenv("BRAZE_CUDA_PORTABLE", "1", 1);
     else unsetenv("BRAZE_CUDA_PORTABLE");
     bz_device *device;
