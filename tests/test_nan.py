@@ -63,10 +63,14 @@ def test_stems(braze, gpu, precision, channels, size, stride, pad, after):
         ([3, 4], [2, 3], [1, 1], 8),
     ],
 )
-def test_transposed_convolutions(braze, untuned, window, strides, dilations, groups):
+@pytest.mark.parametrize("precision", ["fp32", "fp16"])
+def test_transposed_convolutions(braze, untuned, precision, window, strides, dilations, groups):
     attributes = f"strides = {strides}, dilations = {dilations}, group = {groups}, pads = [1, 0, 0, 1]"
     graph = f"(float[2, 8, 13, 10] x) => (float[] y) {{ y = ConvTranspose<{attributes}>(x, w) }}"
-    check(braze, untuned, parse(graph, w=noise(8, 8 // groups, *window) / 4), spoiled(2, 8, 13, 10))
+    model = parse(graph, w=noise(8, 8 // groups, *window) / 4)
+    tactics = check(braze, untuned, model, spoiled(2, 8, 13, 10), precision if "cuda" in untuned else "fp32")
+    if "cuda" in untuned and window[0] == 3 and dilations == [1, 1]:
+        assert tactics.count("mma") + tactics.count("ffma") == 1
 
 
 @pytest.mark.parametrize("window", [[3, 3], [5, 5], [1, 7], [2, 2], [3], [3, 3, 3]], ids=str)

@@ -1,6 +1,7 @@
 /* Pointwise groups that run in the store of the product or norm before them: a second form of its result, a gated
  * activation, a recurrent cell. */
 #include "cuda/fusion.h"
+#include "cuda/padded.h"
 #include "graph/build.h"
 
 enum { MOST_FOLLOWERS = 3, MOST_PARTS = 4 };
@@ -41,7 +42,7 @@ bool bz_cuda_interleave(bz_cuda_search *s, int slots, bz_value *weights) {
     bz_graph *g = s->p->g;
     const int64_t parts = s->followers.parts, run = bz_cuda_part_lanes(s);
     const bz_dim *n = (*weights)->shape.dims;
-    if (n[0] % (parts * run) || bz_cuda_is_folded(s->group->anchor)) return false; /* mending takes columns in order */
+    if (n[0] % (parts * run) || bz_cuda_is_padded(s->group->anchor)) return false; /* mending takes columns in order */
     bz_value runs = bz_reshape(g, *weights, BZ_SHAPE(parts, n[0] / parts / run, run * n[1] * n[2]));
     runs = bz_move_axis(g, bz_pad_axis(g, runs, 0, 0, slots - parts), 0, 1);
     *weights = bz_reshape(g, runs, BZ_SHAPE(n[0] / parts * slots, n[1], n[2]));

@@ -1,6 +1,7 @@
 /* States a convolution or matrix product as a problem for kernels/gemm.cu, and writes the kernel for a tiling. */
 #include "cuda/gemm.h"
 
+#include "cuda/padded.h"
 #include "cuda/tactics.h"
 #include "graph/build.h"
 
@@ -166,7 +167,7 @@ static void define_epilogue(bz_cuda_kernel *k, const problem *q) {
     const int64_t last = INT64_C(1) << (k->group->anchor->shape.rank - 1);
     k->followers.idle_parts = q->slots - k->followers.parts;
     bz_cuda_define_store(k, &(bz_cuda_space){2, {last - 1, last}, 1, q->lanes / q->slots}, true);
-    if (q->merged || bz_cuda_is_folded(k->group->anchor)) bz_cuda_define_mending(k);
+    if (q->merged || bz_cuda_is_padded(k->group->anchor)) bz_cuda_define_mending(k);
 }
 
 static bz_place shares_place(bz_cuda_search *s, const problem *q, int split) {

@@ -1,5 +1,5 @@
 /* The plain convolution and matrix product. */
-#include "cuda/tactic.h"
+#include "cuda/padded.h"
 
 static void define_conv(bz_cuda_kernel *k, int most_lanes) {
     bz_value conv = k->group->anchor;
@@ -10,7 +10,7 @@ static void define_conv(bz_cuda_kernel *k, int most_lanes) {
     const bz_cuda_space pixels = bz_cuda_window_space(conv, lanes);
     const bz_cuda_space filters = {3, {1, (INT64_C(1) << last) - 2, INT64_C(1) << last}, 2, lanes};
     bz_cuda_define_window(k, "PLAIN_", &window);
-    bz_cuda_define_folding(k, conv);
+    bz_cuda_define_padding(k, conv);
     BZ_CUDA_DEFINE(k, {"PLAIN_LANES", lanes}, {"PLAIN_GROUPS", conv->is.groups}, {"PLAIN_DEPTH", depth},
                    {"PLAIN_COLUMNS", conv->shape.dims[last]});
     bz_cuda_define_text(k, "PLAIN_VALUE", bz_cuda_compute_type(conv->type));

@@ -1,6 +1,6 @@
 /* Rewrites that suit the GPU's kernels. */
 #include "base/parallel.h"
-#include "cuda/tactic.h"
+#include "cuda/padded.h"
 #include "cuda/tactics.h"
 #include "graph/fold.h"
 #include "graph/rewrite.h"
@@ -8,65 +8,6 @@
 
 #include <float.h>
 #include <math.h>
-
-/* [a..., y, x, c] as [a..., y / rows, x / columns, c * rows * columns], padded to a multiple of 8 channels. */
-static bz_value fold_patches(bz_graph *g, bz_value v, const bz_dim *before, const bz_dim *counts,
-                             const bz_dim *strides) {
-    bz_dims *dims = g->dims;
-    bz_shape shape = v->shape;
-    bz_dim *last = shape.dims + shape.rank - 3;
-    v = bz_reshape(g, v, BZ_SHAPE(bz_dim_product(dims, shape.dims, shape.rank - 3), last[0], last[1], last[2]));
-    for (int i = 0; i < 2; i++) {
-        const bz_dim wanted = bz_dim_mul(dims, counts[i], strides[i]);
-        const bz_dim missing = bz_dim_sub(dims, bz_dim_sub(dims, wanted, before[i]), v->shape.dims[1 + i]);
-        v = bz_slice_axis(g, bz_pad_axis(g, v, 1 + i, before[i], bz_dim_max(dims, missing, 0)), 1 + i, 0, wanted, 1);
-    }
-    const bz_dim outer = v->shape.dims[0], channels = v->shape.dims[3], folded = channels * strides[0] * strides[1];
-    v = bz_reshape(g, v, BZ_SHAPE(outer, counts[0], strides[0], counts[1], strides[1], channels));
-    last[0] = counts[0], last[1] = counts[1], last[2] = folded;
-    return bz_pad_axis(g, bz_reshape(g, bz_permute(g, v, BZ_AXES(0, 1, 3, 5, 2, 4)), &shape), -1, 0,
-                       bz_round_up(folded, 8) - folded);
-}
-
-/* A strided convolution of few channels wastes the tensor cores' depth. With each stride x stride patch folded into one
- * pixel it has more channels, fewer taps and stride 1. Exact, and the result has stride 1, so it ends. */
-static bz_value fold_stem(bz_rewriter *r, bz_value conv) {
-    bz_graph *g = r->g;
-    const bz_window *window = &conv->is.window;
-    bz_value x = conv->in[0], w = conv->in[1];
-    const int first = (int)window->rank - 2; /* of the two axes that are folded */
-    if (first < 0 || conv->is.groups != 1 || x->shape.dims[first + 3] > 4 || !w->constant || bz_is_channelwise(conv))
-        return NULL;
-    bz_window folded = *window;
-    bz_folding folding = {0};
-    bool has_zeros = false;
-    bz_dim counts[BZ_MAX_SPATIAL] = {0}, after[BZ_MAX_SPATIAL];
-    bz_window_after(g, conv, after);
-    for (int i = first; i < window->rank; i++) {
-        const bz_dim stride = window->stride[i];
-        if (stride < 2 || stride > window->size[i] || window->dilation[i] != 1 || !bz_dim_is_fixed(window->before[i]) ||
-            window->before[i] < 0)
-            return NULL;
-        folded.stride[i] = 1, folded.before[i] = bz_ceil_div(window->before[i], stride);
-        const int64_t lead = folding.lead[i - first] = folded.before[i] * stride - window->before[i];
-        folding.patch[i - first] = stride, folding.size[i - first] = window->size[i];
-        folded.size[i] = bz_ceil_div(lead + window->size[i], stride);
-        has_zeros |= folded.size[i] * stride > window->size[i];
-        const bz_dim reached = bz_dim_add(g->dims, conv->shape.dims[1 + i], folded.size[i] - 1 - folded.before[i]);
-        counts[i] = bz_dim_min(g->dims, bz_dim_ceil_div(g->dims, x->shape.dims[1 + i], stride), reached);
-        after[i] = bz_dim_sub(g->dims, reached, counts[i]);
-        if (bz_dim_low(g->dims, counts[i]) < 1 && bz_dim_is_fixed(counts[i])) return NULL;
-    }
-    x = fold_patches(g, x, (bz_dim[]){0, 0}, counts + first, folding.patch);
-    w = fold_patches(g, w, folding.lead, folded.size + first, folding.patch);
-    bz_value y = bz_conv(g, x, w, &folded, after, 1);
-    if (has_zeros && y->op == BZ_OP_CONV) {
-        bz_node draft = *y;
-        draft.is.folding = folding;
-        y = bz_build(g, &draft);
-    }
-    return bz_reshape(g, y, &conv->shape);
-}
 
 /* A 1x1 convolution to one channel is a weighted sum, which needs no staging for tensor cores. Leaves no convolution.
  */
@@ -232,7 +173,7 @@ static bz_value expand_attention(bz_rewriter *r, bz_value attention) {
 bz_status bz_cuda_prepare(bz_planner *p) {
     enum { DECODED_ROWS = 4 }; /* beyond which packed weights are worth unpacking for the tensor cores */
     static const bz_rule rules[] = {
-        {"fold-stem", BZ_OP_CONV, fold_stem},
+        {"fold-stem", BZ_OP_CONV, bz_cuda_fold_stem},
         {"sum-single-channel", BZ_OP_CONV, sum_single_channel},
         {"widen-concat", BZ_OP_CONCAT, widen_concat},
         {"expand-long-norm", BZ_OP_NORM, expand_long_lines},
@@ -247,6 +188,7 @@ bz_status bz_cuda_prepare(bz_planner *p) {
     const bz_precision precision = p->options.precision;
     p->narrow = precision == BZ_PRECISION_FP16 ? BZ_F16 : precision == BZ_PRECISION_BF16 ? BZ_BF16 : BZ_NO_TYPE;
     BZ_TRY(bz_unpack_in_runs(p->g, DECODED_ROWS));
+    BZ_TRY(bz_rewrite(p->g, &(bz_rule){"join-phases", BZ_OP_CONCAT, bz_cuda_join_phases}, 1, NULL));
     bz_table misfits = {0};
     if (p->narrow == BZ_F16) BZ_TRY(find_misfits(p->g, &misfits));
     if (misfits.count) BZ_TRY(bz_rewrite(p->g, f16_rules, BZ_COUNT(f16_rules), &misfits));

@@ -1,5 +1,6 @@
 /* Norms that run inside the products around them; see kernels/moments.cuh and thin.cu. */
 #include "cuda/fusion.h"
+#include "cuda/padded.h"
 #include "cuda/wgmma.h"
 #include "graph/build.h"
 
@@ -57,7 +58,7 @@ static bool leave_moments(bz_cuda_search *before) {
     if (!before->group || before->moments_out.type || !bz_wgmma_is_available(before) || !state_product(before, &first))
         return false;
     if (before->norm && !before->moments_in.type) return false; /* it is thin */
-    if (bz_cuda_is_folded(before->group->anchor)) return false; /* its sums may yet be mended */
+    if (bz_cuda_is_padded(before->group->anchor)) return false; /* its sums may yet be mended */
     if (first.columns % MOMENT_COLUMNS || first.columns > WIDEST_BRIDGED) return false;
     const bz_dim eights = bz_dim_ceil_div(before->p->g->dims, first.rows, 8);
     before->moments_out = bz_scratch_place(before->p, BZ_F32, BZ_SHAPE(eights, first.columns / MOMENT_COLUMNS, 8, 2));

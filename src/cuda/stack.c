@@ -1,6 +1,8 @@
 /* Finds stacks of layers, and writes their kernel for a tiling. */
 #include "cuda/stack.h"
 
+#include "cuda/padded.h"
+
 /* An entry is computed again for the halo of each tile, which pays only while it is shallow. */
 enum { MOST_ENTRY_DEPTH = 320, MOST_INPUT_CHANNELS = 16, USUAL_WAYS = 8 };
 
@@ -24,7 +26,8 @@ static bool is_window(bz_planner *p, const bz_group *group) {
 
 static bool take_entry(bz_cuda_search *s, const bz_cuda_links *links, const bz_group *group, bz_stack *stack) {
     bz_cuda_product *product = &stack->entry_product;
-    if (!state_dense_conv(s, group, product) || product->columns % 8) return false;
+    if (!state_dense_conv(s, group, product) || product->columns % 8 || group->anchor->is.padding.all_zeros)
+        return false;
     const bz_group *before = bz_cuda_sole_producer(s->p, links, group);
     const int depth = (int)bz_round_up(product->group_depth, 16);
     const bool absorbs = before && !before->anchor && depth <= MOST_INPUT_CHANNELS;
@@ -70,7 +73,7 @@ static void define_entry(bz_cuda_search *s, bz_cuda_kernel *k, const bz_stack *s
                    {"ENTRY_ROW_BYTES", stack->entry_row_bytes},
                    {"ENTRY_PACKED", bz_wgmma_packed_columns(product, lanes)});
     bz_cuda_define_window(k, "ENTRY_", &product->window);
-    bz_cuda_define_folding(k, stack->entry->anchor);
+    bz_cuda_define_padding(k, stack->entry->anchor);
     bz_cuda_define_place(k, "ENTRY_WEIGHTS", &weights, false);
     bz_wgmma_define_product(k, "entry_product", t->chunk, product->pixels.type, product->weight_type,
                             BZ_WGMMA_FROM_REGISTERS);

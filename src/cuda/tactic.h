@@ -75,10 +75,7 @@ void bz_cuda_define_rows(bz_cuda_kernel *k, const char *name, bz_place place);
 void bz_cuda_define_operand_type(bz_cuda_kernel *k, bz_type type, bz_type other);
 /* What ptx.cuh calls a type of operand. */
 static inline const char *bz_cuda_product_tag(bz_type type) { return type == BZ_F32 ? "tf32" : bz_cuda_type_tag(type); }
-static inline bool bz_cuda_is_folded(bz_value v) { return v->op == BZ_OP_CONV && v->is.folding.size[0]; }
-/* If it is: is_term(); see kernels/folded.cuh. */
-void bz_cuda_define_folding(bz_cuda_kernel *k, bz_value conv);
-/* For a convolution that is folded or has merged groups, once LANES is defined: MENDING and mend(); see
+/* For a convolution that is padded or has merged groups, once LANES is defined: MENDING and mend(); see
  * kernels/plain_conv.cuh. */
 void bz_cuda_define_mending(bz_cuda_kernel *k);
 /* Whether `v` has enough elements to pay for another launch. */

@@ -1,6 +1,7 @@
 /* Writes the wgmma kernel for a tiling. */
 #include "cuda/wgmma.h"
 
+#include "cuda/padded.h"
 #include "graph/build.h"
 
 #include <stdlib.h>
@@ -108,7 +109,7 @@ static void offer_tiling(bz_cuda_search *s, const bz_cuda_product *problem, cons
     bz_wgmma_define_epilogue(&k, problem, sums, t->lanes,
                              t->registers - sums - 40 - bz_wgmma_extra_registers(problem, t),
                              !t->persistent || sums <= 32);
-    if (reads_other_groups(problem, t) || bz_cuda_is_folded(s->group->anchor)) bz_cuda_define_mending(&k);
+    if (reads_other_groups(problem, t) || bz_cuda_is_padded(s->group->anchor)) bz_cuda_define_mending(&k);
     if (problem->norm) bz_cuda_define_norm(s, &k, problem);
     bz_step *step =
         bz_cuda_offer(s, &k, "wgmma.cu", "wgmma/%s %dx%dx%d crew %dx%dx%d split %d stages %d+%d%s occupancy %d",

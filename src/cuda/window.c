@@ -28,14 +28,6 @@ void bz_cuda_define_window(bz_cuda_kernel *k, const char *prefix, const bz_cuda_
             bz_cuda_define(k, bz_format(k->p->arena, "%s%s_%c", prefix, names[i], "ZYX"[axis]), values[i][axis]);
 }
 
-void bz_cuda_define_folding(bz_cuda_kernel *k, bz_value conv) {
-    const bz_folding *f = &conv->is.folding;
-    if (!bz_cuda_is_folded(conv)) return;
-    BZ_CUDA_DEFINE(k, {"FOLDED_Y", f->patch[0]}, {"FOLDED_X", f->patch[1]}, {"FOLDED_LEAD_Y", f->lead[0]},
-                   {"FOLDED_LEAD_X", f->lead[1]}, {"FOLDED_SIZE_Y", f->size[0]}, {"FOLDED_SIZE_X", f->size[1]});
-    bz_append(&k->text, "#include \"folded.cuh\"\n");
-}
-
 bz_cuda_space bz_cuda_window_space(bz_value anchor, int lanes) {
     const int rank = (int)anchor->is.window.rank;
     bz_cuda_space space = {5, {1, 0, 0, 0, INT64_C(2) << rank}, 4, lanes};

@@ -57,12 +57,13 @@ typedef struct {
     bz_dim size[BZ_MAX_SPATIAL], stride[BZ_MAX_SPATIAL], dilation[BZ_MAX_SPATIAL], before[BZ_MAX_SPATIAL];
 } bz_window;
 
-/* Of a convolution that stands for a strided one, with each patch of its last two axes folded into channels, as
- * [c, y, x]. Its weights are zeros outside the original window, which has this size and starts `lead` pixels in. No NaN
- * may pass through them. */
+/* The zeros that a back end has padded a convolution's weights with. No NaN may pass through them. */
 typedef struct {
+    int64_t all_zeros; /* count as such */
+    /* Or else each patch of the last two axes is folded into channels, as [c, y, x], and they lie outside the original
+     * window, which starts `lead` pixels in. */
     int64_t patch[2], lead[2], size[2];
-} bz_folding;
+} bz_padded_weights;
 
 /* For each axis of x, its coordinate: that of result axis from[axis] if this is >= 0, else the element of the i64 index
  * tensor number -1 - from[axis]. A negative index counts from the end; one out of range is a BZ_RUN_ERROR. */
@@ -89,7 +90,7 @@ typedef struct {
         struct { /* POOL, CONV */
             bz_window window;
             int64_t groups;
-            bz_folding folding; /* zero unless there are such weights */
+            bz_padded_weights padding;
         };
         int64_t descending;
         struct {

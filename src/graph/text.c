@@ -42,7 +42,8 @@ static void append_attributes(bz_graph *g, bz_text *text, bz_value v) {
         append_dims(g, text, "dilation", is->window.dilation, is->window.rank);
         append_dims(g, text, "before", is->window.before, is->window.rank);
         if (is->groups > 1) append_dims(g, text, "groups", &is->groups, 1);
-        if (is->folding.size[0]) append_dims(g, text, "folded from", is->folding.size, 2);
+        if (is->padding.all_zeros) bz_append(text, " padded");
+        if (is->padding.size[0]) append_dims(g, text, "folded from", is->padding.size, 2);
         break;
     case BZ_OP_NORM: bz_append(text, " epsilon=%g%s", is->norm.epsilon, is->norm.centred ? " centred" : ""); break;
     case BZ_OP_ATTENTION:

@@ -16,6 +16,8 @@ INLINE PLAIN_VALUE plain_sum(const Args &args, idx pixel, idx column) {
             load_filter(args, column, tap, k, b);
 #ifdef FOLDED_Y
             EACH_LANE (PLAIN_LANES) a[l] = is_term(dy, dx, k + l) ? a[l] : 0;
+#elif defined ZEROS_ARE_PADDING
+            EACH_LANE (PLAIN_LANES) a[l] = b[l] ? a[l] : 0;
 #endif
             EACH_LANE (PLAIN_LANES) sum += a[l] * b[l];
         }
@@ -24,7 +26,7 @@ INLINE PLAIN_VALUE plain_sum(const Args &args, idx pixel, idx column) {
 }
 
 #ifdef MENDING
-// Merged groups and folded windows have weights of zero, through which a NaN or an infinity makes the neighbours' sums
+// Merged groups and padded windows have weights of zero, through which a NaN or an infinity makes the neighbours' sums
 // NaN. Sums whose total is NaN are therefore taken again.
 INLINE float total_of(const float *sums) {
     float total = 0;
