@@ -1,6 +1,7 @@
 """braze among other code in one process: DLPack's producers, other people's streams and captures, and its limits."""
 
 import ctypes as c
+import os
 import resource
 import subprocess
 import sys
@@ -88,6 +89,10 @@ def new_stream(tensor):
     return stream.value
 
 
+@pytest.mark.skipif(
+    "NV_SANITIZER_INJECTION_PORT_BASE" in os.environ,
+    reason="under compute-sanitizer, cuModuleUnload spoils any capture",
+)
 def test_a_capture_survives_whole_lives_of_engines(device):
     if device == "cpu":
         pytest.skip("the CPU has no streams")
