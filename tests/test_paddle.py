@@ -5,7 +5,7 @@ import onnx
 import pytest
 from foreign import Pir, pdiparams, pdmodel
 from models import noise
-from test_caffe import assert_near, convolve, detections, in_runtime, per_channel, softmax
+from test_caffe import assert_near, convolve, detections, in_runtime, per_channel, softmax, spread
 
 X, W = noise(2, 4, 7, 6), noise(6, 4, 3, 2)
 MEAN, SCALE, BIAS = noise(3, 6)
@@ -96,11 +96,71 @@ OPERATORS = [
 ]
 
 
+def stretched(x, axis, count):
+    """Linear interpolation between the centres of pixels."""
+    size = x.shape[axis]
+    return np.apply_along_axis(
+        lambda v: np.interp((np.arange(count) + 0.5) * size / count - 0.5, range(size), v), axis, x
+    )
+
+
+HALVES, LINEAR = np.float32([-2.5, -1.5, -0.5, 0.5, 1, 2.5]), {"align_corners": False, "align_mode": 0}
+TENTH, AXES = np.float32(0.1), (0, 2, 3)
+SPREAD = spread(X, noise(4, 1, 3, 3), 2, 0)
+OPERATORS += [
+    ("bilinear_interp", {}, LINEAR | {"scale": 1.5}, stretched(stretched(X, 2, 10), 3, 9)),
+    ("bilinear_interp_v2", {}, LINEAR | {"out_h": 1, "out_w": 4}, stretched(X[:, :, :1], 3, 4)),
+    (
+        "conv2d_transpose",
+        {"Input": "x", "Filter": "k"},
+        {"strides": [2, 2], "groups": 4, "padding_algorithm": "SAME"},
+        SPREAD[:, :, 1:-1, :-1],
+    ),
+    (
+        "batch_norm",
+        {"Mean": "v", "Variance": "v", "Bias": "v"},
+        {"epsilon": 0.5, "trainable_statistics": True},
+        (X - X.mean(AXES, keepdims=True)) / np.sqrt(X.var(AXES, keepdims=True) + 0.5) + per_channel(V),
+    ),
+    ("prelu", {"Alpha": "slopes"}, {"mode": "element", "data_format": "NHWC"}, np.where(X > 0, X, X * X[:1])),
+    ("prelu", {"Alpha": "halves"}, {"mode": "channel", "data_format": "NHWC"}, np.where(X > 0, X, X * HALVES)),
+    ("elementwise_mod", {"X": "halves", "Y": "tenth"}, {}, HALVES % TENTH),
+    ("elementwise_floordiv", {"X": "halves", "Y": "tenth"}, {}, HALVES // TENTH),
+    ("arg_max", {}, {"flatten": True, "keepdims": True}, X.argmax(keepdims=True)),
+    ("reduce_all", {}, {"dim": [1]}, X.all(1)),
+    ("one_hot", {"X": "ids"}, {"depth": 3}, np.eye(3)[[2, 0]]),
+    ("quantize_linear", {"X": "halves", "Scale": "most"}, {"quant_axis": -1}, HALVES.round()),
+    (
+        "quantize_linear",
+        {"X": "halves", "Scale": "most"},
+        {"quant_axis": -1, "round_type": 1},
+        np.float32([-3, -2, -1, 1, 1, 3]),
+    ),
+]
+
+
 def test_operators(braze):
-    ops = [(kind, {"X": "x"} | reads, {"Out": f"y{i}"}, given) for i, (kind, reads, given, _) in enumerate(OPERATORS)]
-    expected = {f"y{i}": row[3].astype(np.float32) for i, row in enumerate(OPERATORS)}
+    ops = [
+        (kind, {"X": "x"} | reads, dict.fromkeys(("Out", "Output", "Y"), f"y{i}"), given)
+        for i, (kind, reads, given, _) in enumerate(OPERATORS)
+    ]
+    expected = {f"y{i}": y.astype(np.float32) if y.dtype.kind == "f" else y for i, (*_, y) in enumerate(OPERATORS)}
     parameters = {"v": V, "m": noise(42, 3), "two": np.int32([2, 2]), "half": np.float32([0.5])}
+    parameters |= {"k": noise(4, 1, 3, 3), "slopes": X[:1], "halves": HALVES, "tenth": TENTH[None]}
+    parameters |= {"ids": np.int64([[2], [0]]), "most": np.float32([127])}
     assert_results(braze, save(braze.folder, [ops], {"x": X}, parameters, expected, expected), {"x": X}, expected)
+
+
+@pytest.mark.parametrize(
+    ("op", "cause"),
+    [
+        (("repeat_interleave", {"RepeatsTensor": "v"}, {"Out": "y"}, {"dim": 1, "Repeats": 0}), "one number"),
+        (("quantize_linear", {"Scale": "v"}, {"Y": "y"}, {"quant_axis": 1, "qmax": 448}), "'qmax'"),
+    ],
+)
+def test_a_setting_that_cannot_be_honoured_is_refused(braze, op, cause):
+    path = save(braze.folder, [[(op[0], op[1] | {"X": "x"}, *op[2:])]], {"x": X}, {"v": V}, {"y": X}, ["y"])
+    assert cause in braze.json("inspect", path, status=1)["error"]
 
 
 def test_suppression(braze, device):

@@ -82,6 +82,12 @@ static void reduce(bz_composer *c, const bz_paddle_op *op) {
     if (c->type == BZ_BOOL) bz_compose(c, "Cast(y, to=9)");
 }
 
+/* Every number but 0 is true. */
+static void reduce_truths(bz_composer *c, const bz_paddle_op *op) {
+    bz_bind(c, "x", bz_term_cast(c, bz_paddle_term(c, "x"), BZ_BOOL));
+    reduce(c, op);
+}
+
 static void p_norm(bz_composer *c, BZ_ANY_OP) {
     const double p = bz_paddle_real(c, "porder");
     bind_reduced(c);
@@ -95,6 +101,13 @@ static void along_axis_or_flat(bz_composer *c, const bz_paddle_op *op) {
     if (bz_paddle_int(c, "flatten")) bz_compose(c, "x = Reshape(x, [-1]); axis = 0");
     bz_compose(c, "%s", op->row->recipe);
     if (op->results.at[0]->type == BZ_I32) bz_compose(c, "Cast(y, to=6)");
+}
+
+/* Over all axes, `keepdims` keeps them all. */
+static void extreme(bz_composer *c, const bz_paddle_op *op) {
+    const int kept = bz_paddle_int(c, "flatten") && bz_paddle_int(c, "keepdims") ? op->results.at[0]->shape.rank : 0;
+    along_axis_or_flat(c, op);
+    if (kept > 1) bz_compose(c, "Reshape(y, Expand(1, [%d]))", kept);
 }
 
 static void transpose_operand(bz_composer *c, const char *name, const char *flag) {
@@ -113,7 +126,7 @@ static void matmul(bz_composer *c, BZ_ANY_OP) {
 }
 
 /* PaddleSlim's operators simulate integers in floats. Their `scale` is the largest magnitude; it is found from `x`
- * where it is left out. */
+ * where it is left out. A recipe finds the nearest whole number of steps as `whole`. */
 static void quantise(bz_composer *c, const bz_paddle_op *op) {
     const int axis = bz_paddle_int(c, "quant_axis"), rank = bz_paddle_rank(c, "x");
     bz_bind(c, "x", bz_term_cast(c, bz_paddle_term(c, "x"), c->type));
@@ -121,22 +134,36 @@ static void quantise(bz_composer *c, const bz_paddle_op *op) {
     bz_bind(c, "trailing", bz_paddle_count(c, axis < rank ? BZ_MAX(axis + 1, 0) : 0, rank));
     if (!bz_paddle_has(c, "scale")) bz_compose(c, "scale = ReduceMax(Abs(x), [leading, trailing])");
     else if (axis >= 0) bz_compose(c, "scale = Reshape(scale, [-1, Expand(1, Shape(trailing))])");
-    bz_compose(c, "most = %a; step = Max(scale, 1e-30) / most; %s",
-               ldexp(1, BZ_MIN(bz_paddle_int(c, "bit_length"), 32)) / 2 - 1,
-               bz_paddle_int(c, "only_observer") ? "x" : op->row->recipe);
+    const double most = ldexp(1, BZ_MIN(bz_paddle_int(c, "bit_length"), 32)) / 2 - 1;
+    bz_compose_check(c, !bz_paddle_has(c, "qmax") || bz_paddle_real(c, "qmax") == most, BZ_UNSUPPORTED,
+                     "its 'qmax' is not that of an integer of 'bit_length' bits");
+    bz_compose(c, "most = %a; step = Max(scale, 1e-30) / most", most);
+    if (bz_paddle_int(c, "only_observer")) {
+        bz_compose(c, "x");
+        return;
+    }
+    if (bz_paddle_has(c, "ties_away"))
+        bz_compose(c, bz_paddle_int(c, "ties_away")
+                          ? "y = Clip(x / step, Neg(most), most); whole = Sign(y) * Floor(Abs(y) + 0.5)"
+                          : "whole = Clip(Round(x / step), Neg(most) - 1.0, most)");
+    bz_compose(c, "%s", op->row->recipe);
 }
 
 #define QUANTISER(names, operands, recipe, slots) \
     { names, operands " bit_length=8 only_observer=0", recipe, quantise, slots, .makes = true }
-#define THERE_AND_BACK "y = Clip(x / step, Neg(most), most); Sign(y) * Floor(Abs(y) + 0.5) * step"
+#define FAKE_QUANTISER(names, operands) \
+    QUANTISER(names, operands " / quant_axis=-1 ties_away|round_type=1", "whole * step", "Out")
+/* Binds `rest`, the exact remainder of reals, which has the divisor's sign. */
+#define REST "rest = Mod(x, y, fmod=1); rest = Where(Less(Sign(rest) * y, 0.0), rest + y, rest);"
 #define BINARY(names, recipe) \
     { names, "x y", recipe, binary }
+#define REDUCED "x axis|dim / keepdim|keep_dim=0 all|reduce_all=0"
 #define REDUCTION(names, operator) \
-    { names, "x axis|dim / keepdim|keep_dim=0 all|reduce_all=0", operator, reduce, .makes = true, .reduces = true }
-#define EXTREME(names, operator)                                                                                      \
-    {                                                                                                                 \
-        names, "x axis / keepdims=0 flatten=0", operator"(x, axis=int(axis), keepdims=keepdims)", along_axis_or_flat, \
-            .reduces = true                                                                                           \
+    { names, REDUCED, operator, reduce, .makes = true, .reduces = true }
+#define EXTREME(names, operator)                                                                           \
+    {                                                                                                      \
+        names, "x axis / keepdims=0 flatten=0", operator"(x, axis=int(axis), keepdims=keepdims)", extreme, \
+            .reduces = true                                                                                \
     }
 
 const bz_paddle_type bz_paddle_arithmetic[] = {
@@ -201,8 +228,9 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     BINARY("subtract elementwise_sub", "x - y"),
     BINARY("multiply elementwise_mul", "x * y"),
     BINARY("divide elementwise_div", "x / y"),
-    BINARY("floor_divide elementwise_floordiv", "Floor(x / y)|(x - Mod(x, y)) / y"),
-    BINARY("remainder elementwise_mod", "x - Floor(x / y) * y|Mod(x, y)"),
+    BINARY("floor_divide elementwise_floordiv",
+           REST "Where(Equal(y, 0.0), x / y, Round((x - rest) / y))|(x - Mod(x, y)) / y"),
+    BINARY("remainder elementwise_mod", REST "rest|Mod(x, y)"),
     BINARY("elementwise_pow", "Pow(x, y)"),
     BINARY("maximum elementwise_max", "Max(x, y)"),
     BINARY("minimum elementwise_min", "Min(x, y)"),
@@ -225,8 +253,10 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     REDUCTION("sum reduce_sum", "ReduceSum"),
     REDUCTION("mean reduce_mean", "ReduceMean"),
     REDUCTION("prod reduce_prod", "ReduceProd"),
-    REDUCTION("max amax any reduce_max reduce_amax reduce_any", "ReduceMax"),
-    REDUCTION("min amin all reduce_min reduce_amin reduce_all", "ReduceMin"),
+    REDUCTION("max amax reduce_max reduce_amax", "ReduceMax"),
+    REDUCTION("min amin reduce_min reduce_amin", "ReduceMin"),
+    {"any reduce_any", REDUCED, "ReduceMax", reduce_truths, .makes = true, .reduces = true},
+    {"all reduce_all", REDUCED, "ReduceMin", reduce_truths, .makes = true, .reduces = true},
     REDUCTION("logsumexp", "ReduceLogSumExp"),
     EXTREME("argmax arg_max", "ArgMax"),
     EXTREME("argmin arg_min", "ArgMin"),
@@ -235,12 +265,10 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"cumsum", "x axis / flatten=0 exclusive=0 reverse=0", "CumSum(x, int(axis), exclusive=exclusive, reverse=reverse)",
      along_axis_or_flat},
 
-    QUANTISER("quantize_linear", "x scale /", "Clip(Round(x / step), Neg(most) - 1.0, most)", "Y"),
+    QUANTISER("quantize_linear", "x scale / ties_away|round_type=0", "whole", "Y"),
     QUANTISER("dequantize_linear", "x scale /", "x * step", "Y"),
-    QUANTISER("fake_quantize_dequantize_moving_average_abs_max", "x scale|InScale / quant_axis=-1", THERE_AND_BACK,
-              "Out"),
-    QUANTISER("fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max", "x / quant_axis=-1",
-              THERE_AND_BACK, "Out"),
+    FAKE_QUANTISER("fake_quantize_dequantize_moving_average_abs_max", "x scale|InScale"),
+    FAKE_QUANTISER("fake_quantize_dequantize_abs_max fake_channel_wise_quantize_dequantize_abs_max", "x"),
     {"moving_average_abs_max_scale", "x", "x"},
 
     {"matmul matmul_v2 bmm", "x y / transpose_x|trans_x|transpose_X=0 transpose_y|trans_y|transpose_Y=0 alpha=1.0",

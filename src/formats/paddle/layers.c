@@ -25,6 +25,15 @@ static void windowed(bz_composer *c, const bz_paddle_op *op) {
     bz_compose(c, "%s", op->row->recipe);
 }
 
+/* "SAME" takes off what it would add to a convolution of the same input, which is not ONNX's rule. */
+static void crop_same(bz_composer *c, const bz_paddle_op *op) {
+    bz_compose(c,
+               "dilations = _; %s; n = Shape(x, start=2);"
+               "total = Max((n - 1) / strides * strides + Shape(filter, start=2) - n, [0]);"
+               "Slice(y, total / 2, Shape(y, start=2) - (total + 1) / 2, axes)",
+               op->row->recipe);
+}
+
 /* A size that is asked for adds to the far side, as `output_padding` does. */
 static void transposed_convolution(bz_composer *c, const bz_paddle_op *op) {
     const bool sized = bz_paddle_has(c, "output_size");
@@ -35,9 +44,10 @@ static void transposed_convolution(bz_composer *c, const bz_paddle_op *op) {
         for (int i = 0; i < strides.count; i++) most[i] = strides.at[i] - 1;
         bz_bind(c, "output_padding", bz_term_cast(c, bz_term_reals(c, most, strides.count), BZ_I64));
     }
-    windowed(c, op);
-    if (sized)
-        bz_compose(c, "sizes = [output_size]; Slice(y, sizes * 0, sizes, Range(2, %d, 1))", bz_paddle_rank(c, "x"));
+    bz_bind(c, "axes", bz_paddle_count(c, 2, bz_paddle_rank(c, "x")));
+    if (bz_paddle_is(c, "padding_algorithm", "SAME")) crop_same(c, op);
+    else windowed(c, op);
+    if (sized) bz_compose(c, "sizes = [output_size]; Slice(y, sizes * 0, sizes, axes)");
 }
 
 /* Pools the last axis through a mask of each window's positions, and turns the spatial axes round by one. */
@@ -78,6 +88,15 @@ static void with_affine(bz_composer *c, const bz_paddle_op *op) {
     bz_compose(c, "%s", op->row->recipe);
 }
 
+/* With `trainable_statistics` it goes by the batch's own, even in inference. */
+static void batch_norm(bz_composer *c, const bz_paddle_op *op) {
+    if (bz_paddle_int(c, "trainable_statistics") && !bz_paddle_int(c, "use_global_stats"))
+        bz_compose(c, "planes = Reshape(x, [0, 0, -1]); centred = planes - ReduceMean(planes, [0, 2]);"
+                      "mean = ReduceMean(planes, [0, 2], keepdims=0);"
+                      "variance = ReduceMean(centred * centred, [0, 2], keepdims=0)");
+    with_affine(c, op);
+}
+
 static void layer_norm(bz_composer *c, BZ_ANY_OP) {
     const int axis = bz_paddle_axis(c, "begin_norm_axis");
     const bool is_last = axis == bz_paddle_rank(c, "x") - 1;
@@ -96,6 +115,7 @@ static void by_channel(bz_composer *c, const bz_paddle_op *op) {
 
 static void parametric_relu(bz_composer *c, const bz_paddle_op *op) {
     if (bz_paddle_is(c, "mode", "element")) bz_compose(c, "PRelu(x, alpha)");
+    else if (bz_paddle_has_channels_last(c)) bz_compose(c, "PRelu(x, Reshape(alpha, [-1]))");
     else by_channel(c, op);
 }
 
@@ -103,15 +123,15 @@ static void response_norm(bz_composer *c, BZ_ANY_OP) {
     bz_compose(c, "LRN(x, size=n, bias=k, beta=beta, alpha=%a)", bz_paddle_real(c, "alpha") * bz_paddle_real(c, "n"));
 }
 
-/* Binds `sizes` or `scales`. */
-static void bind_resized(bz_composer *c, int rank, bool aligned) {
+/* Binds `sizes` or `scales`. With `by_sizes`, a factor only decides the sizes, and positions follow from those. */
+static void bind_resized(bz_composer *c, int rank, bool by_sizes) {
     static const char *const fixed[] = {"out_w", "out_h, out_w", "out_d, out_h, out_w"};
     const bool has_scale =
         bz_paddle_has(c, "factor") && (!bz_paddle_term(c, "factor")->data || bz_paddle_real(c, "factor") > 0);
     if (bz_paddle_has(c, "size_tensor")) bz_compose(c, "[size_tensor]");
     else if (bz_paddle_has(c, "out_size")) bz_compose(c, "[out_size]");
     else if (!has_scale) bz_compose(c, "[%s]", fixed[rank - 1]);
-    else if (aligned) bz_compose(c, "[floats(Shape(x, start=2)) * floats(factor)]");
+    else if (by_sizes) bz_compose(c, "[floats(Shape(x, start=2)) * floats(factor)]");
     else {
         bz_compose(c, "scales = floats(1, 1, Expand(floats(factor), [%d]))", rank);
         return;
@@ -124,12 +144,16 @@ static void interpolate(bz_composer *c, const bz_paddle_op *op) {
     const int rank = bz_paddle_rank(c, "x") - 2;
     const bool aligned = bz_paddle_int(c, "align_corners");
     const bool from_corner = *mode == 'n' || (*mode == 'l' && bz_paddle_int(c, "align_mode"));
+    const bool first_version = !op->from_json && !strstr(op->type, "_v2");
+    /* An axis that shrinks to one element keeps its first. Paddle 3 does so only for images. */
+    const bool keeps_first = *mode == 'l' && (!op->from_json || rank == 2);
     if (!bz_compose_check(c, rank >= 1 && rank <= 3, BZ_INVALID_MODEL, "it needs 1 to 3 spatial axes")) return;
-    bind_resized(c, rank, aligned);
+    bind_resized(c, rank, aligned || first_version);
     bz_compose(c, "Resize(x, _, scales?, sizes?, mode='%s', coordinate_transformation_mode='%s', nearest_mode='%s')",
                mode,
                aligned       ? "align_corners"
                : from_corner ? "asymmetric"
+               : keeps_first ? "pytorch_half_pixel"
                              : "half_pixel",
                aligned ? "round_prefer_ceil" : "floor");
 }
@@ -208,8 +232,8 @@ const bz_paddle_type bz_paddle_layers[] = {
     {"max_pool2d_with_index", "x / kernel|kernel_size|ksize adaptive=0 global_pooling=0 ceil_mode=0",
      .translate = pool},
 
-    {"batch_norm sync_batch_norm", "x mean variance scale bias",
-     "BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon)", with_affine, "Y", .spatial = true},
+    {"batch_norm sync_batch_norm", "x mean variance scale bias / trainable_statistics=0 use_global_stats=0",
+     "BatchNormalization(x, scale, bias, mean, variance, epsilon=epsilon)", batch_norm, "Y", .spatial = true},
     {"instance_norm", "x scale bias", "InstanceNormalization(x, scale, bias, epsilon=epsilon)", with_affine, "Y"},
     {"group_norm", "x scale bias",
      "InstanceNormalization(Reshape(x, [0, groups, -1]), Expand(1.0, [groups]), Expand(0.0, [groups]), "
@@ -219,7 +243,7 @@ const bz_paddle_type bz_paddle_layers[] = {
     {"layer_norm", "x scale bias", .translate = layer_norm, .outputs = "Y"},
     {"affine_channel", "x scale bias", "x * Reshape(scale, per_channel) + Reshape(bias, per_channel)", by_channel,
      .spatial = true},
-    {"prelu", "x alpha", "PRelu(x, Reshape(alpha, per_channel))", parametric_relu, .spatial = true},
+    {"prelu", "x alpha", "PRelu(x, Reshape(alpha, per_channel))", parametric_relu},
     {"lrn", "x", .translate = response_norm, .spatial = true},
 
     RESIZE("nearest_interp nearest_interp_v2", "nearest"),

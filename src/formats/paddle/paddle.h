@@ -84,6 +84,7 @@ int bz_paddle_int(bz_composer *c, const char *name);
 /* As an axis of `x`, from 0. */
 int bz_paddle_axis(bz_composer *c, const char *name);
 bool bz_paddle_is(const bz_composer *c, const char *name, const char *text);
+bool bz_paddle_has_channels_last(const bz_composer *c);
 /* The numbers from `first` to before `end`, as a constant. */
 bz_term *bz_paddle_count(bz_composer *c, int first, int end);
 

@@ -86,6 +86,11 @@ static void tile(bz_composer *c, const bz_paddle_op *op) {
                2 * BZ_MAX_RANK);
 }
 
+static void repeat_interleave(bz_composer *c, BZ_ANY_OP) {
+    bz_compose_check(c, !bz_paddle_has(c, "each"), BZ_UNSUPPORTED, "its repeats must be one number, not a tensor");
+    bz_compose(c, "Gather(x, Range(0, int(Gather(Shape(x), axis) * repeats), 1) / repeats, axis=axis)");
+}
+
 /* Runs the row's recipe on each term of `x` as `part`, with its position as `i`. */
 static void for_each_part(bz_composer *c, const bz_paddle_op *op, bz_terms parts) {
     bz_terms results = {0};
@@ -225,6 +230,7 @@ const bz_paddle_type bz_paddle_tensors[] = {
      converted, .makes = true},
     {"eye", "num_rows num_columns", "EyeLike(Expand(0.0, [num_rows, num_columns]))", .makes = true},
     {"one_hot one_hot_v2", "x depth|depth_tensor", "OneHot(Cast(x, to=7), int(depth), floats(0, 1))"},
+    {"-one_hot", "x depth|depth_tensor", "OneHot(Cast(Squeeze(x, [-1]), to=7), int(depth), floats(0, 1))"},
     {"shape shape64", "x|Input", "Shape(x)", converted, .makes = true},
     {"is_empty", "x", "Equal(Size(x), 0)", .reduces = true},
     {"numel size", "x|Input", "Size(x)", .reduces = true},
@@ -241,8 +247,7 @@ const bz_paddle_type bz_paddle_tensors[] = {
     {"tile -expand",
      "x repeats|RepeatTimes|repeat_times_tensor|repeat_times|ExpandTimes|expand_times_tensor|expand_times",
      .translate = tile},
-    {"repeat_interleave", "x / axis|dim repeats|Repeats",
-     "Gather(x, Range(0, int(Gather(Shape(x), axis) * repeats), 1) / repeats, axis=axis)"},
+    {"repeat_interleave", "x / axis|dim repeats|Repeats each|RepeatsTensor", .translate = repeat_interleave},
     {"concat", "x axis|AxisTensor", "Concat(x, axis=int(axis))"},
     {"stack", "x", "Unsqueeze(part, [axis])", stack, "Y"},
     {"split", "x sections|SectionsTensorList axis|AxisTensor", .translate = split},

@@ -183,7 +183,7 @@ static void translate_unknown(bz_composer *c, const bz_paddle_op *op) {
     bz_bind_list(c, "y", bz_term_outputs(c, y, op->results.count));
 }
 
-static bool has_channels_last(const bz_composer *c) {
+bool bz_paddle_has_channels_last(const bz_composer *c) {
     static const char *const formats[] = {"NHWC", "NDHWC", "NLC", "NWC"};
     for (int i = 0; i < BZ_COUNT(formats); i++)
         if (bz_paddle_is(c, "data_format", formats[i]) || bz_paddle_is(c, "data_layout", formats[i])) return true;
@@ -192,7 +192,7 @@ static bool has_channels_last(const bz_composer *c) {
 
 static void translate_known(bz_composer *c, const bz_paddle_op *op) {
     bind_operands(c, op);
-    const int rank = op->row->spatial && has_channels_last(c) ? bz_paddle_rank(c, "x") : 0;
+    const int rank = op->row->spatial && bz_paddle_has_channels_last(c) ? bz_paddle_rank(c, "x") : 0;
     if (rank > 2) {
         bz_bind(c, "axes_", bz_paddle_count(c, 1, rank - 1));
         bz_term *x = bz_compose(c, "x = Transpose(x, perm=[0, %d, axes_])", rank - 1);
