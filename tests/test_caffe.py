@@ -123,7 +123,7 @@ LAYERS = [
     ("ELU", "elu_param { alpha: 2 }", [], np.where(X > 0, X, 2 * np.expm1(X))),
     ("Swish", "swish_param { beta: 2 }", [], X / (1 + np.exp(-2 * X))),
     ("Clip", "clip_param { min: -1 max: .5f }", [], X.clip(-1, 0.5)),
-    ("Sigmoid", "", [], 1 / (1 + np.exp(-X))),
+    ("Sigmoid", "relu_param { negative_slope: 2 }", [], 1 / (1 + np.exp(-X))),
     ("TanH", "", [], np.tanh(X)),
     ("AbsVal", "", [], abs(X)),
     ("BNLL", "", [], np.log1p(np.exp(X))),
@@ -329,6 +329,9 @@ def test_spellings_read_the_same(braze, spelling, old):
         ("stride: 2", "stride: two", "stride", "must be a 32-bit integer"),
         ("group: 2", "group: 2 group: 3", "group: 3", "more than once"),
         ("group: 2", "group: 0", "group", "must be positive"),
+        ('top: "z"', 'top: "z" rleu_param {}', "rleu", "'rleu_param' is not known"),
+        ('top: "z"', 'top: "z" include { phaze: TRAIN }', "phaze", "'phaze' is not known"),
+        ('input: "x"', 'state { stag: "a" } input: "x"', "stag:", "'stag' is not known"),
         ("num_output: 6", "", "convolution_param", "'num_output' is missing"),
         ('"ReLU" bottom: "y"', '"ReLU" bottom: "w"', 'bottom: "w"', "no earlier layer writes its bottom 'w'"),
         ('top: "z"', 'top: "z', '"z', "does not end"),
@@ -345,6 +348,35 @@ def test_mistake_gets_its_line_and_column(braze, right, wrong, place, cause):
     error = braze.json("inspect", save_caffe(braze.folder, text, {"conv": [W, B]}), status=1)["error"]
     assert f"line {len(before)}, column {len(before[-1]) + 1}: " in error
     assert cause in error
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        (layer("Pooling", "pooling_param { kernel_size: 2 dilation: 2 }"), "takes no 'dilation'"),
+        (layer("Reshape", "reshape_param { shape { dim: 2 dims: 4 dim: -1 } }"), "'dims' is not known"),
+        (layer("Input", "input_param { shap { dim: 3 } }", ""), "'shap' is not known"),
+        (layer("Slice", "slice_param { slice_point: 5 }", tops="a b"), "reaches outside axis 1"),
+        (layer("Crop", "crop_param { offset: 4 }", "x small"), "cannot reshape 2x4x3x2 to 2x4x4x3"),
+        (layer("Crop", "", "small x"), "cannot reshape 2x4x4x3 to 2x4x7x6"),
+        (layer("Crop", "crop_param { offset: -5 }", "x small"), "an offset is negative"),
+        (layer("Interp", "interp_param { width: 5 }"), "'height' and 'width'"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_what_caffe_refuses_is_refused(text, cause):
+    with pytest.raises(package.Error, match=cause):
+        package.build((INPUT + HELPERS + text).encode(), device="cpu")
+
+
+def test_crops_and_slices_follow_sizes_that_vary():
+    text = INPUT + HELPERS + layer("Crop", "crop_param { offset: [1, 2] }", "x small")
+    text += layer("Slice", "slice_param { axis: 3 slice_point: 2 }", "y", "a b")
+    engine = package.build(text.encode(), device="cpu", shapes={"x": [(1, 4, 6, 6), X.shape, (3, 4, 12, 12)]})
+    for x in X, noise(3, 4, 11, 9):
+        _, a, b = engine(x)
+        assert_near(a, x[:, :, 1:-2, 2:4])
+        assert_near(b, x[:, :, 1:-2, 4:-1])
 
 
 @pytest.mark.parametrize(

@@ -161,19 +161,19 @@ static void slice(bz_composer *c, bz_caffe_layer *l) {
     if (!bz_entry_check(l->param, count && (!points.count || points.count == count - 1),
                         "there must be one 'slice_point' fewer than tops"))
         return;
-    bz_terms tops = {0};
-    if (!points.count) {
-        bz_bind(c, "parts", bz_compose(c, "Expand(size(x, %d) / %d, [%d])", axis, count, count));
-        tops = bz_term_outputs(c, bz_compose(c, "Split(x, parts, axis=%d)", axis), count);
-        l->shape.dims[axis] = size / count;
+    int64_t *sizes = BZ_NEW(c->scratch, int64_t, count), last = 0;
+    for (int i = 0; i < points.count; last = points.at[i++]) {
+        bz_entry_check(l->param, points.at[i] > last, "the slice points must rise");
+        sizes[i] = points.at[i] - last;
     }
-    for (int i = 0; points.count && i < count; i++) {
-        const int start = i ? points.at[i - 1] : 0, end = i < points.count ? points.at[i] : INT32_MAX;
-        bz_entry_check(l->param, start < end, "the slice points must rise");
-        bz_term *part = bz_compose(c, "Slice(x, [%d], [%d], [%d])", start, end, axis);
-        part->shape = l->shape;
-        part->shape.dims[axis] = (i < points.count ? end : size) - start;
-        BZ_PUSH(c->scratch, tops, part);
+    sizes[count - 1] = size - last;
+    bz_bind(c, "sizes", bz_term_ints(c, sizes, points.count));
+    if (points.count) bz_compose(c, "[sizes, size(x, %d) - %d]", axis, (int)last);
+    else bz_compose(c, "Expand(size(x, %d) / %d, [%d])", axis, count, count);
+    const bz_terms tops = bz_term_outputs(c, bz_compose(c, "Split(x, y, axis=%d)", axis), count);
+    for (int i = 0; i < tops.count; i++) {
+        tops.at[i]->shape = l->shape;
+        tops.at[i]->shape.dims[axis] = points.count ? sizes[i] : size / count;
     }
     bz_bind_list(c, "y", tops);
 }
@@ -210,8 +210,10 @@ static void replace_axes(bz_composer *c, bz_caffe_layer *l, int first, int end, 
 static void reshape(bz_composer *c, bz_caffe_layer *l) {
     const int axis = bz_entry_int(l->param, "axis", 0), count = bz_entry_int(l->param, "num_axes", -1);
     const int first = axis < 0 ? l->shape.rank + axis + 1 : axis;
-    replace_axes(c, l, first, count == -1 ? l->shape.rank : first + count,
-                 bz_caffe_shape(bz_entry_message(l->param, "shape"), "dim"));
+    const bz_entry *shape = bz_entry_message(l->param, "shape");
+    const bz_shape sizes = bz_caffe_shape(shape, "dim");
+    bz_entry_check_read(shape, "");
+    replace_axes(c, l, first, count == -1 ? l->shape.rank : first + count, sizes);
 }
 
 static void flatten(bz_composer *c, bz_caffe_layer *l) {
@@ -246,10 +248,15 @@ static void crop(bz_composer *c, bz_caffe_layer *l) {
     int64_t starts[BZ_MAX_RANK] = {0};
     for (int i = 0; i < count; i++) {
         if (offsets.count) starts[i] = offsets.at[i % offsets.count];
+        bz_entry_check(l->param, starts[i] >= 0, "an offset is negative");
         l->shape.dims[axis + i] = like->dims[axis + i];
     }
     bz_bind(c, "starts", bz_term_ints(c, starts, count));
-    bz_compose(c, "Slice(x, starts, starts + Shape(x1, start=%d), Range(%d, %d, 1))", axis, axis, l->shape.rank);
+    /* Slice stops at the edge, so the Reshape refuses a window that passes it. */
+    bz_compose(c,
+               "sizes = Shape(x1, start=%d); Slice(x, starts, starts + sizes, Range(%d, %d, 1));"
+               "Reshape(y, [Shape(x, end=%d), sizes])",
+               axis, axis, l->shape.rank, axis);
 }
 
 static void tile(bz_composer *c, bz_caffe_layer *l) {
@@ -281,6 +288,8 @@ static void interpolate(bz_composer *c, bz_caffe_layer *l) {
     const int given[] = {bz_entry_int(l->param, "height", 0), bz_entry_int(l->param, "width", 0)};
     bz_entry_check(l->param, !bz_entry_int(l->param, "pad_beg", 0) && !bz_entry_int(l->param, "pad_end", 0),
                    "padding is not supported");
+    bz_entry_check(l->param, given[0] >= 0 && given[1] >= 0 && !given[0] == !given[1],
+                   "'height' and 'width' must both be positive, or both be left out");
     if (!bz_caffe_expect_rank(l, 4, 4)) return;
     if (l->bottoms.count > 1) bz_compose(c, "Shape(x1, start=2)");
     else if (given[0]) bz_compose(c, "[%d, %d]", given[0], given[1]);

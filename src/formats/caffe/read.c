@@ -14,7 +14,8 @@ typedef struct {
 
 /* Fields that mean nothing for inference. */
 static const char net_extras[] = " name force_backward debug_info ";
-static const char layer_extras[] = " param blobs_lr weight_decay loss_weight propagate_down phase blob_share_mode ";
+static const char layer_extras[] = " param blobs_lr weight_decay loss_weight propagate_down phase blob_share_mode "
+                                   "loss_param transform_param quantization_param ";
 static const char param_extras[] = " weight_filler bias_filler filler scale_filler engine force_nd_im2col "
                                    "stable_prod_grad moving_average_fraction save_output_param "
                                    "visualize visualize_threshold save_file ";
@@ -31,8 +32,10 @@ static const char *plain_type(bz_composer *c, const char *type) {
     return text.chars;
 }
 
+static const bz_caffe_type *const tables[] = {bz_caffe_weighted_layers, bz_caffe_plain_layers,
+                                              bz_caffe_detection_layers};
+
 static const bz_caffe_type *find_type(const char *plain) {
-    const bz_caffe_type *const tables[] = {bz_caffe_weighted_layers, bz_caffe_plain_layers, bz_caffe_detection_layers};
     const size_t length = strlen(plain) - 2;
     for (int i = 0; i < BZ_COUNT(tables); i++)
         for (const bz_caffe_type *row = tables[i]; row->name; row++)
@@ -76,12 +79,14 @@ static void add_input(reader *r, const char *name, bz_shape shape) {
 }
 
 /* There is a shape for each input, one for all, or none; or four `input_dim` for each. */
-static void add_inputs(reader *r, const bz_entry *message, bz_names names, const char *shape_field) {
+static void add_inputs(reader *r, const bz_entry *message, bz_names names, const char *shape_field,
+                       const char *extras) {
     const bz_entries shapes = bz_entry_messages(message, shape_field);
     const bz_ints dims = bz_entry_ints(message, "input_dim");
     bz_entry_check(message, shapes.count <= 1 || shapes.count == names.count, "there are %d shapes for %d inputs",
                    shapes.count, names.count);
     bz_entry_check(message, !dims.count || dims.count == 4 * names.count, "each input needs four 'input_dim'");
+    bz_entry_check_read(message, extras);
     for (int i = 0; i < names.count && !r->c->status; i++) {
         bz_shape shape = {4};
         for (int axis = 0; dims.count && axis < 4; axis++) shape.dims[axis] = dims.at[4 * i + axis];
@@ -113,6 +118,7 @@ static bool any_rule_matches(const reader *r, bz_entries rules) {
     enum { TEST = 1 };
     for (int i = 0; i < rules.count; i++) {
         const bz_entry *rule = rules.at[i];
+        bz_entry_check_read(rule, " phase min_level max_level stage not_stage ");
         const int level = bz_entry_int(r->state, "level", 0);
         const bz_names stages = bz_entry_texts(r->state, "stage"), wanted = bz_entry_texts(rule, "stage"),
                        unwanted = bz_entry_texts(rule, "not_stage");
@@ -202,6 +208,16 @@ static void translate_unknown(bz_caffe_layer *l, const char *type) {
 
 /* Layers. */
 
+/* Caffe passes over the messages of other types of layer, but not one that no type has. */
+static void pass_over_messages(bz_composer *c, const bz_entry *layer) {
+    for (int k = 0; k < layer->fields.count; k++) {
+        bz_entry *f = layer->fields.at[k];
+        for (int i = 0; i < BZ_COUNT(tables) && !f->was_read && is_parameter_message(f); i++)
+            for (const bz_caffe_type *row = tables[i]; row->name; row++)
+                f->was_read |= row->param && !strcmp(f->name, bz_format(c->scratch, "%s_param", row->param));
+    }
+}
+
 static void translate_known(bz_caffe_layer *l) {
     static const char *const names[] = {"x", "x1", "x2"};
     bz_composer *c = l->c;
@@ -217,6 +233,8 @@ static void translate_known(bz_caffe_layer *l) {
     else bz_compose(c, "%s", type->recipe);
     bz_caffe_check_blobs(l);
     bz_entry_check_read(l->param, param_extras);
+    pass_over_messages(c, l->field);
+    bz_entry_check_read(l->field, layer_extras);
 }
 
 static bz_terms read_bottoms(reader *r, const bz_entry *layer, bool first_only, bool may_lack) {
@@ -257,7 +275,7 @@ static void read_layer(reader *r, const bz_entry *field, const char *type) {
     const bool is_softmax_loss = strstr(" softmaxloss softmaxwithloss ", plain);
     const bz_names tops = bz_entry_texts(field, "top");
     if (!bz_entry_check(field, *type, "it has no type")) return;
-    if (!strcmp(plain, " input ")) add_inputs(r, bz_entry_message(field, "input_param"), tops, "shape");
+    if (!strcmp(plain, " input ")) add_inputs(r, bz_entry_message(field, "input_param"), tops, "shape", "");
     else if (strstr(data_types, plain) && tops.count) add_data_input(r, field, tops.at[0]);
     else if (!strcmp(plain, " silence ")) read_bottoms(r, field, false, true);
     else if (strstr(sink_types, plain) || (is_softmax_loss && !tops.count)) bz_entry_all(field, "bottom");
@@ -285,8 +303,8 @@ void bz_caffe_read(bz_composer *c, const bz_source *source, bz_terms *outputs) {
     const bz_entries old_layers = bz_entry_messages(net, "layers");
     if (old_layers.count) bz_entry_check(old_layers.at[0], !layers.count, "'layer' and 'layers' cannot be mixed");
     if (old_layers.count) layers = old_layers;
-    add_inputs(&r, net, bz_entry_texts(net, "input"), "input_shape");
-    bz_entry_check_read(net, net_extras);
+    add_inputs(&r, net, bz_entry_texts(net, "input"), "input_shape", net_extras);
+    bz_entry_check_read(r.state, " phase level stage ");
     for (int i = 0; i < layers.count && !c->status; i++) {
         const bz_entry *layer = layers.at[i];
         const char *type = bz_entry_text(layer, "type", "");

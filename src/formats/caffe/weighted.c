@@ -120,6 +120,7 @@ static void pooling(bz_composer *c, bz_caffe_layer *l) {
     if (bz_entry_bool(l->param, "global_pooling", false)) {
         global_pooling(c, l, average);
     } else if (read_window(c, l, &w)) {
+        for (int i = 0; i < w.rank; i++) bz_entry_check(l->param, w.dilation[i] == 1, "pooling takes no 'dilation'");
         bz_compose(c, "%s kernel_shape=kernel, strides=strides, pads=pads, ceil_mode=%d)",
                    average ? "AveragePool(x, count_include_pad=1," : "MaxPool(x,", rounds_up);
         slide(&l->shape, &w, rounds_up ? ROUND_UP : ROUND_DOWN);
