@@ -229,6 +229,11 @@ LAYERS = {
         lambda: np.stack([X[0, ::-1], X[1, [1, 0, 2, 3]]]),
     ),
     "an empty constant": (lambda n, x: n.add_concatenation([x, constant(n, X[:, :0].copy())]), {}, lambda: X),
+    "scalars as weights": (
+        lambda n, x: n.add_scale(x, trt.ScaleMode.UNIFORM, np.float32(5), np.float32(3), np.float32(2)),
+        {},
+        lambda: (3 * X + 5) ** 2,
+    ),
     "unsqueeze": (lambda n, x: n.add_unsqueeze(x, constant(n, np.int32([1]))), {}, lambda: X[:, None]),
     "quantize": (
         lambda n, x: n.add_dequantize(

@@ -71,7 +71,10 @@ class INetworkDefinition(Scoped):
     def _operand(self, x: Any) -> Any:
         if isinstance(x, ITensor):
             return _c.Tensor(_c.encode(self._name(x)))
-        return _c.Tensor(None, host_array(Weights(x)._array, "the weights"))
+        array = host_array(Weights(x)._array, "the weights")
+        tensor = _c.Tensor(None, array)
+        tensor.owner = array  # a scalar's or a mask's memory is a copy, which nothing else holds
+        return tensor
 
     def _set_operand(self, layer: int, index: int, x: Any) -> None:
         self._network._call(lib.tensorrt_set_operand, layer, index, c.byref(self._operand(x)))
@@ -79,7 +82,8 @@ class INetworkDefinition(Scoped):
             self._settings[layer][index] = None if isinstance(x, ITensor) else x
 
     def _add(self, kind: str, inputs: Sequence[Any], plugin_outputs: int = 0) -> Any:
-        index, operands = self.num_layers, (_c.Tensor * len(inputs))(*map(self._operand, inputs))
+        index, owners = self.num_layers, [self._operand(x) for x in inputs]
+        operands = _c.listed(_c.Tensor, owners)
         self._network._call(lib.tensorrt_add_layer, _c.encode(kind), operands, len(inputs), plugin_outputs)
         self._settings[index] = {i: x for i, x in enumerate(inputs) if not isinstance(x, ITensor)}
         if self._hidden:

@@ -41,7 +41,7 @@ class _Reader(Scoped):
 
     def _read(self, model: Any, path: Any = None) -> bool:
         """With the `path` of a file of these bytes, weights are looked for beside it."""
-        data, code = byte_array(model or b""), e.ErrorCode.MODEL_DESERIALIZE_FAILED
+        data, code = byte_array(b"" if model is None else model), e.ErrorCode.MODEL_DESERIALIZE_FAILED
         try:
             source = (None if model is None else data.ctypes.data, data.size, _c.path(path) if path else None)
             network = Network(_handle=_c.result(_c.Pointer, lib.tensorrt_parse, *source))
