@@ -259,6 +259,36 @@ def test_a_plugins_exception_names_the_layer():
         braze.build(repeating("scale = 0.0"), device="cpu")(noise(2, 3))
 
 
+@pytest.mark.parametrize(
+    ("run", "cause"),
+    [
+        (lambda x, outputs, _: np.negative(x, out=outputs[0][:]), None),
+        (lambda x, outputs, _: outputs.__setitem__(0, -x), "must fill in the outputs"),
+        (lambda x, *_: [-x], "must fill in the outputs"),
+        (lambda x, _, engine: engine(x.repeat(9999, 0)), "whose run it is inside"),
+    ],
+    ids=["fills", "replaces", "returns", "reenters"],
+)
+def test_a_plugin_that_would_leave_its_output_unwritten_is_refused(run, cause, request):
+    @braze.register_plugin
+    class Negate(braze.Plugin):
+        name = request.node.callspec.id
+
+        def infer(self, inputs):
+            assert inputs[0] == inputs[1]
+            return inputs[:1]
+
+        def run_cpu(self, inputs, outputs):
+            return run(inputs[0], outputs, engine)
+
+    engine = braze.build(parse(f"(float[n] x) => (float[n] y) {{ y = {Negate.name}(x, x) }}"), device="cpu")
+    if cause is None:
+        np.testing.assert_array_equal(engine(noise(3)), -noise(3))
+        return
+    with pytest.raises(braze.Error, match=cause):
+        engine(noise(3))
+
+
 def test_a_lazily_negated_tensor_is_refused():
     torch = pytest.importorskip("torch")
     with pytest.raises(ValueError, match="negated view"):

@@ -68,6 +68,7 @@ class Context(_c.Owner):
         self._busy_stream: int | None = None  # of a run that was not waited for
         self._bound: list[object] = []  # keeps the memory of the latest run's tensors alive
         self._lock = threading.RLock()
+        self._running = False
         self._answer = (c.c_bool * 1)()
 
     def __call__(self, /, *inputs: Any, **named: Any) -> Any:
@@ -95,19 +96,27 @@ class Context(_c.Owner):
         if waits and self._device != ON_HOST and any(is_torch(x) and x.is_cuda for x in (*inputs, *(targets or ()))):
             stream = _torch_stream(self._device)  # which may still be at work on that tensor
         with self._lock:
-            stream = self._own_stream if stream is None else stream
-            if self._busy_stream not in (None, stream) and not _is_capturing():
-                self.wait()
-            if self._direct and targets is None and (results := self._repeat(inputs, like, stream)):
-                self._settle(stream, waits)
-                return results
-            if stream == self._own_stream:
-                return self._run(inputs, targets, like, stream, waits)
-            lib.context_set_stream(self._handle, stream)  # on which inputs that decide shapes are read
+            if self._running:
+                raise _c.Error("a plugin, callback or signal handler cannot use the context whose run it is inside")
             try:
-                return self._run(inputs, targets, like, stream, waits)
+                self._running = True
+                return self._run_on(inputs, targets, like, self._own_stream if stream is None else stream, waits)
             finally:
-                lib.context_set_stream(self._handle, self._own_stream)
+                self._running = False
+
+    def _run_on(self, inputs: Sequence[Any], targets: Any, like: Any, stream: int, waits: bool) -> list[Any]:
+        if self._busy_stream not in (None, stream) and not _is_capturing():
+            self.wait()
+        if self._direct and targets is None and (results := self._repeat(inputs, like, stream)):
+            self._settle(stream, waits)
+            return results
+        if stream == self._own_stream:
+            return self._run(inputs, targets, like, stream, waits)
+        lib.context_set_stream(self._handle, stream)  # on which inputs that decide shapes are read
+        try:
+            return self._run(inputs, targets, like, stream, waits)
+        finally:
+            lib.context_set_stream(self._handle, self._own_stream)
 
     def _repeat(self, inputs: Sequence[Any], like: Any, stream: int) -> list[Any] | None:
         """Starts a run in one call of the library, if its shapes are those of the latest."""

@@ -100,6 +100,13 @@ class Size:
         a, b = (_code_of(other), self._code) if swapped else (self._code, _code_of(other))
         return Size(self._shapes, self._shapes[0].compute(c.addressof(self._shapes[0]), operation, a, b))
 
+    def __eq__(self, other: object) -> bool:
+        """Whether the two are known to be equal in every run."""
+        return self._code == _code_of(other) if isinstance(other, Size | int) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(self._code)
+
     __add__ = __radd__ = functools.partialmethod(_compute, 0, False)
     __sub__, __rsub__ = functools.partialmethod(_compute, 1, False), functools.partialmethod(_compute, 1, True)
     __mul__ = __rmul__ = functools.partialmethod(_compute, 2, False)
@@ -198,8 +205,11 @@ def _run(on_gpu: bool, key: int, pointer: Any) -> None:
     outputs = _operands(call.outputs[: call.output_count], convert)
     if on_gpu:
         instances[key].run_cuda(inputs, outputs, call.stream or 0)
-    else:
-        instances[key].run_cpu(inputs, outputs)
+        return
+    result = instances[key].run_cpu(inputs, given := outputs.copy())
+    for y in *given, *(result if isinstance(result, list | tuple) else [result]):
+        if isinstance(y, np.ndarray) and y.size and not any(np.may_share_memory(y, own) for own in outputs):
+            raise TypeError("run_cpu() must fill in the outputs, as by outputs[0][...] = y, not replace or return them")
 
 
 def _declare(name: str, default: Any) -> Any:
