@@ -369,6 +369,18 @@ def test_what_caffe_refuses_is_refused(text, cause):
         package.build((INPUT + HELPERS + text).encode(), device="cpu")
 
 
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("import torch\nlayers: [{}]", "read as a Caffe prototxt: line 1, column 8"),
+        ('layers { layer { name: "a" type: "conv" } }', "oldest form"),
+    ],
+)
+def test_text_that_only_resembles_a_net_is_named(text, cause):
+    with pytest.raises(package.Error, match=cause):
+        package.parse(text.encode())
+
+
 def test_crops_and_slices_follow_sizes_that_vary():
     text = INPUT + HELPERS + layer("Crop", "crop_param { offset: [1, 2] }", "x small")
     text += layer("Slice", "slice_param { axis: 3 slice_point: 2 }", "y", "a b")
@@ -386,7 +398,7 @@ def test_crops_and_slices_follow_sizes_that_vary():
         (caffemodel({"conv": [W]}), "blob 1 is missing"),
         (caffemodel({"conv": [W, B, B]}), "3 blobs instead of 2"),
         (caffemodel({"other": [W, B]}), "no layer of this name"),
-        (caffemodel({"conv": [W, B]})[:-9], "damaged"),
+        (caffemodel({"conv": [W, B]})[:-9], "is truncated"),
         (b"version https://git-lfs.github.com/spec/v1", "Git LFS"),
         (None, "net.caffemodel' are missing"),
     ],

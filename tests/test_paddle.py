@@ -155,6 +155,8 @@ def test_operators(braze):
     ("op", "cause"),
     [
         (("repeat_interleave", {"RepeatsTensor": "v"}, {"Out": "y"}, {"dim": 1, "Repeats": 0}), "one number"),
+        (("pool2d", {}, {"Out": "y"}, {"pooling_type": "mean", "ksize": [1, 1]}), "must be one of max avg"),
+        (("pad2d", {}, {"Out": "y"}, {"paddings": [1] * 4, "mode": "wrap"}), "'mode' must be one of"),
         (("quantize_linear", {"Scale": "v"}, {"Y": "y"}, {"quant_axis": 1, "qmax": 448}), "'qmax'"),
     ],
 )
@@ -240,14 +242,21 @@ def test_damaged_json_gets_its_line_and_column(braze):
         (pdiparams(PARAMETERS)[:-1], "end inside 'w4'"),
         (pdiparams(PARAMETERS | {"w5": W}), "left after the last parameter"),
         (b"PK\3\4", "zip archive"),
+        (pdiparams({"w1": SCALE}) + bytes(999), "'w10' are damaged"),
     ],
-    ids=["shape", "short", "long", "other"],
+    ids=["shape", "short", "long", "other", "zeros"],
 )
 def test_wrong_weights_are_refused(braze, weights, cause):
     (braze.folder / "other").write_bytes(weights)
     assert (
         cause in braze.json("inspect", save_block(braze.folder), "--weights", braze.folder / "other", status=1)["error"]
     )
+
+
+def test_a_cut_program_is_called_truncated(braze):
+    path = save_block(braze.folder)
+    path.write_bytes(path.read_bytes()[:300])
+    assert "is truncated" in braze.json("inspect", path, status=1)["error"]
 
 
 def test_weights_that_link_elsewhere_must_be_named(braze):

@@ -85,6 +85,14 @@ const char *bz_text_start(bz_bytes file) {
     return (const char *)first;
 }
 
+/* A ProgramDesc starts with a block, whose first fields are its index, 0, and its parent's. */
+bool bz_is_paddle_program(bz_bytes file) {
+    const unsigned char *bytes = file.data;
+    size_t at = 1;
+    while (at < file.size && bytes[at] >= 0x80) at++;
+    return at + 4 <= file.size && bytes[0] == '\n' && !memcmp(bytes + at + 1, "\x08\0\x10", 3);
+}
+
 static const char *known_kind(bz_bytes file) {
     if (!file.size) return "empty";
     for (int i = 0; i < BZ_COUNT(signatures); i++) {
@@ -114,7 +122,7 @@ static bool read_varint(bz_bytes file, size_t *at, uint64_t *out) {
 typedef enum { MALFORMED, CUT, WHOLE, ONNX_MODEL } ending;
 
 static ending ending_of(bz_bytes file) {
-    enum { VARINT = 0, SIZED = 2, LAST_FIELD = 31, LAST_FOREIGN_FIELD = 4095 };
+    enum { VARINT = 0, SIZED = 2, LAST_FIELD = 31, CAFFE_LAYER = 100, LAST_FOREIGN_FIELD = 4095 };
     /* A model has a version, a graph and opsets, and no number where a tensor has its type. */
     const uint64_t of_model = 1 << 1 | UINT64_C(1) << 32 << 7 | UINT64_C(1) << 32 << 8, of_tensor = 1 << 2;
     uint64_t seen = 0; /* a bit for each field that is a number, and from bit 32 on for each sized one */
@@ -123,7 +131,9 @@ static ending ending_of(bz_bytes file) {
         if (!read_varint(file, &at, &tag)) return fields && at == file.size ? CUT : MALFORMED;
         if (tag >> 3 == 0 || tag >> 3 > LAST_FOREIGN_FIELD || (tag % 8 != VARINT && tag % 8 != SIZED)) return MALFORMED;
         if (!read_varint(file, &at, &value)) return at == file.size ? CUT : MALFORMED;
-        if (tag % 8 == SIZED && value > file.size - at) return fields && tag >> 3 <= LAST_FIELD ? CUT : MALFORMED;
+        const bool plausible =
+            tag >> 3 == CAFFE_LAYER || (fields ? tag >> 3 <= LAST_FIELD : bz_is_paddle_program(file));
+        if (tag % 8 == SIZED && value > file.size - at) return plausible ? CUT : MALFORMED;
         if (tag % 8 == SIZED) at += value;
         if (tag >> 3 <= LAST_FIELD) seen |= UINT64_C(1) << ((tag >> 3) + (tag % 8 == SIZED ? 32 : 0));
     }

@@ -12,5 +12,7 @@ bz_status bz_refuse_stand_in(bz_bytes file, const char *expected);
 /* The first character that is neither blank nor of a byte-order mark; NULL if the file does not start as text. */
 const char *bz_text_start(bz_bytes file);
 bool bz_contains(bz_bytes file, const char *word);
+/* By its first bytes. */
+bool bz_is_paddle_program(bz_bytes file);
 
 #endif

@@ -33,20 +33,12 @@ static bool is_pir(bz_bytes file) {
     return text && *text == '{' && bz_contains(file, "\"base_code\"");
 }
 
-/* A ProgramDesc starts with a block, whose first fields are its index, 0, and its parent's. */
-static bool is_program(bz_bytes file) {
-    const unsigned char *bytes = file.data;
-    size_t at = 1;
-    while (at < file.size && bytes[at] >= 0x80) at++;
-    return at + 4 <= file.size && bytes[0] == '\n' && !memcmp(bytes + at + 1, "\x08\0\x10", 3);
-}
-
 static const struct format {
     bz_model_format format;
     bool (*matches)(bz_bytes file);
     void (*read)(bz_composer *c, const bz_source *source, bz_terms *outputs);
 } formats[] = {
-    {BZ_FORMAT_PADDLE, is_program, bz_paddle_read_program},
+    {BZ_FORMAT_PADDLE, bz_is_paddle_program, bz_paddle_read_program},
     {BZ_FORMAT_PADDLE, is_pir, bz_paddle_read_pir},
     {BZ_FORMAT_CAFFE, is_prototxt, bz_caffe_read},
 };

@@ -274,6 +274,8 @@ static void read_layer(reader *r, const bz_entry *field, const char *type) {
     const char *plain = plain_type(c, type);
     const bool is_softmax_loss = strstr(" softmaxloss softmaxwithloss ", plain);
     const bz_names tops = bz_entry_texts(field, "top");
+    bz_compose_check(c, !bz_entry_has(field, "layer"), BZ_UNSUPPORTED,
+                     "it has Caffe's oldest form (V0); upgrade the net with Caffe's tools");
     if (!bz_entry_check(field, *type, "it has no type")) return;
     if (!strcmp(plain, " input ")) add_inputs(r, bz_entry_message(field, "input_param"), tops, "shape", "");
     else if (strstr(data_types, plain) && tops.count) add_data_input(r, field, tops.at[0]);
@@ -298,6 +300,7 @@ static void read_layer(reader *r, const bz_entry *field, const char *type) {
 
 void bz_caffe_read(bz_composer *c, const bz_source *source, bz_terms *outputs) {
     const bz_entry *net = bz_prototxt_parse(c, source->model);
+    if (c->status) bz_error_wrap(c->status, "read as a Caffe prototxt");
     reader r = {c, {source}, bz_entry_message(net, "state")};
     bz_entries layers = bz_entry_messages(net, "layer");
     const bz_entries old_layers = bz_entry_messages(net, "layers");

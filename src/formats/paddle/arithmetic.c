@@ -59,6 +59,7 @@ static void gelu(bz_composer *c, const bz_paddle_op *op) {
 }
 
 static void dropout(bz_composer *c, BZ_ANY_OP) {
+    bz_paddle_check_choice(c, "mode", "upscale_in_train downgrade_in_infer downscale_in_infer");
     if (bz_paddle_is(c, "mode", "upscale_in_train")) bz_compose(c, "x");
     else bz_compose(c, "x * %a", 1 - bz_paddle_real(c, "p"));
 }

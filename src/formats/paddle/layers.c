@@ -68,6 +68,7 @@ static void adaptive_pool(bz_composer *c, bz_reals sizes, bool average) {
 static void pool(bz_composer *c, BZ_ANY_OP) {
     const bool average = bz_paddle_is(c, "pooling_type", "avg"), adaptive = bz_paddle_int(c, "adaptive");
     const bz_reals sizes = bz_paddle_reals(c, "kernel");
+    bz_paddle_check_choice(c, "pooling_type", "max avg");
     bool to_one = adaptive;
     for (int i = 0; i < sizes.count; i++) to_one &= sizes.at[i] == 1;
     if (to_one || bz_paddle_int(c, "global_pooling"))
@@ -114,6 +115,7 @@ static void by_channel(bz_composer *c, const bz_paddle_op *op) {
 }
 
 static void parametric_relu(bz_composer *c, const bz_paddle_op *op) {
+    bz_paddle_check_choice(c, "mode", "all channel element");
     if (bz_paddle_is(c, "mode", "element")) bz_compose(c, "PRelu(x, alpha)");
     else if (bz_paddle_has_channels_last(c)) bz_compose(c, "PRelu(x, Reshape(alpha, [-1]))");
     else by_channel(c, op);
@@ -159,6 +161,7 @@ static void interpolate(bz_composer *c, const bz_paddle_op *op) {
 }
 
 static void grid_sample(bz_composer *c, BZ_ANY_OP) {
+    bz_paddle_check_choice(c, "mode", "bilinear nearest");
     bz_compose(c, "GridSample(x, grid, mode='%s', padding_mode=padding_mode?, align_corners=align_corners)",
                bz_paddle_is(c, "mode", "nearest") ? "nearest" : "linear");
 }
@@ -180,6 +183,7 @@ static void recurrent(bz_composer *c, BZ_ANY_OP) {
     const bool lstm = bz_paddle_is(c, "mode", "LSTM"), gru = bz_paddle_is(c, "mode", "GRU");
     const int directions = bz_paddle_int(c, "is_bidirec") ? 2 : 1, layers = bz_paddle_int(c, "num_layers");
     const bz_terms weights = bz_named(c, "weights"), states = bz_named(c, "states");
+    bz_paddle_check_choice(c, "mode", "LSTM GRU RNN_TANH RNN_RELU");
     if (!bz_compose_check(c,
                           layers > 0 && weights.count == (int64_t)4 * directions * layers && states.count == 1 + lstm,
                           BZ_INVALID_MODEL, "it has %d weights and %d states", weights.count, states.count))

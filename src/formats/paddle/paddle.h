@@ -84,6 +84,8 @@ int bz_paddle_int(bz_composer *c, const char *name);
 /* As an axis of `x`, from 0. */
 int bz_paddle_axis(bz_composer *c, const char *name);
 bool bz_paddle_is(const bz_composer *c, const char *name, const char *text);
+/* Fails if it is bound to anything but one of `choices`, which have spaces between them. */
+void bz_paddle_check_choice(bz_composer *c, const char *name, const char *choices);
 bool bz_paddle_has_channels_last(const bz_composer *c);
 /* The numbers from `first` to before `end`, as a constant. */
 bz_term *bz_paddle_count(bz_composer *c, int first, int end);

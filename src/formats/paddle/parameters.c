@@ -49,7 +49,7 @@ static bz_term *read_record(bz_composer *c, bz_bytes *file, const bz_paddle_vari
     const bz_bytes header = {take(c, file, size, v->name), size};
     const BzPaddle__Tensor *tensor =
         c->status ? NULL : bz_message_unpack(c->scratch, &bz_paddle__tensor__descriptor, header);
-    const bz_type type = tensor ? bz_paddle_element_type(tensor->element, "") : BZ_NO_TYPE;
+    const bz_type type = tensor && tensor->has_element ? bz_paddle_element_type(tensor->element, "") : BZ_NO_TYPE;
     if (!bz_compose_check(c, type && tensor->n_dims <= BZ_MAX_RANK, BZ_INVALID_MODEL, "the weights of '%s' are damaged",
                           v->name))
         return NULL;

@@ -204,6 +204,7 @@ static void pad(bz_composer *c, const bz_paddle_op *op) {
                        : bz_paddle_is(c, "mode", "replicate") || bz_paddle_is(c, "mode", "edge") ? "edge"
                        : bz_paddle_is(c, "mode", "circular")                                     ? "wrap"
                                                                                                  : "constant";
+    bz_paddle_check_choice(c, "mode", "constant reflect replicate edge circular");
     bz_compose(c, "Pad(x, Reshape(Transpose(Reshape([paddings], [-1, 2])), [-1]), real(value), %s, mode='%s')",
                op->row->recipe, mode);
 }

@@ -69,6 +69,13 @@ bool bz_paddle_is(const bz_composer *c, const char *name, const char *text) {
     return terms.count && terms.at[0]->text && !strcmp(terms.at[0]->text, text);
 }
 
+void bz_paddle_check_choice(bz_composer *c, const char *name, const char *choices) {
+    const char *at = choices;
+    bool known = !bz_named(c, name).count;
+    for (const char *word; !known && (word = next_word(c, &at, " "));) known = bz_paddle_is(c, name, word);
+    bz_compose_check(c, known, BZ_INVALID_MODEL, "'%s' must be one of %s", name, choices);
+}
+
 bz_term *bz_paddle_count(bz_composer *c, int first, int end) {
     bz_term *t = bz_term_zeros(c, BZ_I64, (bz_shape){1, {BZ_MAX(end - first, 0)}});
     for (int i = first; i < end; i++) ((int64_t *)t->data)[i - first] = i;
