@@ -164,6 +164,7 @@ def test_functions_that_double_forty_times(braze):
         ({"location": "a/../../weights.bin"}, "outside"),
         ({"location": "absent.bin"}, "absent.bin"),
         ({"location": "pointer.bin"}, "Git LFS"),
+        ({"location": "engine.bin"}, "a braze engine"),
         ({"location": "weights.bin", "offset": "8"}, "past the end"),
         ({"location": "weights.bin", "offset": "-1"}, "bad offset"),
         ({"location": "weights.bin", "length": "4"}, "need 48"),
@@ -171,6 +172,7 @@ def test_functions_that_double_forty_times(braze):
 )
 def test_bad_external_data(braze, tmp_path, fields, cause):
     (tmp_path / "weights.bin").write_bytes(bytes(48))
+    (tmp_path / "engine.bin").write_bytes(b"\x89BRAZE\r\n" + bytes(99))
     (tmp_path / "pointer.bin").write_text(
         f"version https://git-lfs.github.com/spec/v1\noid sha256:{'0' * 64}\nsize 48\n"
     )

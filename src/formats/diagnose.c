@@ -4,6 +4,7 @@
 
 enum { HEAD_BYTES = 256 };
 
+#define ENGINE_MAGIC "\211BRAZE\r\n"
 #define AT(offset, magic) offset, sizeof(magic) - 1, magic
 
 static const struct {
@@ -32,7 +33,7 @@ static const struct {
     {AT(4, "ET12"), "an ExecuTorch program; export the model to ONNX"},
     {AT(4, "TFL3"), "a TensorFlow Lite model; convert it to ONNX"},
     {AT(4, "ORTM"), "in ONNX Runtime's own format; use the .onnx file that it was made from"},
-    {AT(0, "\211BRAZE\r\n"), "a braze engine"},
+    {AT(0, ENGINE_MAGIC), "a braze engine"},
     {AT(1, "BRAZE"), "a braze engine that is damaged or truncated in its first bytes"},
     {AT(0, "ftrt"), "a TensorRT engine; use the .onnx file that it was built from"},
     {AT(0, "ptrt"), "a TensorRT engine; use the .onnx file that it was built from"},
@@ -181,5 +182,5 @@ bz_status bz_refuse_stand_in(bz_bytes file, const char *expected) {
     for (int i = 0; i < BZ_COUNT(marks); i++)
         if (bz_contains(head_of(file), marks[i]) && bz_text_start(file))
             return bz_diagnose(BZ_INVALID_MODEL, file, expected);
-    return BZ_OK;
+    return bz_contains(head_of(file), ENGINE_MAGIC) ? bz_diagnose(BZ_INVALID_MODEL, file, expected) : BZ_OK;
 }

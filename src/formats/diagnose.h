@@ -6,7 +6,7 @@
 
 /* Sets an error saying why the bytes are not `expected`, such as "an ONNX model". */
 bz_status bz_diagnose(bz_status status, bz_bytes file, const char *expected);
-/* For a file that may hold any bytes: fails if it is a pointer or a web page that was fetched in its place. */
+/* For a file that may hold any bytes: fails if a pointer, a web page or an engine has taken its place. */
 bz_status bz_refuse_stand_in(bz_bytes file, const char *expected);
 
 /* The first character that is neither blank nor of a byte-order mark; NULL if the file does not start as text. */
