@@ -212,6 +212,11 @@ def test_a_malformed_body_is_named(client):
         (("tokens", message(), {JSON_SIZE: "-1"}), 400, "not a number"),
         (("tokens", message(), {JSON_SIZE: "9999"}), 400, "9999 bytes"),
         (("tokens", message(), {"Content-Encoding": "gzip"}), 400, "cannot be read"),
+        (
+            ("tokens", gzip.compress(json.dumps(message()).encode())[:-8], {"Content-Encoding": "gzip"}),
+            400,
+            "truncated",
+        ),
         (("tokens", message(), {"Content-Encoding": "br"}), 415, "'br'"),
         (binary(60, 60), 400, "has 60 bytes, but its shape needs 64"),
         (binary(64, 10), 400, "only 10 left"),

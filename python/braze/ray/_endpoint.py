@@ -195,6 +195,8 @@ class Endpoint:
                         raise zlib.error("bytes follow its end")
                 self._grow(claim, size := size + len(chunk))
                 chunks.append(chunk)
+            if inflater and not inflater.eof:
+                raise zlib.error("it is truncated")
         except (zlib.error, ClientDisconnect) as error:
             raise Refusal(400, f"the body cannot be read: {str(error) or 'the client has gone'}") from None
         return b"".join(chunks)
