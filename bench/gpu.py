@@ -162,7 +162,7 @@ def measure(options: argparse.Namespace, case: Case) -> None:
 
 def time_peers(options: argparse.Namespace, cases: list[Case]) -> None:
     rows = options.out / "peers.jsonl"
-    rows.unlink(missing_ok=True)
+    rows.write_text("")
     named = {str(case): case for case in cases if case.precision not in EIGHT_BITS and not case.failure}
     subprocess.run(
         [sys.executable, HERE / "peers.py", rows, *named], env=os.environ | {"PEERS": options.peers}, check=False

@@ -433,6 +433,13 @@ def test_weights_are_not_taken_for_the_model(braze):
     assert "holds only weights" in braze.json("inspect", path, status=1)["error"]
 
 
+@pytest.mark.parametrize("command", ["build", "convert"])
+def test_nothing_is_saved_over_the_weights(braze, command):
+    path = save_caffe(braze.folder, NET, {"conv": [W, B]})
+    assert "its own model" in braze(command, path, "-o", path.with_suffix(".caffemodel"), status=1).stderr
+    assert_near(braze.run(path, {"x": X}, "--device", "cpu")[0], np.tanh(net_result()))
+
+
 def test_shared_parameters(braze):
     text = INPUT + "".join(layer("Bias", 'param { name: "b" }', b, t, t) for b, t in ("xy", "yz"))
     (z,) = braze.run(save_caffe(braze.folder, text, {"y": [C4]}), {"x": X}, "--device", "cpu")

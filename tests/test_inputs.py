@@ -8,6 +8,8 @@ import pytest
 from models import DIGITS, SEVEN, assert_dense, dense, noise, parse
 from PIL import Image, ImageOps
 
+import braze as package
+
 CPU = ("--device", "cpu")
 X = noise(2, 16)
 GREY = np.add.outer(np.arange(16) * 9, np.arange(24) * 5).astype(np.uint8)
@@ -158,6 +160,25 @@ def test_a_model_in_a_hugging_face_cache(braze, location):
     (braze.folder / "latest").symlink_to(model.parent)
     assert_dense(braze.run(braze.folder / "latest/model.onnx", {"x": X}, *CPU)[0], X)
     braze("run", "model.onnx", *CPU, cwd=model.parent)
+
+
+def test_a_linked_model_finds_the_weights_beside_its_target(braze):
+    (braze.folder / "link.onnx").symlink_to(save_external(braze.folder / "models/model.onnx", "weights"))
+    assert_dense(braze.run(braze.folder / "link.onnx", {"x": X}, *CPU)[0], X)
+
+
+def test_nothing_is_saved_over_external_data(braze):
+    model = save_external(braze.folder / "models/model.onnx", "weights")
+    weights = model.with_name("weights")
+    for command in "build", "convert":
+        assert "its own model" in braze(command, model, "-o", weights, status=1).stderr
+    engine = package.build(model, device="cpu", progress=False)
+    for path in model, weights:
+        with pytest.raises(package.Error, match="its own model"):
+            engine.save(path)
+        with pytest.raises(package.Error, match="its own model"):
+            package.load_or_build(model, path, device="cpu")
+    assert_dense(braze.run(model, {"x": X}, *CPU)[0], X)
 
 
 @pytest.mark.parametrize("link", ["data", "data/w"])

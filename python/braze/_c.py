@@ -104,6 +104,7 @@ ParseOptions = struct(
     random_weights=Bool,
     shapes=c.POINTER(ShapeRange),
     shape_count=Int,
+    start_driver=Bool,
 )
 Field = struct("bz_field", name=Text, kind=Int, values=Pointer, count=Int)
 LayerInfo = struct(

@@ -122,8 +122,6 @@ bz_status bz_engine_load_or_build(const char *model_path, const char *engine_pat
                                   bz_engine **out) {
     BZ_REQUIRE_OUT(out);
     BZ_REQUIRE(model_path && engine_path);
-    if (bz_same_file(model_path, engine_path))
-        return bz_error(BZ_INVALID_ARGUMENT, "the engine '%s' would replace its own model", engine_path);
     return create((creation){load_or_build, .model_path = model_path, .engine_path = engine_path}, options, out);
 }
 

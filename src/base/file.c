@@ -96,9 +96,15 @@ bool bz_same_file(const char *a, const char *b) {
     return !stat(a, &x) && !stat(b, &y) && x.st_dev == y.st_dev && x.st_ino == y.st_ino;
 }
 
-const char *bz_path_beside(bz_arena *arena, const char *path, const char *name) {
+static const char *beside(bz_arena *arena, const char *path, const char *name) {
     const char *slash = strrchr(path, '/');
     return bz_format(arena, "%.*s%s", slash ? (int)(slash + 1 - path) : 0, path, name);
+}
+
+const char *bz_path_beside(bz_arena *arena, const char *model, const char *name) {
+    char linked[PATH_MAX];
+    const char *near = beside(arena, model, name), *far = realpath(model, linked) ? beside(arena, linked, name) : near;
+    return access(near, F_OK) && !access(far, F_OK) ? far : near;
 }
 
 const char *bz_embedded_text(const bz_embedded_file *table, const char *name) {

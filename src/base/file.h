@@ -9,11 +9,12 @@ bz_status bz_file_map(bz_arena *owner, const char *path, bz_bytes *out);
 /* The same for a file that goes with the file `model`. With links resolved, it must lie under the folder of `model`, or
  * under that of the file which `model` links to, as in a download cache. */
 bz_status bz_file_map_beside(bz_arena *owner, const char *model, const char *path, bz_bytes *out);
+/* `name` in the first of those two folders, unless only the second has it. */
+const char *bz_path_beside(bz_arena *arena, const char *model, const char *name);
 /* "cannot ACTION 'PATH'", with the cause that errno gives. */
 bz_status bz_io_error(const char *action, const char *path);
 bool bz_folder_create(const char *path); /* with its parents; errno has the cause of a failure */
 bool bz_same_file(const char *a, const char *b);
-const char *bz_path_beside(bz_arena *arena, const char *path, const char *name); /* `name` in the folder of `path` */
 
 /* The file is on the disk before it takes the name `path`, which so is always the old file or the new one. A stream (a
  * device or a pipe) is written to instead. */

@@ -10,8 +10,7 @@ static bool same_file(const char *a, const char *b) {
 }
 
 cli_status cli_check_target(const cli_arguments *a, const char *what) {
-    if (!same_file(a->operands.at[0], a->destination) && !same_file(a->parsing.weights_path, a->destination))
-        return CLI_OK;
+    if (!same_file(a->operands.at[0], a->destination)) return CLI_OK;
     return cli_fail(CLI_MISUSED, "the %s '%s' would replace its own model", what, a->destination);
 }
 

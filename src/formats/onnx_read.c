@@ -190,7 +190,7 @@ static bz_status read_model(bz_network *network, void *argument) {
     enum { FIRST_IR_WITH_OPSETS = 3 };
     reader *r = argument;
     r->network = network;
-    r->arena = r->store.arena = &network->arena;
+    r->arena = r->store.arena = &network->arena, r->store.network = network;
     const BzOnnx__Model *model = bz_message_unpack(r->arena, &bz_onnx__model__descriptor, r->model);
     if (!model || !model->graph) return bz_diagnose(BZ_INVALID_MODEL, r->model, "an ONNX model");
     read_opsets(r, model->opsets, model->n_opsets, &network->opsets);

@@ -119,6 +119,7 @@ static bz_status external_file(bz_onnx_store *store, const char *location, bz_by
     const char *path = bz_path_beside(store->arena, store->path, location);
     BZ_TRY_IN(bz_file_map_beside(store->arena, store->path, path, out), "external data");
     BZ_TRY_IN(bz_refuse_stand_in(*out, "external data"), "'%s'", location);
+    bz_network_note_file(store->network, &store->network->weight_files, path);
     bz_table_put(store->arena, &store->files, location, strlen(location),
                  bz_arena_copy(store->arena, out, sizeof *out));
     return BZ_OK;

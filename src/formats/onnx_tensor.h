@@ -15,9 +15,10 @@ extern const bz_onnx_kind bz_onnx_kinds[BZ_ATTRIBUTE_TYPES + 1];
 /* Where tensors' elements come from, and go. */
 typedef struct {
     bz_arena *arena;
-    const char *path; /* the model's; NULL if it did not come from a file */
-    bz_bytes weights; /* if not empty, stands for every external file */
-    bz_table files;   /* those mapped so far */
+    const char *path;    /* the model's; NULL if it did not come from a file */
+    bz_bytes weights;    /* if not empty, stands for every external file */
+    bz_table files;      /* those mapped so far */
+    bz_network *network; /* which notes them, if there is a path */
 } bz_onnx_store;
 
 /* The array may borrow from the message. Errors name the tensor. */

@@ -209,6 +209,7 @@ static bz_status write_files(bz_arena *arena, void *argument) {
     const file_request *request = argument;
     bz_bytes model;
     bz_parts weights = {0};
+    BZ_TRY(bz_spare_files(&request->network->weight_files, request->path));
     if (write_model(&(writer){request->network, arena, &model}) == BZ_UNSUPPORTED) {
         const char *path = bz_format(arena, "%s.data", request->path);
         BZ_TRY(write_model(&(writer){request->network, arena, &model, &weights, basename(path)}));

@@ -60,16 +60,22 @@ bool bz_source_has_weights(bz_composer *c, const bz_source *source, const char *
     return source->options->weights || source->options->weights_path || (path && !access(path, F_OK));
 }
 
+bz_bytes bz_source_map(bz_composer *c, const bz_source *source, const char *path) {
+    bz_bytes file = {0};
+    c->status = path == source->options->weights_path ? bz_file_map(c->scratch, path, &file)
+                                                      : bz_file_map_beside(c->scratch, source->path, path, &file);
+    bz_network_note_file(c->network, &c->network->weight_files, path);
+    return c->status ? (bz_bytes){0} : file;
+}
+
 bz_bytes bz_source_weights(bz_composer *c, const bz_source *source, const char *extension) {
     if (source->options->weights) return (bz_bytes){source->options->weights, source->options->weights_size};
     const char *path = weights_path(c, source, extension);
-    bz_bytes file = {0};
     bz_compose_check(c, path, BZ_INVALID_ARGUMENT, "the model needs weights, and none were given");
     if (bz_compose_check(c, bz_source_has_weights(c, source, extension), BZ_IO_ERROR,
                          "the weights '%s' are missing; name another file, or ask for random weights", path))
-        c->status = source->options->weights_path ? bz_file_map(c->scratch, path, &file)
-                                                  : bz_file_map_beside(c->scratch, source->path, path, &file);
-    return c->status ? (bz_bytes){0} : file;
+        return bz_source_map(c, source, path);
+    return (bz_bytes){0};
 }
 
 bz_shape bz_source_shape(const bz_source *source, const char *input, bz_shape declared) {
@@ -171,6 +177,7 @@ static bz_status read_any(bz_arena *scratch, void *argument) {
     for (int i = 0; i < BZ_COUNT(formats) && !r->format; i++)
         if (formats[i].matches(r->source.model)) r->format = &formats[i];
     BZ_TRY(r->format ? translate_in_plain_locale(r) : read_onnx(r));
+    if (r->source.path) bz_network_note_file(r->network, &r->network->model_files, r->source.path);
     return apply_shapes(r);
 }
 

@@ -22,6 +22,8 @@ void bz_paddle_read_pir(bz_composer *c, const bz_source *source, bz_terms *outpu
 
 /* The path of the file `name` in the model's folder; NULL if the model is not from a file. */
 const char *bz_source_sibling(bz_composer *c, const bz_source *source, const char *name);
+/* The contents of such a file, or of the one that the options name. Empty after a failure. */
+bz_bytes bz_source_map(bz_composer *c, const bz_source *source, const char *path);
 bool bz_source_has_weights(bz_composer *c, const bz_source *source, const char *extension);
 /* The weights that the options give, else those beside the model with this extension. Empty after a failure. */
 bz_bytes bz_source_weights(bz_composer *c, const bz_source *source, const char *extension);

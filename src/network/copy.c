@@ -110,6 +110,8 @@ static bz_status copy_network(bz_network *to, void *argument) {
         bz_arena_defer(&to->arena, let_go, from);
     }
     to->opsets = copy_opsets(c, &from->opsets);
+    to->model_files = copy_names(c, from->model_files.at, from->model_files.count);
+    to->weight_files = copy_names(c, from->weight_files.at, from->weight_files.count);
     for (int i = 0; i < from->metadata.count; i++) {
         const bz_property pair = from->metadata.at[i];
         BZ_PUSH(&to->arena, to->metadata, (bz_property){copy_text(c, pair.key), copy_text(c, pair.value)});

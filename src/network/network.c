@@ -1,5 +1,9 @@
 #include "network/network.h"
 
+#include "base/file.h"
+
+#include <limits.h>
+#include <stdlib.h>
 #include <string.h>
 
 typedef struct {
@@ -47,4 +51,16 @@ int64_t bz_opset_version(const bz_opsets *opsets, const char *domain) {
     for (int i = 0; i < opsets->count; i++)
         if (!strcmp(opsets->at[i].domain, domain)) return opsets->at[i].version;
     return 0;
+}
+
+void bz_network_note_file(bz_network *network, bz_names *files, const char *path) {
+    char file[PATH_MAX];
+    if (realpath(path, file)) BZ_PUSH(&network->arena, *files, bz_format(&network->arena, "%s", file));
+}
+
+bz_status bz_spare_files(const bz_names *files, const char *path) {
+    for (int i = 0; i < files->count; i++)
+        if (bz_same_file(files->at[i], path))
+            return bz_error(BZ_INVALID_ARGUMENT, "'%s' would replace a file of its own model", path);
+    return BZ_OK;
 }

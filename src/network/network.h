@@ -94,12 +94,17 @@ typedef struct bz_network {
     BZ_LIST(bz_layer *) layers; /* those of all bodies */
     BZ_LIST(bz_function) functions;
     BZ_LIST(bz_property) metadata;
-    struct bz_editor *editor; /* NULL until it is edited: see network/edit.h */
+    bz_names model_files, weight_files; /* that it was read from, with links resolved */
+    struct bz_editor *editor;           /* NULL until it is edited: see network/edit.h */
 } bz_network;
 
 /* Makes an empty network and calls `fill`, if not NULL, under bz_protect(). On failure *out is NULL. */
 bz_status bz_network_make(bz_status (*fill)(bz_network *network, void *argument), void *argument, bz_network **out);
 void bz_network_release(bz_network *network);
+/* Adds to one of the network's lists of files. Call under bz_protect(). */
+void bz_network_note_file(bz_network *network, bz_names *files, const char *path);
+/* Fails if writing `path` would destroy one of such a list. */
+bz_status bz_spare_files(const bz_names *files, const char *path);
 /* Appends a layer without inputs, outputs or attributes. The strings are borrowed. Call under bz_protect(). */
 bz_layer *bz_body_add_layer(bz_network *network, bz_body *body, const char *name, const char *type, const char *domain);
 /* NULL if there is none of that name. */

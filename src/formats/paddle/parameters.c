@@ -108,7 +108,7 @@ void bz_paddle_read_parameters(bz_composer *c, const bz_source *source, bz_paddl
         const bz_paddle_variable *v = parameters.at[i];
         if (bz_variable_get(c, v->name)) continue;
         const char *path = apart && !random ? own_file(c, source, v->name) : NULL;
-        if (path) c->status = bz_file_map_beside(c->scratch, source->path, path, &file);
+        if (path) file = bz_source_map(c, source, path);
         bz_term *t = random ? random_parameter(c, v) : read_record(c, &file, v);
         if (t) bz_variable_set(c, v->name, t);
     }
