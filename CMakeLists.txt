@@ -19,6 +19,9 @@ if(BRAZE_SANITIZE)
   # A shared UBSan would take over the handlers that the GPU emulator gives its kernels.
   add_link_options(-fsanitize=${BRAZE_SANITIZE} $<$<C_COMPILER_ID:GNU>:-static-libubsan>)
 endif()
+if(BRAZE_SANITIZE MATCHES address)
+  add_compile_definitions(BZ_WITH_ASAN)
+endif()
 include_directories(include src ${CMAKE_BINARY_DIR}/generated)
 
 include(cmake/libraries.cmake)

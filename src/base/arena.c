@@ -8,10 +8,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
-#ifndef __has_feature
-#define __has_feature(feature) 0
-#endif
-#if defined(__SANITIZE_ADDRESS__) || __has_feature(address_sanitizer)
+#ifdef BZ_WITH_ASAN
 #include <sanitizer/asan_interface.h>
 enum { CHUNK_BYTES = 0 }; /* a block an allocation, so that the sanitizer sees each one's bounds */
 #else

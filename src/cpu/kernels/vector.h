@@ -40,7 +40,7 @@
 
 /* For functions that are specialised by constant arguments, and the loops over those. */
 #define INLINE static inline __attribute__((always_inline))
-#if defined(__SANITIZE_ADDRESS__)
+#if defined(BZ_WITH_ASAN)
 #define UNROLL /* with a check at each access, unrolled tiles take minutes to compile */
 #elif defined(__clang__)
 #pragma clang diagnostic ignored "-Wpass-failed" /* a loop has no known length until it is inlined */
