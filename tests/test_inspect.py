@@ -237,6 +237,7 @@ def test_launches_carry_nvtx_names(braze, gpu):
         pytest.skip("there is no C compiler")
     engine = braze.build(dense(), "--shape", "x=4x16", *gpu)
     environment = os.environ | {"LD_LIBRARY_PATH": f"{braze.folder}:{os.environ.get('LD_LIBRARY_PATH', '')}"}
+    environment.pop("NVTX_INJECTION64_PATH", None)  # which compute-sanitizer sets
     assert "<MatMul0" not in braze("run", engine, env=environment).stderr
     assert "<MatMul0 +1>" in braze("run", engine, env=environment | {"NVTX_INJECTION64_PATH": str(library)}).stderr
 
