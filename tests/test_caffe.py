@@ -8,6 +8,7 @@ import onnx
 import onnxruntime
 import pytest
 from foreign import caffemodel, save_caffe
+from google.protobuf import text_format
 from models import noise
 
 import braze as package
@@ -361,6 +362,8 @@ def test_mistake_gets_its_line_and_column(braze, right, wrong, place, cause):
         (layer("Crop", "", "small x"), "cannot reshape 2x4x4x3 to 2x4x7x6"),
         (layer("Crop", "crop_param { offset: -5 }", "x small"), "an offset is negative"),
         (layer("Interp", "interp_param { width: 5 }"), "'height' and 'width'"),
+        (layer("Tile", "tile_param { tiles: 08 }"), "integer, not '08'"),
+        (layer("Power", "power_param { scale: 010 }"), "decimal number, not '010'"),
     ],
     ids=lambda value: value[:20],
 )
@@ -379,6 +382,12 @@ def test_what_caffe_refuses_is_refused(text, cause):
 def test_text_that_only_resembles_a_net_is_named(text, cause):
     with pytest.raises(package.Error, match=cause):
         package.parse(text.encode())
+
+
+@pytest.mark.parametrize("number", ["8", "010", "0x8", "0X1f"])
+def test_integers_have_the_bases_of_protobuf(number):
+    network = package.parse((f'input: "x" input_shape {{ dim: {number} }}' + layer("ReLU")).encode())
+    assert network.inputs[0].shape == (text_format.Parse(f"i: {number}", onnx.AttributeProto()).i,)
 
 
 def test_crops_and_slices_follow_sizes_that_vary():

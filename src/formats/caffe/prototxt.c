@@ -175,16 +175,23 @@ bz_entry *bz_entry_message(const bz_entry *message, const char *name) {
     return found ? found : bz_arena_copy(message->c->scratch, &empty, sizeof empty);
 }
 
+/* Whether a leading 0 or 0x gives the number another base than ten, which only an integer may have. */
+static bool has_base(const char *text) {
+    text += *text == '-' || *text == '+';
+    return *text == '0' && (isdigit((unsigned char)text[1]) || tolower((unsigned char)text[1]) == 'x');
+}
+
 bool bz_entry_is_number(const bz_entry *f, double *out) {
     char *end;
-    *out = strtod(f->text, &end);
-    return !f->quoted && end != f->text && (!*end || !strcasecmp(end, "f"));
+    *out = has_base(f->text) ? (double)strtoll(f->text, &end, 0) : strtod(f->text, &end);
+    return !f->quoted && end != f->text && (!*end || (!has_base(f->text) && !strcasecmp(end, "f")));
 }
 
 /* Caffe holds them as floats. */
 static double real_of(const bz_entry *f) {
     double value;
-    bz_entry_check(f, bz_entry_is_number(f, &value), "'%s' must be a number, not '%s'", f->name, f->text);
+    bz_entry_check(f, bz_entry_is_number(f, &value) && !has_base(f->text), "'%s' must be a %snumber, not '%s'", f->name,
+                   has_base(f->text) ? "decimal " : "", f->text);
     return (float)value;
 }
 
