@@ -76,6 +76,27 @@ def constant(network, values):
     return network.add_constant(values.shape, values).get_output(0)
 
 
+def reading(network, layer, index, values):
+    layer.set_input(index, constant(network, values))
+    return layer
+
+
+def retyped(layer, dtype, reset=False):
+    layer.set_output_type(0, dtype)
+    if reset:
+        layer.reset_output_type(0)
+    return layer
+
+
+def emptied(layer):
+    layer.bias = trt.Weights()
+    return layer
+
+
+def quantized(network, x, scale, zero):
+    return reading(network, network.add_quantize(x, constant(network, scale)), 2, zero)
+
+
 # How the layer is added, its settings, and the result.
 LAYERS = {
     "convolution": (
@@ -225,8 +246,13 @@ LAYERS = {
     ),
     "reverse sequence": (
         lambda n, x: n.add_reverse_sequence(x, constant(n, np.int32([4, 2]))),
-        {},
+        {"batch_axis": 0, "sequence_axis": 1},
         lambda: np.stack([X[0, ::-1], X[1, [1, 0, 2, 3]]]),
+    ),
+    "reverse sequence, with time first": (
+        lambda n, x: n.add_reverse_sequence(x, constant(n, np.int32([2, 1, 1, 2]))),
+        {},
+        lambda: onnx_says("y = ReverseSequence(x, k)", k=np.int64([2, 1, 1, 2])),
     ),
     "an empty constant": (lambda n, x: n.add_concatenation([x, constant(n, X[:, :0].copy())]), {}, lambda: X),
     "scalars as weights": (
@@ -242,6 +268,48 @@ LAYERS = {
         {},
         lambda: (X * 64).round().clip(-128, 127) / 64,
     ),
+    "quantize, with real zeros": (
+        lambda n, x: quantized(n, x, 2 ** np.float32([-2, -3, -4, -5]), np.zeros(4, "f")),
+        {"axis": 1},
+        lambda: (X * np.float32([4, 8, 16, 32])[:, None, None]).round().clip(-128, 127).astype(np.int8),
+    ),
+    "quantize to FP8": (
+        lambda n, x: n.add_dequantize(
+            n.add_quantize(
+                constant(n, np.float32([1.1, 999])), one := constant(n, np.float32([1])), trt.fp8
+            ).get_output(0),
+            one,
+        ),
+        {},
+        lambda: np.float32([1.125, 448]),
+    ),
+    "fill, past the integers of FP32": (
+        lambda n, x: reading(n, n.add_fill((), trt.FillOperation.LINSPACE, trt.int32), 0, np.int32([2])),
+        {"alpha": 2**24 + 1},
+        lambda: np.int32([2**24 + 1, 2**24 + 2]),
+    ),
+    "shuffle, set after an input": (
+        lambda n, x: reading(n, n.add_shuffle(x), 1, np.int32([-1])),
+        {"reshape_dims": (8, -1)},
+        lambda: X.reshape(8, -1),
+    ),
+    "slice, set after an input": (
+        lambda n, x: reading(n, n.add_slice(x, (0,) * 4, (1, 4, 7, 6), (1,) * 4), 1, np.int32([0] * 4)),
+        {"start": (1, 0, 0, 0)},
+        lambda: X[1:],
+    ),
+    "top, set after an input": (
+        lambda n, x: reading(n, n.add_topk(x, trt.TopKOperation.MIN, 1, 1 << 3), 1, np.array(3, "i")),
+        {"k": 2},
+        lambda: X.argsort(3)[..., :2].astype(np.int32),
+    ),
+    "an empty bias beside a tensor": (
+        lambda n, x: emptied(reading(n, n.add_convolution_nd(x, 6, (1, 1), np.zeros(24, "f")), 2, BIAS)),
+        {},
+        lambda: np.broadcast_to(BIAS[:, None, None], (2, 6, 7, 6)),
+    ),
+    "identity in INT8": (lambda n, x: retyped(n.add_identity(x), trt.int8), {}, lambda: X),
+    "identity, reset": (lambda n, x: retyped(n.add_identity(x), trt.int32, reset=True), {}, lambda: X),
     "cast": (lambda n, x: n.add_cast(x, trt.int32), {}, lambda: X.astype(np.int32)),
 }
 
@@ -260,6 +328,27 @@ def test_a_layer(builder, device, name):
     (got,) = run(build(builder, network).create_execution_context(), device, X)
     assert y.shape == got.shape and y is network.get_output(0)
     np.testing.assert_allclose(got, expected(), rtol=1e-4, atol=1e-5, strict=True)
+
+
+REFUSED = {
+    "constant of zeros": (lambda n, x: quantized(n, x, np.float32([1]), np.int8([-100])), {}),
+    "need an 'axis'": (lambda n, x: n.add_quantize(x, constant(n, GAIN)), {}),
+    "may not be negative": (lambda n, x: n.add_concatenation([x, x]), {"axis": -1}),
+    "after the channels": (LAYERS["group normalization"][0], {"num_groups": 2, "axes": 0b1000}),
+    "nothing but padding": (LAYERS["maximum"][0], LAYERS["maximum"][1] | {"padding_nd": (1, 1)}),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu"])
+@pytest.mark.parametrize("cause", REFUSED)
+def test_a_setting_that_would_be_ignored_is_refused(builder, device, cause):
+    (add, settings), network = REFUSED[cause], builder.create_network()
+    layer = add(network, network.add_input("x", trt.float32, X.shape))
+    for key, value in settings.items():
+        setattr(layer, key, value)
+    network.mark_output(layer.get_output(0))
+    assert builder.build_serialized_network(network, configure(builder)) is None
+    assert cause in builder.logger.errors[-1]
 
 
 def test_a_parsed_model_with_a_profile_is_run_inspected_profiled_and_refitted(builder, device):
@@ -385,6 +474,8 @@ def test_failures_are_logged_and_what_is_missing_is_refused(builder, device):
         assert builder.build_serialized_network(network, config) is None and cause in errors.pop()
     with pytest.raises(NotImplementedError, match="DLA"):
         config.default_device_type = trt.DeviceType.DLA
+    with pytest.raises(NotImplementedError, match="implicit batch"):
+        network.get_input(0).broadcast_across_batch = True
     assert trt.Runtime(builder.logger).deserialize_cuda_engine(b"ftrt" + bytes(400)) is None
     assert "TensorRT" in errors.pop()
 

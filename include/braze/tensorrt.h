@@ -85,12 +85,14 @@ BZ_API bz_status bz_tensorrt_narrow_ports(bz_network *network, int release);
 /* Whether that is the name of an operator or a plugin. */
 BZ_API bool bz_tensorrt_has_operator(const char *type);
 /* Adds a layer without attributes, and names it and its outputs as TensorRT does. `kind` is a layer of
- * BZ_TENSORRT_DOMAIN, "Quantize" or "Dequantize"; or, with a count of `plugin_outputs`, a plugin. An operand is a
- * tensor's name, or else weights, which are left out if they are empty and not the first. */
+ * BZ_TENSORRT_DOMAIN or, with a count of `plugin_outputs`, a plugin. An operand is a tensor's name, or else weights,
+ * which are left out if they are empty and not the first. */
 BZ_API bz_status bz_tensorrt_add_layer(bz_network *network, const char *kind, const bz_tensor *operands, int count,
                                        int plugin_outputs);
-/* Has a layer read such an operand. */
+/* Has a layer read such an operand. Empty weights take the place of other weights, but not of a tensor. */
 BZ_API bz_status bz_tensorrt_set_operand(bz_network *network, int layer, int index, const bz_tensor *operand);
+/* Sets an attribute, and drops the input that stood for it, such as a Shuffle's second for "reshape_dims". */
+BZ_API bz_status bz_tensorrt_set_attribute(bz_network *network, int layer, const bz_field *attribute);
 /* The number in TensorRT's LayerType that suits a layer's type best. */
 BZ_API int bz_tensorrt_layer_type(const char *type);
 /* The number of a standard plugin's outputs; 1 for any other. */

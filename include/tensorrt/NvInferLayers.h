@@ -4,6 +4,8 @@
 
 #include "NvInferRuntimeCommon.h"
 
+#include <cmath>
+
 namespace nvinfer1 {
 
 /* clang-format off */
@@ -118,7 +120,7 @@ class ITensor {
     void setAllowedFormats(TensorFormats formats) {
         if (!(formats & getAllowedFormats())) owner_.refuse("other formats than kLINEAR");
     }
-    bool setDynamicRange(float least, float most) { return limit_ = std::max(-least, most), least <= most; }
+    bool setDynamicRange(float least, float most) { return least <= most && (limit_ = std::max(-least, most), true); }
     void resetDynamicRange() { limit_ = -1; }
     bool dynamicRangeIsSet() const { return limit_ >= 0; }
     float getDynamicRangeMin() const { return -limit_; }
@@ -164,17 +166,17 @@ class ILayer {
     ITensor *getOutput(int32_t i) const {
         return i >= 0 && i < getNbOutputs() ? owner_.tensor(info().outputs[i]) : nullptr;
     }
-    void setInput(int32_t index, ITensor &tensor) {
-        if (index != 2 || !isQuantizing()) setOperand(index, &tensor); /* a zero point can only be 0 */
-    }
+    void setInput(int32_t index, ITensor &tensor) { setOperand(index, &tensor); }
 
     DataType getOutputType(int32_t index) const { return getOutput(index) ? getOutput(index)->getType() : DataType{}; }
     /* Between real types it stands for the precision, and converts nothing. */
     void setOutputType(int32_t index, DataType type) {
         const LayerType kind = getType();
-        if (kind == LayerType::kIDENTITY || kind == LayerType::kCAST || kind == LayerType::kFILL)
-            if (added_) return set("to", bz::type(type));
-        if (isQuantizing() && added_) return set("output_dtype", bz::type(type));
+        const bool converts = kind == LayerType::kIDENTITY && type != DataType::kINT8;
+        if (added_ && (converts || kind == LayerType::kCAST || kind == LayerType::kFILL))
+            return set("to", bz::type(type));
+        if (added_ && (kind == LayerType::kQUANTIZE || kind == LayerType::kDEQUANTIZE))
+            return set("output_dtype", bz::type(type));
         if (!getOutput(index)) return;
         if (!bz_type_is_real(bz::type(getOutputType(index))) ||
             !(bz_type_is_real(bz::type(type)) || type == DataType::kINT8))
@@ -182,7 +184,10 @@ class ILayer {
         outputPrecision_ = bz::type(type);
     }
     bool outputTypeIsSet(int32_t) const { return outputPrecision_; }
-    void resetOutputType(int32_t) { outputPrecision_ = BZ_NO_TYPE; }
+    void resetOutputType(int32_t) {
+        outputPrecision_ = BZ_NO_TYPE;
+        if (added_ && getType() == LayerType::kIDENTITY) set("to", BZ_NO_TYPE);
+    }
     void setPrecision(DataType type) { precision_ = bz::type(type); }
     DataType getPrecision() const { return precision_ ? bz::dataType(precision_) : DataType::kFLOAT; }
     bool precisionIsSet() const { return precision_; }
@@ -192,11 +197,15 @@ class ILayer {
     friend class INetworkDefinition;
 
     void put(const bz_field &field) {
-        if (added_) owner_.edit(bz_network_set_attribute(owner_.get(), index_, &field));
+        if (added_) owner_.edit(bz_tensorrt_set_attribute(owner_.get(), index_, &field));
         else owner_.refuse("changing the attributes of a parsed layer");
     }
     void set(const char *name, float value) { kept_[name].number = value, put({name, BZ_FIELD_FLOAT, &value, 1}); }
-    void set(const char *name, double value) { set(name, static_cast<float>(value)); }
+    void set(const char *name, double value) { /* a whole number stays exact */
+        if (std::fabs(value) < -static_cast<double>(INT64_MIN) && value == std::floor(value))
+            set(name, static_cast<int64_t>(value));
+        else set(name, static_cast<float>(value));
+    }
     void set(const char *name, const char *value) { put({name, BZ_FIELD_STRING, value, 1}); }
     void set(const char *name, const Permutation &value) { set(name, bz::dims(value.order, Dims::MAX_DIMS)); }
     void set(const char *name, const Dims &value) {
@@ -241,7 +250,6 @@ class ILayer {
     bool has(const char *name) const {
         return (added_ || owner_.log.fail("braze does not give the attributes of a parsed layer")) && kept_.count(name);
     }
-    bool isQuantizing() const { return getType() == LayerType::kQUANTIZE || getType() == LayerType::kDEQUANTIZE; }
     void keep(int index, const bz::Operand &x) {
         weights_[index] =
             x.name ? Weights{} : Weights{bz::dataType(x.array.type), x.array.data, bz_array_count(&x.array)};
@@ -371,8 +379,8 @@ BZ_LAYER(IResizeLayer, ILayer,
         setOutputDimensions(Dims{});
     });
 BZ_LAYER(IReverseSequenceLayer, ILayer,
-    BZ_SETTING(BatchAxis, int32_t, "batch_axis", )
-    BZ_SETTING(SequenceAxis, int32_t, "sequence_axis", 1));
+    BZ_SETTING(BatchAxis, int32_t, "batch_axis", 1)
+    BZ_SETTING(SequenceAxis, int32_t, "sequence_axis", ));
 BZ_LAYER(IScaleLayer, ILayer,
     BZ_SETTING(Mode, ScaleMode, "mode", )
     BZ_SETTING(ChannelAxis, int32_t, "channel_axis", channelAxis())

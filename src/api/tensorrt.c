@@ -22,7 +22,9 @@ typedef struct {
 static bool quantises_itself(const bz_network *network) {
     for (int i = 0; i < network->layers.count; i++) {
         const char *type = network->layers.at[i]->type;
-        if (strstr(type, "uantizeLinear") || !strncmp(type, "QLinear", 7) || !strcmp(type, "MatMulNBits")) return true;
+        if (strstr(type, "uantizeLinear") || !strncmp(type, "QLinear", 7) ||
+            bz_is_among(type, "MatMulNBits Quantize Dequantize"))
+            return true;
     }
     return false;
 }

@@ -95,8 +95,8 @@ int bz_tensorrt_layer_type(const char *type) {
         [29] = "Loop Scan LSTM GRU RNN",
         "Select Where",
         "Fill Range ConstantOfShape",
-        "QuantizeLinear",
-        "DequantizeLinear",
+        "Quantize QuantizeLinear",
+        "Dequantize DequantizeLinear",
         [36] = "If",
         "Scatter ScatterElements ScatterND",
         "Einsum",
@@ -145,10 +145,8 @@ static bz_status add_layer(bz_network *network, const bz_edit *e) {
     for (int i = 0; i < count; i++)
         outputs[i] = bz_fresh_name(network, count > 1 ? bz_format(arena, "%s_output_%d", name, i + 1)
                                                       : bz_format(arena, "%s_output", name));
-    bz_layer_info layer = {kind, name, inputs, given->count, outputs, count, BZ_TENSORRT_DOMAIN};
-    if (given->plugin_outputs) layer.domain = BZ_PLUGIN_DOMAIN;
-    else if (bz_is_among(kind, "Quantize Dequantize"))
-        layer.type = bz_format(arena, "%sLinear", kind), layer.domain = "";
+    const char *domain = given->plugin_outputs ? BZ_PLUGIN_DOMAIN : BZ_TENSORRT_DOMAIN;
+    const bz_layer_info layer = {kind, name, inputs, given->count, outputs, count, domain};
     return bz_network_add_layer(network, &layer, NULL, 0);
 }
 
@@ -170,6 +168,8 @@ static bz_status set_operand(bz_network *network, const bz_edit *e) {
     bz_layer_info info;
     BZ_TRY(bz_network_layer(network, layer, &info));
     BZ_TRY(name_operand(network, given->operand, info.name, index, &name));
+    const bz_named *was = index < info.input_count ? bz_named_find(network, info.inputs[index]) : NULL;
+    if (!*name && was && was->source != BZ_FROM_WEIGHT) return BZ_OK;
     for (int i = info.input_count; i < index; i++) BZ_TRY(bz_network_set_layer_input(network, layer, i, ""));
     return bz_network_set_layer_input(network, layer, index, name);
 }
@@ -177,6 +177,23 @@ static bz_status set_operand(bz_network *network, const bz_edit *e) {
 bz_status bz_tensorrt_set_operand(bz_network *network, int layer, int index, const bz_tensor *operand) {
     BZ_REQUIRE(network && operand && index >= 0 && index <= INT16_MAX);
     return bz_apply_edit((bz_edit){network, set_operand, .detail = &(placed_operand){operand, layer, index}});
+}
+
+bz_status bz_tensorrt_set_attribute(bz_network *network, int layer, const bz_field *attribute) {
+    static const struct {
+        const char *type, *attribute;
+        int input;
+    } rivals[] = {{"Fill", "shape", 0},           {"Fill", "alpha", 1},  {"Fill", "beta", 2},
+                  {"Shuffle", "reshape_dims", 1}, {"Slice", "start", 1}, {"Slice", "shape", 2},
+                  {"Slice", "stride", 3},         {"Slice", "axes", 5},  {"TopK", "k", 1}};
+    bz_layer_info info;
+    BZ_TRY(bz_network_set_attribute(network, layer, attribute));
+    BZ_TRY(bz_network_layer(network, layer, &info));
+    for (int i = 0; i < BZ_COUNT(rivals) && !strcmp(info.domain, BZ_TENSORRT_DOMAIN); i++)
+        if (rivals[i].input < info.input_count && !strcmp(info.type, rivals[i].type) &&
+            !strcmp(attribute->name, rivals[i].attribute))
+            return bz_network_set_layer_input(network, layer, rivals[i].input, "");
+    return BZ_OK;
 }
 
 static bz_status add_cast(bz_network *network, const char *from, const char *to, bz_type type) {

@@ -14,10 +14,12 @@ static int channel_axis(bz_graph *g, const bz_lowering *n) {
     return BZ_MAX(n->in[0]->shape.rank - 3, hidden_axes(g, n));
 }
 
-/* An attribute that is an axis. -1 stands for the channels. */
+/* An attribute that is an axis, by default that of the channels. */
 static int given_axis(bz_graph *g, const bz_lowering *n, const char *name) {
-    const int axis = (int)BZ_MIN(bz_attribute_int(g, n, name, -1), BZ_MAX_RANK);
-    return bz_axis(g, axis < 0 ? channel_axis(g, n) : axis + hidden_axes(g, n), n->in[0]->shape.rank);
+    const int hidden = hidden_axes(g, n);
+    const int64_t axis = BZ_MIN(bz_attribute_int(g, n, name, channel_axis(g, n) - hidden), BZ_MAX_RANK);
+    bz_expect(g, axis >= 0, "'%s' may not be negative", name);
+    return bz_axis(g, axis + hidden, n->in[0]->shape.rank);
 }
 
 static int64_t given_axes(bz_graph *g, const bz_lowering *n, bool single) {
@@ -116,6 +118,12 @@ static void pooling(bz_graph *g, bz_lowering *n) {
         const float blend = bz_attribute_float(g, n, "blend_factor", 0);
         bz_value mean = as_operator(g, n, "AveragePool", &w.x, 1, attributes, BZ_COUNT(attributes));
         y = bz_add(g, bz_times(g, y, 1 - blend), bz_times(g, mean, blend));
+    }
+    for (int i = 0; i < w.rank && w.rounds_up && !g->status;
+         i++) { /* ONNX leaves such a window out; TensorRT does not */
+        const bz_dim reach = bz_dim_add(g->dims, w.x->shape.dims[2 + i], w.pads[i] + w.pads[w.rank + i] - w.size[i]);
+        bz_require_at_most(g, reach, bz_dim_mul(g->dims, bz_dim_sub(g->dims, y->shape.dims[2 + i], 1), w.stride[i]),
+                           "rounding up adds a window with nothing but padding");
     }
     n->out[0] = unfold_batch(g, n, y);
 }
@@ -245,6 +253,7 @@ static void normalization(bz_graph *g, bz_lowering *n) {
         return;
     }
     if (!bz_expect_rank(g, x, 2, BZ_MAX_RANK, "the input")) return;
+    bz_expect(g, axes == bz_axes_between(2, x->shape.rank), "with groups, 'axes' must be those after the channels");
     bz_value factors[] = {bz_flatten(g, gain), bz_flatten(g, shift)}; /* for each group, or each channel */
     for (int i = 0; i < 2 && !g->status; i++)
         if (factors[i]->shape.dims[0] == groups)
@@ -307,7 +316,8 @@ static void slice(bz_graph *g, bz_lowering *n) {
     const bz_shape whole = y->shape;
     const bz_numbers start = per_axis(g, n, 1, "start", 0), stride = per_axis(g, n, 3, "stride", 1);
     const bz_shape shape = bz_shape_from(g, per_axis(g, n, 2, "shape", whole.dims[0]));
-    const bz_numbers axes = bz_axes_from(g, bz_given_ints(g, n, 5, "axes"), whole.rank);
+    const bz_numbers axes =
+        bz_axes_from(g, n->in[5] ? bz_need_ints(g, n, n->in[5]) : bz_attribute_ints(g, n, "axes"), whole.rank);
     const bool complete = start.count == axes.count && stride.count == axes.count && shape.rank == axes.count;
     if (!bz_expect(g, complete, "'start', 'shape' and 'stride' must have an entry for each axis")) return;
     bz_value fill = n->in[4] ? bz_narrow(g, n, bz_scalar(g, n->in[4])) : bz_scalar_like(g, y, 0);

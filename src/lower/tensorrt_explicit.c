@@ -56,8 +56,8 @@ static void cumulative(bz_graph *g, bz_lowering *n) {
 static void reverse_sequence(bz_graph *g, bz_lowering *n) {
     if (!is_explicit(g, n)) return;
     n->out[0] = as_operator(g, n, "ReverseSequence", LIST(bz_value, n->in[0], bz_cast(g, n->in[1], BZ_I64)),
-                            LIST(bz_attribute, INT("batch_axis", bz_attribute_int(g, n, "batch_axis", 0)),
-                                 INT("time_axis", bz_attribute_int(g, n, "sequence_axis", 1))));
+                            LIST(bz_attribute, INT("batch_axis", bz_attribute_int(g, n, "batch_axis", 1)),
+                                 INT("time_axis", bz_attribute_int(g, n, "sequence_axis", 0))));
 }
 
 static void grid_sample(bz_graph *g, bz_lowering *n) {
@@ -72,14 +72,32 @@ static void grid_sample(bz_graph *g, bz_lowering *n) {
                                  INT("align_corners", bz_attribute_int(g, n, "align_corners", 0))));
 }
 
+/* As in TensorRT, a zero point must hold zeros, which may have any type. */
+static void quantize(bz_graph *g, bz_lowering *n) {
+    const bz_array *zeros = n->in[2] && n->in[2]->constant ? bz_need_data(g, n, n->in[2]) : NULL;
+    bool symmetric = zeros || !n->in[2];
+    for (int64_t i = 0; zeros && i < bz_shape_count(&zeros->shape); i++) symmetric &= bz_array_real(zeros, i) == 0;
+    bz_expect(g, symmetric, "the zero point must be a constant of zeros");
+    bz_expect(g, bz_element_count(g, n->in[1]) == 1 || bz_attribute_find(n, "axis"), "several scales need an 'axis'");
+    if (is_explicit(g, n)) bz_lower_as(g, n, "", bz_format(g->arena, "%sLinear", n->type->name), n->in, 2);
+}
+
+/* An input, or else an attribute, which is an integer where a float might not hold it. */
+static bz_value fill_parameter(bz_graph *g, const bz_lowering *n, int input, const char *name, float otherwise) {
+    const bz_attribute *a = bz_attribute_find(n, name);
+    if (n->in[input]) return n->in[input];
+    return a && a->kind == BZ_ATTRIBUTE_INTS && a->count == 1
+               ? bz_integer(g, BZ_I64, a->ints[0])
+               : bz_real(g, BZ_F32, bz_attribute_float(g, n, name, otherwise));
+}
+
 /* The inputs, all optional, stand for "shape", "alpha" and "beta". For a ramp, beta has a slope for each axis. */
 static void fill(bz_graph *g, bz_lowering *n) {
     enum { LINSPACE, UNIFORM, NORMAL, OPS };
     const int op = choice(g, n, "operation", OPS, LINSPACE);
     const bz_type type = bz_attribute_type(g, n, "to", BZ_F32), wide = bz_type_is_float(type) ? BZ_F32 : BZ_I64;
-    const bz_shape shape = bz_shape_from(g, bz_given_dims(g, n, 0, "shape"));
-    bz_value alpha = n->in[1] ? bz_scalar(g, n->in[1]) : bz_real(g, BZ_F32, bz_attribute_float(g, n, "alpha", 0));
-    bz_value beta = n->in[2] ? n->in[2] : bz_real(g, BZ_F32, bz_attribute_float(g, n, "beta", 1));
+    const bz_shape shape = bz_shape_from(g, n->in[0] ? bz_need_dims(g, n, n->in[0]) : bz_attribute_ints(g, n, "shape"));
+    bz_value alpha = bz_scalar(g, fill_parameter(g, n, 1, "alpha", 0)), beta = fill_parameter(g, n, 2, "beta", 1);
     if (!is_explicit(g, n)) return;
     alpha = bz_cast(g, alpha, wide), beta = bz_flatten(g, bz_cast(g, beta, wide));
     bz_value y = bz_broadcast(g, alpha, &shape);
@@ -116,6 +134,7 @@ static void nms(bz_graph *g, bz_lowering *n) {
 
 const bz_layer_type bz_tensorrt_explicit_layers[] = {
     ROW("Cumulative", 2, 2, cumulative),
+    ROW("Dequantize", 2, 3, quantize, .bits = true),
     ROW("Einsum", 1, -1, same),
     ROW("Fill", 0, 3, fill),
     ROW("Gather", 2, 2, gather),
@@ -123,6 +142,7 @@ const bz_layer_type bz_tensorrt_explicit_layers[] = {
     ROW("NMS", 3, 5, nms, .limits = "classes share their boxes"),
     ROW("NonZero", 1, 1, integers, .variant = BZ_I32),
     ROW("OneHot", 3, 3, one_hot),
+    ROW("Quantize", 2, 3, quantize, .bits = true),
     ROW("ReverseSequence", 2, 2, reverse_sequence),
     ROW("Scatter", 3, 3, scatter),
     ROW("Shape", 1, 1, integers, .variant = BZ_I64),

@@ -185,6 +185,32 @@ static ICudaEngine *define() {
     return finish(builder, network, builder->createBuilderConfig());
 }
 
+static void checkSettings() {
+    const std::unique_ptr<IBuilder> builder(createInferBuilder(logger));
+    const std::unique_ptr<INetworkDefinition> network(builder->createNetworkV2(1));
+    const auto constant = [&](DataType type, const void *value) {
+        return network->addConstant(Dims{1, {1}}, {type, value, 1})->getOutput(0);
+    };
+    const int32_t six = 6;
+    ITensor *x = network->addInput("x", DataType::kFLOAT, Dims2{2, 3});
+    IShuffleLayer *shuffle = network->addShuffle(*x);
+    shuffle->setInput(1, *constant(DataType::kINT32, &six));
+    CHECK(shuffle->getOutput(0)->getDimensions().nbDims == 1);
+    shuffle->setReshapeDimensions(Dims2{3, 2});
+    CHECK(shuffle->getOutput(0)->getDimensions().d[0] == 3);
+    IFillLayer *fill = network->addFill(Dims{1, {2}}, FillOperation::kLINSPACE, DataType::kINT32);
+    fill->setAlpha((1 << 24) + 1);
+    CHECK(fill->getAlpha() == (1 << 24) + 1);
+
+    const float scale = 1;
+    const int8_t zero = -100;
+    IQuantizeLayer *quantize = network->addQuantize(*x, *constant(DataType::kFLOAT, &scale));
+    quantize->setInput(2, *constant(DataType::kINT8, &zero));
+    network->markOutput(*quantize->getOutput(0));
+    const std::unique_ptr<IBuilderConfig> config(builder->createBuilderConfig());
+    CHECK(!builder->buildSerializedNetwork(*network, *config) && logger.errors-- == 1);
+}
+
 static ICudaEngine *chainPlugins() {
     IBuilder *builder = createInferBuilder(logger);
     builder->setMaxBatchSize(4);
@@ -227,5 +253,6 @@ int main(int argc, char **argv) {
     CHECK(calibrator.batches == 3 && calibrator.cache.find("\nx: ") != std::string::npos);
     run(define(), Dims4(3, 2, 4, 4), 3 * 32, 3 * 5);
     run(chainPlugins(), Dims3(3, 2, 3), 3 * 6, 3 * 48);
+    checkSettings();
     return logger.errors;
 }

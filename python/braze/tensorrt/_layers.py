@@ -1,9 +1,11 @@
 """Tensors and layers. What a layer computes is defined in the library, by src/lower/tensorrt.c."""
 
+import ctypes as c
 from typing import TYPE_CHECKING, Any, ClassVar
 
 from .._arrays import type_number
 from .._c import encode
+from .._network import _field
 from . import _enums as e
 from ._basics import Dims, Permutation, Weights, alias, data_type, only, reporting, unsupported
 from ._library import lib
@@ -14,7 +16,8 @@ if TYPE_CHECKING:
 
 class ITensor:
     location = only("location", e.TensorLocation.DEVICE, "tensors on the host")
-    is_shape_tensor, is_execution_tensor, broadcast_across_batch = False, True, False
+    broadcast_across_batch = only("broadcast_across_batch", False, "inputs without the implicit batch")
+    is_shape_tensor, is_execution_tensor = False, True
 
     def __init__(self, network: "INetworkDefinition", name: str) -> None:
         self._owner, self._name, self.logger = network, name, network.logger
@@ -70,7 +73,8 @@ class ITensor:
         return self._name in self._owner._network.output_names
 
     def set_dynamic_range(self, min: float, max: float) -> bool:
-        self._limit = float(-min if -min > max else max)
+        if min <= max:
+            self._limit = float(-min if -min > max else max)
         return min <= max
 
     def reset_dynamic_range(self) -> None:
@@ -165,7 +169,7 @@ class ILayer:
         return self._owner._settings[self._index]
 
     def _set(self, name: str, value: Any) -> None:
-        self._owner._network.set_attribute(self._index, name, value)
+        self._owner._network._call(lib.tensorrt_set_attribute, self._index, c.byref(_field(name, value)))
 
     def _channel_axis(self) -> int:
         return max(len(self.get_input(0).shape) - 3, 0)
@@ -191,8 +195,7 @@ class ILayer:
         return self._owner._tensor(self._info.outputs, index)
 
     def set_input(self, index: int, tensor: ITensor) -> None:
-        if index != 2 or self._kind not in (e.LayerType.QUANTIZE, e.LayerType.DEQUANTIZE):  # a zero point can only be 0
-            self._owner._set_operand(self._index, index, tensor)
+        self._owner._set_operand(self._index, index, tensor)
 
     def get_output_type(self, index: int) -> Any:
         return self.get_output(index).dtype
@@ -200,7 +203,8 @@ class ILayer:
     def set_output_type(self, index: int, dtype: Any) -> None:
         """Between real types it stands for the precision, and converts nothing."""
         attribute = _TYPE_ATTRIBUTES.get(self._kind)
-        if attribute and self._index in self._owner._settings:
+        is_precision = self._kind == e.LayerType.IDENTITY and dtype == e.DataType.INT8
+        if attribute and not is_precision and self._index in self._owner._settings:
             self._set(attribute, type_number(e.TYPE_NAMES[dtype]))
         elif self.get_output_type(index) in _REAL and dtype in (*_REAL, e.DataType.INT8):
             self._output_precision = dtype
@@ -212,6 +216,8 @@ class ILayer:
 
     def reset_output_type(self, index: int) -> None:
         self._output_precision = None
+        if self._kind == e.LayerType.IDENTITY and self._index in self._owner._settings:
+            self._set("to", 0)
 
 
 _REAL = (e.DataType.FLOAT, e.DataType.HALF, e.DataType.BF16, e.DataType.FP8)
@@ -295,9 +301,14 @@ class IDequantizeLayer(_Typed):
     axis = _Setting(int, -1)
 
 
+def _exact(number: Any) -> Any:
+    """A whole number as an integer, since the library holds reals in 32 bits."""
+    return int(number) if abs(number) < 2**63 and number == int(number) else float(number)
+
+
 class IFillLayer(_Typed):
     shape, operation = _Setting(Dims), _Setting(e.FillOperation)
-    alpha, beta = _Setting(float, 0), _Setting(float, 1)
+    alpha, beta = _Setting(_exact, 0), _Setting(_exact, 1)
 
 
 class IShapeLayer(ILayer):
@@ -407,7 +418,7 @@ class INMSLayer(ILayer):
 
 
 class IReverseSequenceLayer(ILayer):
-    batch_axis, sequence_axis = _Setting(int, 0), _Setting(int, 1)
+    batch_axis, sequence_axis = _Setting(int, 1), _Setting(int, 0)
 
 
 class INonZeroLayer(ILayer):

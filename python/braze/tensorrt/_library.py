@@ -48,6 +48,7 @@ lib.declare(
         "tensorrt_has_operator": (Bool, Text),
         "tensorrt_add_layer": (Status, Pointer, Text, Pointer, Int, Int),
         "tensorrt_set_operand tensorrt_profile tensorrt_check_shape": (Status, Pointer, Int, Int, Pointer),
+        "tensorrt_set_attribute": (Status, Pointer, Int, Pointer),
         "tensorrt_layer_type tensorrt_plugin_outputs": (Int, Text),
         "tensorrt_set_type": (Status, Pointer, Text, Int),
         "tensorrt_profile_count": (Int, Pointer),

@@ -5,7 +5,7 @@ from typing import Any
 from .. import Error, Network, _c
 from .._network import byte_array
 from . import _enums as e
-from ._basics import Flagged, ILogger, Scoped, reporting, unsupported
+from ._basics import Flagged, ILogger, Scoped, only, reporting, unsupported
 from ._library import lib
 from ._network import INetworkDefinition
 from ._refit import Refitter
@@ -104,6 +104,10 @@ class IBlobNameToTensor:
 
 
 class CaffeParser(Scoped):
+    plugin_factory = only("plugin_factory", None, "factories of plugins")
+    plugin_factory_ext = only("plugin_factory_ext", None, "factories of plugins")
+    plugin_factory_v2 = only("plugin_factory_v2", None, "factories of plugins")
+
     def parse(self, deploy: str, model: str | None, network: INetworkDefinition, dtype: Any) -> Any:
         """Without a `model`, weights are random. The builder's flags decide the precision, whatever `dtype` is."""
         if dtype not in (e.DataType.FLOAT, e.DataType.HALF):
