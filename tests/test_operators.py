@@ -9,7 +9,7 @@ import onnxruntime
 import pytest
 from comparing import agree, one_node
 from library import INVALID_MODEL, RUN_ERROR, UNSUPPORTED, BrazeError, Engine, assert_close
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, parser
 
 MICROSOFT = "com.microsoft"
 SIZES = ({"n": 2, "h": 7, "w": 6}, {"n": 1, "h": 4, "w": 9}, {"n": 3, "h": 5, "w": 5})
@@ -601,6 +601,9 @@ def test_each_run_draws_new_numbers_of_one_series(device):
 
 
 BLOCK = real(2, 4, 6, 6)
+COPY = parser.parse_graph("copy (float[4, 6, 6] x) => (float[4, 6, 6] y) { y = Identity(x) }")
+NGRAMS = {"mode": "TFIDF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
+NGRAMS |= {"ngram_counts": [0], "ngram_indexes": [0, 1], "pool_int64s": [1, 2]}
 INVALID = [
     (Layer("Reshape", 13, BLOCK, [-1, -1]), "more than one -1"),
     (Layer("Reshape", 13, BLOCK, [1] * 12 + [-1]), "rank 13"),
@@ -660,6 +663,34 @@ INVALID = [
     (Layer("LinearAttention", 27, *[real(1, 3, 8)] * 3, q_num_heads=2, kv_num_heads=2), "'decay' goes with"),
     (Layer("Neg", 13, whole(2, dtype=helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E5M2))), "float8_e5m2"),
     (Layer("BatchNormalization", 13, BLOCK, *[PER_FEATURE] * 4), "each channel"),
+    (
+        Layer("ConvTranspose", 13, BLOCK, real(4, 1, 3, 3), strides=[2, 2], output_shape=[15, 13]),
+        "'output_shape' is larger",
+    ),
+    (Layer("Dropout", 13, BLOCK, f32(1), True), "less than 1"),
+    (Layer("NonMaxSuppression", 11, real(1, 3, 4), real(1, 1, 3), [2], f32([2])), "from 0 to 1"),
+    (Layer("NonMaxSuppression", 11, real(1, 3, 4), real(1, 1, 3), [2, 2]), "single number, not the shape 2"),
+    (Layer("Transpose", 13, BLOCK, perm=[0, 1, -1, 2]), "no negative entry"),
+    (Layer("RNN", 14, real(2, 1, 3), real(1, 2, 3), real(1, 2, 2), clip=-1.0), "'clip' must be positive"),
+    (Layer("RNN", 14, real(0, 1, 3), real(1, 2, 3), real(1, 2, 2)), "sequence is empty"),
+    (Layer("AffineGrid", 20, real(2, 3, 2), [2, 1, 4, 4]), "shape 2x2x3, not 2x3x2"),
+    (Layer("DeformConv", 19, BLOCK, real(1, 4, 1, 1), real(2, 2, 6, 6), kernel_shape=[3, 3]), "kernel_shape differs"),
+    (Layer("RoiAlign", 16, BLOCK, REGIONS, [0]), "shape 3, not 1"),
+    (Layer("MaxUnpool", 11, real(1, 1, 2, 3), whole(1, 1, 3, 2), kernel_shape=[2, 2]), "indices must have the shape"),
+    (Layer("MaxUnpool", 11, real(1, 1, 2), whole(1, 1, 2), [1, 2, 3], kernel_shape=[2]), "other channels"),
+    (Layer("Einsum", 12, real(3, 1), equation="ii->i"), "diagonal"),
+    (Layer("Unique", 11, BLOCK, sorted=2), "0 or 1"),
+    (Layer("QuantizeLinear", 23, BLOCK, f32(1), precision=TensorProto.UINT8), "'precision'"),
+    (Layer("HannWindow", 17, -1), "size is negative"),
+    (Layer("MelWeightMatrix", 17, 8, -1, 8192, f32(0), f32(4096)), "'dft_length' is negative"),
+    (Layer("TfIdfVectorizer", 9, whole(4), **NGRAMS | {"min_gram_length": 2}), "is over"),
+    (Layer("TfIdfVectorizer", 9, whole(4), **NGRAMS, weights=[2.0]), "each n-gram"),
+    (Layer("Scan", 9, BLOCK, body=COPY, num_scan_inputs=1, scan_input_directions=[2]), "0 or 1"),
+    (Layer("Scan", 9, BLOCK, body=COPY, num_scan_inputs=1, scan_output_axes=[0, 1]), "1 entries, not 2"),
+    (Layer("Not", 13, whole(3)), "does not take int64"),
+    (Layer("CumSum", 14, whole(3, dtype=bool), 0), "does not take bool"),
+    (Layer("Gather", 13, BLOCK, [True, False]), "integers, not bool"),
+    (Layer("SoftmaxCrossEntropyLoss", 13, real(2, 3), real(2)), "integers, not float32"),
     (Layer("Attention", MICROSOFT, real(1, 2, 8), PROJECTION, num_heads=2, do_rotary=1), "do_rotary"),
 ]
 
@@ -671,9 +702,25 @@ def test_invalid_layers_are_named_with_the_cause(layer, cause, device):
     assert failure.value.status in (INVALID_MODEL, UNSUPPORTED)
 
 
-def test_an_index_out_of_range_fails_the_run(device):
-    with pytest.raises(BrazeError, match="subject") as failure:
-        Layer("Gather", 13, BLOCK, whole(3, low=2)).run(device)
+def minus_ones(*shape):
+    return whole(*shape, low=-1, high=0)
+
+
+OUT_OF_RANGE = [
+    Layer("Gather", 13, BLOCK, whole(3, low=2)),
+    Layer("NegativeLogLikelihoodLoss", 13, real(2, 3), minus_ones(2)),
+    Layer("RotaryEmbedding", 23, BLOCK, real(9, 3), real(9, 3), minus_ones(2, 6)),
+    Layer("TensorScatter", 24, BLOCK, real(2, 4, 2, 6), minus_ones(2)),
+    Layer("RoiAlign", 16, BLOCK, REGIONS, minus_ones(3), sampling_ratio=1),
+    Layer("MaxRoiPool", 13, BLOCK, real(1, 5, low=-2, high=-1), pooled_shape=[1, 1]),
+    Layer("MaxUnpool", 11, real(1, 1, 1), minus_ones(1, 1, 1), kernel_shape=[2]),
+]
+
+
+@pytest.mark.parametrize("layer", OUT_OF_RANGE, ids=named)
+def test_an_index_out_of_range_fails_the_run(layer, device):
+    with pytest.raises(BrazeError, match="subject.*out of range") as failure:
+        layer.run(device)
     assert failure.value.status == RUN_ERROR
 
 

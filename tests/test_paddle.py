@@ -78,7 +78,7 @@ OPERATORS = [
     ("reshape2", {}, {"shape": [0, -1]}, FLAT),
     ("flatten_contiguous_range", {}, {"start_axis": 1, "stop_axis": -2}, X.reshape(2, 28, 6)),
     ("unsqueeze2", {}, {"axes": [1, 0]}, X[None, :, None]),
-    ("transpose2", {}, {"axis": [0, 2, 3, 1]}, X.transpose(0, 2, 3, 1)),
+    ("transpose2", {}, {"axis": [0, 2, -1, 1]}, X.transpose(0, 2, 3, 1)),
     ("expand", {}, {"expand_times": [1, 2, 1, 1]}, np.tile(X, (2, 1, 1))),
     (
         "slice",

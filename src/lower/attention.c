@@ -215,7 +215,7 @@ static void multi_head_attention(bz_graph *g, bz_lowering *n) {
 
 /* One of the caches as [batch, 1, positions, pairs], for the heads x. */
 static bz_value rotary_table(bz_graph *g, const bz_lowering *n, bz_value cache, bz_value x, bz_dim pairs) {
-    if (n->in[3]) cache = bz_take(g, cache, n->in[3], 0);
+    if (n->in[3]) cache = bz_take(g, cache, bz_from_front(g, n->in[3], cache->shape.dims[0]), 0);
     const bz_dim batch = x->shape.dims[0], positions = x->shape.dims[2];
     bz_expect_shape(g, cache, BZ_SHAPE(batch, positions, pairs), "a cache, once its positions are looked up,");
     return bz_reshape(g, bz_widen(g, cache), BZ_SHAPE(batch, 1, positions, pairs));

@@ -23,7 +23,8 @@ static bool is_switch(const char *name) {
                                         "interleaved",       "is_causal",        "keepdims",
                                         "largest",           "layout",           "noop_with_empty_axes",
                                         "onesided",          "reverse",          "saturate",
-                                        "select_last_index", "storage_order",    "training_mode"};
+                                        "select_last_index", "sorted",           "storage_order",
+                                        "training_mode"};
     for (int i = 0; i < BZ_COUNT(names); i++)
         if (!strcmp(name, names[i])) return true;
     return false;

@@ -80,13 +80,17 @@ static void transposed_sizes(bz_graph *g, const bz_lowering *n, bz_layer_window 
         bz_fail(g, BZ_INVALID_MODEL, "attribute 'output_shape' has %d entries instead of %d", asked.count, rank);
     for (int i = 0; i < rank && !g->status; i++) {
         const bz_dim stride = w->at.stride[i], scaled = bz_dim_mul(p, n->in[0]->shape.dims[2 + i], stride);
-        if (extra[i] >= BZ_MAX(stride, w->at.dilation[i]))
+        const int64_t most_extra = BZ_MAX(stride, w->at.dilation[i]) - 1;
+        if (extra[i] > most_extra)
             bz_fail(g, BZ_INVALID_MODEL, "attribute 'output_padding' must be less than the stride or the dilation");
         const bz_dim full = bz_dim_add(p, bz_dim_add(p, scaled, bz_window_span(g, &w->at, i)), extra[i] - stride);
         if (asked.count) bz_share_padding(g, w, i, bz_dim_sub(p, full, asked.at[asked.count - rank + i]));
         else if (w->auto_pad >= BZ_PAD_SAME_UPPER) bz_share_padding(g, w, i, bz_dim_sub(p, full, scaled));
         sizes[i] = asked.count ? asked.at[asked.count - rank + i]
                                : bz_dim_sub(p, full, bz_dim_add(p, w->at.before[i], w->after[i]));
+        if (asked.count)
+            bz_require_at_most(g, sizes[i], bz_dim_add(p, full, most_extra - extra[i]),
+                               "attribute 'output_shape' is larger than the input and the window allow");
         bz_require_at_most(g, 0, sizes[i], "the padding is larger than the result");
     }
 }

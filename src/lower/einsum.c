@@ -177,8 +177,11 @@ static void einsum(bz_graph *g, bz_lowering *n) {
         needed_after[i] = needed;
         needed |= labels_of(&terms[i]);
         for (int j = 0; j < terms[i].count; j++) {
+            const bz_dim *own = terms[i].x->shape.dims;
+            bz_require_equal(g, own[axis_of(&terms[i], terms[i].labels[j])], own[j],
+                             "the axes of a diagonal differ in size");
             bz_dim *size = &sizes[terms[i].labels[j]];
-            *size = bz_common_shape(g, BZ_SHAPE(*size), BZ_SHAPE(terms[i].x->shape.dims[j])).dims[0];
+            *size = bz_common_shape(g, BZ_SHAPE(*size), BZ_SHAPE(own[j])).dims[0];
         }
     }
     term total = simplified(g, &terms[0], sizes);

@@ -47,6 +47,17 @@ bool bz_expect_count(bz_graph *g, bz_numbers list, int count, const char *what) 
     return bz_expect(g, list.count == count, "%s must have %d entries, not %d", what, count, list.count);
 }
 
+bool bz_is_known_outside(bz_graph *g, bz_value x, double least, double most) {
+    double number;
+    return x && bz_fold_uniform(g, x, &number) && !(number >= least && number <= most);
+}
+
+bz_value bz_indices_from(bz_graph *g, bz_value x) {
+    bz_expect(g, !bz_type_is_float(x->type) && x->type != BZ_BOOL, "indices must be integers, not %s",
+              bz_type_of(x->type)->name);
+    return bz_cast(g, x, BZ_I64);
+}
+
 bool bz_rank_fits(bz_graph *g, int64_t rank) {
     if (rank > BZ_MAX_RANK)
         bz_fail(g, BZ_UNSUPPORTED, "rank %lld is over the limit of %d", (long long)rank, BZ_MAX_RANK);
@@ -137,6 +148,11 @@ bz_value bz_clamp_inside(bz_graph *g, bz_value position, bz_dim size) {
     return bz_binary(g, BZ_FN_MINIMUM, bz_with(g, BZ_FN_MAXIMUM, position, 0), last);
 }
 
+bz_value bz_from_front(bz_graph *g, bz_value indices, bz_dim size) {
+    indices = bz_indices_from(g, indices);
+    return bz_where(g, bz_with(g, BZ_FN_LESS, indices, 0), bz_dim_scalar(g, size), indices);
+}
+
 bz_value bz_reflect(bz_graph *g, bz_value position, bz_dim size, bool repeat_ends) {
     bz_value period = bz_dim_scalar(g, bz_dim_mul(g->dims, bz_dim_sub(g->dims, size, !repeat_ends), 2));
     position = bz_modulo(g, position, period);
@@ -158,6 +174,13 @@ bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b) {
     bz_value rest = bz_binary(g, BZ_FN_REM, a, b);
     bz_value wrong_sign = bz_where(g, bz_above(g, b, 0), bz_with(g, BZ_FN_LESS, rest, 0), bz_above(g, rest, 0));
     return bz_where(g, wrong_sign, bz_add(g, rest, b), rest);
+}
+
+bz_value bz_scalar(bz_graph *g, bz_value x) {
+    if (bz_element_count(g, x) != 1)
+        bz_require_equal(g, bz_element_count(g, x), 1, "expected a single number, not the shape %s",
+                         bz_shape_text(g->dims, &x->shape));
+    return bz_reshape(g, x, &(bz_shape){0});
 }
 
 bz_value bz_flatten(bz_graph *g, bz_value x) { return bz_along(g, x, 1, 0); }

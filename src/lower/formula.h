@@ -15,6 +15,10 @@ bool bz_expect_float(bz_graph *g, bz_value x, const char *what);
 /* `size` over `parts`, which must divide it. */
 bz_dim bz_share_of(bz_graph *g, bz_dim size, bz_dim parts, const char *what);
 bool bz_expect_count(bz_graph *g, bz_numbers list, int count, const char *what);
+/* Whether x is known when building, and is a number outside [least, most]. */
+bool bz_is_known_outside(bz_graph *g, bz_value x, double least, double most);
+/* Refuses other types than integers, and gives i64. */
+bz_value bz_indices_from(bz_graph *g, bz_value x);
 /* Whether tensors of this rank can exist. */
 bool bz_rank_fits(bz_graph *g, int64_t rank);
 
@@ -62,6 +66,8 @@ static inline bz_value bz_keep(bz_graph *g, bz_value condition, bz_value x, doub
 /* Whether 0 <= position <= size - 1; and the nearest position for which that holds. */
 bz_value bz_is_inside(bz_graph *g, bz_value position, bz_dim size);
 bz_value bz_clamp_inside(bz_graph *g, bz_value position, bz_dim size);
+/* Indices on an axis of this size that do not count from its end: a negative one is out of range. */
+bz_value bz_from_front(bz_graph *g, bz_value indices, bz_dim size);
 /* Positions outside [0, size) mirrored into it: about the end elements, or about the edges if these repeat. */
 bz_value bz_reflect(bz_graph *g, bz_value position, bz_dim size, bool repeat_ends);
 /* The coordinate on one axis of row-major positions among `rank` sizes. */
@@ -74,7 +80,7 @@ bz_value bz_modulo(bz_graph *g, bz_value a, bz_value b);
 bz_value bz_cubic_weight(bz_graph *g, bz_value distance, double a);
 
 /* A tensor of one element as a scalar. */
-static inline bz_value bz_scalar(bz_graph *g, bz_value x) { return bz_reshape(g, x, &(bz_shape){0}); }
+bz_value bz_scalar(bz_graph *g, bz_value x);
 bz_value bz_flatten(bz_graph *g, bz_value x);
 /* The elements of x on one axis of a shape of this rank, whose other sizes are 1. */
 bz_value bz_along(bz_graph *g, bz_value x, int rank, int axis);

@@ -1,14 +1,9 @@
 /* Layers that read or write at positions given by a tensor. */
 #include "lower/formula.h"
 
-static bz_value indices_of(bz_graph *g, const bz_lowering *n, int input) {
-    bz_expect(g, !bz_type_is_float(n->in[input]->type), "indices must be integers");
-    return bz_cast(g, n->in[input], BZ_I64);
-}
-
 /* One index that is known while building makes a view. */
 static void gather(bz_graph *g, bz_lowering *n) {
-    bz_value x = n->in[0], indices = indices_of(g, n, 1);
+    bz_value x = n->in[0], indices = bz_indices_from(g, n->in[1]);
     int axis = bz_axis(g, bz_attribute_int(g, n, "axis", 0), x->shape.rank);
     const bz_dim *known =
         indices->shape.rank <= 1 && bz_element_count(g, indices) == 1 ? bz_fold_dims(g, indices) : NULL;
@@ -23,7 +18,7 @@ static void gather(bz_graph *g, bz_lowering *n) {
 }
 
 static void gather_elements(bz_graph *g, bz_lowering *n) {
-    n->out[0] = bz_take_along(g, n->in[0], indices_of(g, n, 1), bz_attribute_int(g, n, "axis", 0));
+    n->out[0] = bz_take_along(g, n->in[0], bz_indices_from(g, n->in[1]), bz_attribute_int(g, n, "axis", 0));
 }
 
 /* What GatherND reads and ScatterND writes: the indices' last axis holds coordinates on the axes after `batch`. */
@@ -35,7 +30,7 @@ typedef struct {
 
 static bool select_tuples(bz_graph *g, bz_lowering *n, int64_t batch, selection *s) {
     const bz_shape *data = &n->in[0]->shape;
-    bz_value tuples = indices_of(g, n, 1);
+    bz_value tuples = bz_indices_from(g, n->in[1]);
     if (!bz_expect_rank(g, tuples, 1, BZ_MAX_RANK, "the indices")) return false;
     int outer = tuples->shape.rank - 1;
     if (!bz_expect(g, batch >= 0 && batch <= BZ_MIN(outer, data->rank), "'batch_dims' is out of range")) return false;
@@ -75,7 +70,7 @@ static void scatter_nd(bz_graph *g, bz_lowering *n) {
 }
 
 static void scatter_elements(bz_graph *g, bz_lowering *n) {
-    bz_value x = n->in[0], indices = indices_of(g, n, 1);
+    bz_value x = n->in[0], indices = bz_indices_from(g, n->in[1]);
     int axis = bz_axis(g, bz_attribute_int(g, n, "axis", 0), x->shape.rank);
     if (bz_expect_rank(g, indices, x->shape.rank, x->shape.rank, "the indices") &&
         bz_expect_shape(g, n->in[2], &indices->shape, "the updates"))
@@ -91,10 +86,13 @@ static void tensor_scatter(bz_graph *g, bz_lowering *n) {
         if (i != axis)
             bz_require_equal(g, update->shape.dims[i], cache->shape.dims[i], "the update does not fit axis %d", i);
     bz_value at = bz_coordinate(g, &update->shape, axis);
-    if (n->in[2] && bz_expect_shape(g, n->in[2], BZ_SHAPE(cache->shape.dims[0]), "'write_indices'"))
-        at = bz_add(g, at, bz_along(g, indices_of(g, n, 2), rank, 0));
-    if (bz_attribute_choice(g, n, "mode", BZ_CHOICES("linear", "circular")))
-        at = bz_modulo(g, at, bz_dim_scalar(g, cache->shape.dims[axis]));
+    const bz_dim size = cache->shape.dims[axis];
+    const bool circular = bz_attribute_choice(g, n, "mode", BZ_CHOICES("linear", "circular"));
+    if (n->in[2] && bz_expect_shape(g, n->in[2], BZ_SHAPE(cache->shape.dims[0]), "'write_indices'")) {
+        bz_value start = circular ? bz_indices_from(g, n->in[2]) : bz_from_front(g, n->in[2], size);
+        at = bz_add(g, at, bz_along(g, start, rank, 0));
+    }
+    if (circular) at = bz_modulo(g, at, bz_dim_scalar(g, size));
     n->out[0] = bz_put_along(g, BZ_FN_CAST, cache, update, at, axis);
 }
 
@@ -114,7 +112,7 @@ static void reverse_sequence(bz_graph *g, bz_lowering *n) {
     int time = bz_axis(g, bz_attribute_int(g, n, "time_axis", 0), rank);
     bz_expect(g, batch != time, "the batch and time axes are the same");
     bz_expect_shape(g, n->in[1], BZ_SHAPE(x->shape.dims[batch]), "'sequence_lens'");
-    bz_value lengths = bz_along(g, indices_of(g, n, 1), rank, batch), step = bz_coordinate(g, &x->shape, time);
+    bz_value lengths = bz_along(g, bz_indices_from(g, n->in[1]), rank, batch), step = bz_coordinate(g, &x->shape, time);
     bz_value at = bz_where(g, bz_less(g, step, lengths), bz_plus(g, bz_sub(g, lengths, step), -1), step);
     at = bz_where(g, bz_with(g, BZ_FN_LESS, lengths, 0), bz_dim_scalar(g, x->shape.dims[time]), at); /* out of range */
     n->out[0] = bz_take_along(g, x, bz_broadcast(g, at, &x->shape), time);

@@ -234,7 +234,7 @@ static bz_value *write_loop(looping *l) {
     const bz_dim index = bz_new_symbol(g, "index", 0, l->tuned_index, bz_dim_high(p, trips) - 1);
     bz_say_set(g, index, l->done);
     /* Every iteration passes this. It tells the planner that the hints describe none. */
-    if (l->tuned_index >= hint) bz_require_at_most(g, bz_dim_add(p, index, 1), trips, "the loop runs past its end");
+    if (l->tuned_index >= hint) bz_require_at_most(g, bz_dim_add(p, index, 1), trips, "the sequence is empty");
     const bz_iteration it = take_step(g, loop, index, l->state);
     if (learn_sizes(l, &it) || g->status) return NULL;
     int *next = BZ_NEW(g->arena, int, loop->state_count);

@@ -71,9 +71,18 @@ static void scan_step(bz_graph *g, const bz_loop *loop, bz_iteration *it) {
     if (results) take_results(g, loop, results, it);
 }
 
-static int64_t entry(bz_graph *g, const bz_lowering *n, const char *attribute, int position) {
+/* Of a list that is absent, or has `count` entries. */
+static int64_t entry(bz_graph *g, const bz_lowering *n, const char *attribute, int position, int count) {
     const bz_numbers list = bz_attribute_ints(g, n, attribute);
-    return position < list.count ? list.at[position] : 0;
+    return list.count &&
+                   bz_expect(g, list.count == count, "'%s' must have %d entries, not %d", attribute, count, list.count)
+               ? list.at[position]
+               : 0;
+}
+
+static bool is_reversed(bz_graph *g, const bz_lowering *n, const char *attribute, int position, int count) {
+    const int64_t direction = entry(g, n, attribute, position, count);
+    return bz_expect(g, direction == 0 || direction == 1, "an entry of '%s' must be 0 or 1", attribute) && direction;
 }
 
 /* Scans `count` inputs, states first, into the layer's outputs. */
@@ -85,8 +94,10 @@ static void scan_items(bz_graph *g, bz_lowering *n, const bz_item **inputs, int 
     if (!set_body(g, &loop, scan.count, 0)) return;
     for (int k = 0; k < scan.count; k++) {
         const bz_item *input = inputs[loop.state_count + k];
-        bz_value x = bz_move_axis(g, tensor_in(g, input, "a scan input"), entry(g, n, "scan_input_axes", k), 0);
-        if (entry(g, n, n->opset < 9 ? "directions" : "scan_input_directions", k)) x = bz_reverse(g, x, 0);
+        bz_value x =
+            bz_move_axis(g, tensor_in(g, input, "a scan input"), entry(g, n, "scan_input_axes", k, scan.count), 0);
+        if (is_reversed(g, n, n->opset < 9 ? "directions" : "scan_input_directions", k, scan.count))
+            x = bz_reverse(g, x, 0);
         if (g->status) return;
         loop.trips = k ? bz_require_equal(g, loop.trips, x->shape.dims[0], "the scan inputs differ in length")
                        : x->shape.dims[0];
@@ -99,8 +110,9 @@ static void scan_items(bz_graph *g, bz_lowering *n, const bz_item **inputs, int 
         n->out_type[i] = loop.state[i]->type;
     }
     for (int k = 0; stacks && k < loop.row_count; k++) {
-        const bz_value y = entry(g, n, "scan_output_directions", k) ? bz_reverse(g, stacks[k], 0) : stacks[k];
-        n->out[loop.state_count + k] = bz_move_axis(g, y, 0, entry(g, n, "scan_output_axes", k));
+        const bz_value y =
+            is_reversed(g, n, "scan_output_directions", k, loop.row_count) ? bz_reverse(g, stacks[k], 0) : stacks[k];
+        n->out[loop.state_count + k] = bz_move_axis(g, y, 0, entry(g, n, "scan_output_axes", k, loop.row_count));
     }
 }
 

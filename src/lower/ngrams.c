@@ -24,6 +24,7 @@ static bz_value count_pool(bz_graph *g, const bz_lowering *n, bz_value rows) {
     int64_t skips = bz_attribute_int(g, n, "max_skip_count", 0);
     if (!pool.at) return bz_fail(g, BZ_UNSUPPORTED, "only a pool of integers is supported");
     bz_expect(g, skips >= 0 && skips <= WIDEST_WINDOW && starts.count <= WIDEST_WINDOW, "the n-grams are too wide");
+    bz_expect(g, shortest <= longest, "'min_gram_length' is over 'max_gram_length'");
     bz_value *parts = BZ_NEW(g->arena, bz_value, starts.count);
     for (int length = 1; length <= starts.count; length++) {
         int64_t start = starts.at[length - 1], end = length < starts.count ? starts.at[length] : pool.count;
@@ -55,7 +56,9 @@ static void tf_idf_vectorizer(bz_graph *g, bz_lowering *n) {
     int mode = bz_attribute_choice(g, n, "mode", BZ_CHOICES("TF", "IDF", "TFIDF"));
     if (mode == IDF) y = bz_with(g, BZ_FN_MINIMUM, y, 1);
     const bz_attribute *weights = bz_attribute_find(n, "weights");
-    if (mode != TF && weights && bz_expect(g, weights->kind == BZ_ATTRIBUTE_FLOATS, "'weights' must be floats"))
+    if (mode != TF && weights &&
+        bz_expect(g, weights->kind == BZ_ATTRIBUTE_FLOATS && weights->count == places.count,
+                  "'weights' must have a float for each n-gram"))
         y = bz_mul(g, y, bz_constant(g, &(bz_array){BZ_F32, {1, {weights->count}}, (void *)weights->floats}));
     n->out[0] = x->shape.rank == 1 ? bz_flatten(g, y) : y;
 }

@@ -158,15 +158,15 @@ static void local_response_normalization(bz_graph *g, bz_lowering *n) {
 }
 
 const bz_layer_type bz_norm_layers[] = {
-    {"BatchNormalization", 1, {5, 5}, batch_normalization},
+    {"BatchNormalization", 1, {5, 5}, batch_normalization, .floats = true},
     {"GroupNormalization", 18, {3, 3}, group_normalization},
     {"InstanceNormalization", 1, {3, 3}, instance_normalization},
-    {"LRN", 1, {1, 1}, local_response_normalization},
+    {"LRN", 1, {1, 1}, local_response_normalization, .floats = true},
     /* ONNX Runtime's optimiser writes these two into ONNX's domain at any opset. */
     {"LayerNormalization", 1, {2, 3}, layer_normalization},
     {"SimplifiedLayerNormalization", 1, {2, 2}, layer_normalization, .variant = ROOT_MEAN_SQUARE},
     {"LpNormalization", 1, {1, 1}, lp_normalization, .floats = true},
-    {"MeanVarianceNormalization", 9, {1, 1}, mean_variance_normalization},
+    {"MeanVarianceNormalization", 9, {1, 1}, mean_variance_normalization, .floats = true},
     {"RMSNormalization", 23, {2, 2}, layer_normalization, .variant = ROOT_MEAN_SQUARE},
     {"EmbedLayerNormalization", 1, {1, 9}, embed_layer_normalization, .domain = BZ_MICROSOFT},
     {"SkipLayerNormalization", 1, {3, 5}, skip_layer_normalization, .domain = BZ_MICROSOFT},

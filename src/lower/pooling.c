@@ -1,4 +1,5 @@
 /* Poolings over windows and over whole images. */
+#include "lower/formula.h"
 #include "lower/window.h"
 
 enum { MAXIMUM, AVERAGE, LP_NORM };
@@ -149,13 +150,15 @@ static void max_unpool(bz_graph *g, bz_lowering *n) {
         shape.dims[2 + i] = bz_dim_add(p, bz_dim_mul(p, shape.dims[2 + i], w.at.stride[i]),
                                        w.at.size[i] - w.at.stride[i] - w.at.before[i] - w.after[i]);
     const bz_shape flat = {1, {bz_element_count(g, x)}};
-    const bz_value indices = bz_reshape(g, n->in[1], &flat);
+    bz_expect_shape(g, n->in[1], &x->shape, "the indices");
     bz_value y = bz_broadcast(g, zero, BZ_SHAPE(bz_dim_product(p, shape.dims, shape.rank)));
+    const bz_value indices = bz_from_front(g, bz_reshape(g, n->in[1], &flat), y->shape.dims[0]);
     y = bz_reshape(g, bz_scatter(g, BZ_FN_CAST, y, bz_reshape(g, x, &flat), &(bz_indexing){{-1}}, &indices), &shape);
     const bz_numbers asked = bz_need_dims(g, n, n->in[2]);
     if (asked.at && asked.count != shape.rank)
         bz_fail(g, BZ_INVALID_MODEL, "output_shape has %d entries instead of %d", asked.count, shape.rank);
     for (int i = 0; i < asked.count && !g->status; i++) {
+        if (i < 2) bz_require_equal(g, shape.dims[i], asked.at[i], "output_shape has another batch or other channels");
         bz_require_at_most(g, shape.dims[i], asked.at[i], "output_shape is smaller than the windows imply");
         y = bz_pad_axis(g, y, i, 0, bz_dim_sub(p, asked.at[i], shape.dims[i]));
     }
@@ -165,10 +168,10 @@ static void max_unpool(bz_graph *g, bz_lowering *n) {
 const bz_layer_type bz_pooling_layers[] = {
     {"MaxPool", 1, {1, 1}, window_pool, BZ_FN_MAXIMUM, MAXIMUM, .limits = "more than 3 spatial axes"},
     {"AveragePool", 1, {1, 1}, window_pool, BZ_FN_ADD, AVERAGE, .limits = "more than 3 spatial axes", .floats = true},
-    {"LpPool", 1, {1, 1}, window_pool, BZ_FN_ADD, LP_NORM, .limits = "more than 3 spatial axes"},
+    {"LpPool", 1, {1, 1}, window_pool, BZ_FN_ADD, LP_NORM, .limits = "more than 3 spatial axes", .floats = true},
     {"GlobalMaxPool", 1, {1, 1}, global_pool, BZ_FN_MAXIMUM, MAXIMUM},
     {"GlobalAveragePool", 1, {1, 1}, global_pool, BZ_FN_ADD, AVERAGE, .floats = true},
-    {"GlobalLpPool", 1, {1, 1}, global_pool, BZ_FN_ADD, LP_NORM},
+    {"GlobalLpPool", 1, {1, 1}, global_pool, BZ_FN_ADD, LP_NORM, .floats = true},
     {"MaxUnpool", 9, {2, 3}, max_unpool, .limits = "more than 3 spatial axes"},
     {0},
 };

@@ -63,6 +63,7 @@ static void quantize(bz_graph *g, bz_lowering *n) {
               "'output_dtype' is not the zero point's type");
     bz_value scale = bz_decode_input(g, n, 1);
     bz_type precision = bz_attribute_type(g, n, "precision", bz_type_is_float(scale->type) ? scale->type : BZ_F32);
+    bz_expect(g, bz_type_is_float(precision), "'precision' must be a type of floats");
     bz_value x = bz_cast(g, n->in[0], precision);
     bz_value zero = n->in[2] ? spread(g, n, bz_decode_input(g, n, 2), x) : NULL;
     x = bz_div(g, x, spread(g, n, bz_cast(g, scale, precision), x));

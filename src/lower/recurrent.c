@@ -236,6 +236,7 @@ static void recurrent(bz_graph *g, bz_lowering *n) {
                     {{way == REVERSE}, {true}}};
     r.hidden = bz_require_equal(g, r.hidden, bz_attribute_int(g, n, "hidden_size", r.hidden),
                                 "hidden_size differs from that of R");
+    bz_expect(g, r.clip > 0, "'clip' must be positive");
     read_activations(&r);
     if (n->in[LENGTHS]) r.lengths = checked_lengths(&r, n->in[LENGTHS]);
     const bz_item *state[4];

@@ -98,7 +98,7 @@ static void softmax(bz_graph *g, bz_lowering *n) {
 
 static void loss(bz_graph *g, bz_lowering *n) {
     enum { AVERAGED, SUMMED, SEPARATE };
-    bz_value x = bz_widen(g, n->in[0]), label = bz_cast(g, n->in[1], BZ_I64), counts = bz_integer(g, BZ_BOOL, 1);
+    bz_value x = bz_widen(g, n->in[0]), label = bz_indices_from(g, n->in[1]), counts = bz_integer(g, BZ_BOOL, 1);
     if (!bz_expect_rank(g, x, 2, BZ_MAX_RANK, "the input")) return;
     if (!bz_expect_rank(g, label, x->shape.rank - 1, x->shape.rank - 1, "the target")) return;
     for (int i = 0; i < label->shape.rank; i++)
@@ -110,7 +110,7 @@ static void loss(bz_graph *g, bz_lowering *n) {
     }
     if (bz_attribute_find(n, "ignore_index"))
         counts = bz_not(g, bz_equal(g, label, bz_integer(g, BZ_I64, bz_attribute_int(g, n, "ignore_index", 0))));
-    label = bz_keep(g, counts, label, 0);
+    label = bz_from_front(g, bz_keep(g, counts, label, 0), x->shape.dims[1]);
     bz_value weight = n->in[2] ? bz_take(g, bz_widen(g, n->in[2]), label, 0) : bz_scalar_like(g, x, 1);
     bz_value chosen = bz_squeeze(g, bz_take_along(g, x, bz_unsqueeze(g, label, 1), 1), 1);
     bz_value y = bz_keep(g, counts, bz_mul(g, bz_unary(g, BZ_FN_NEG, chosen), weight), 0);
@@ -127,7 +127,7 @@ const bz_layer_type bz_reduction_layers[] = {
     {"CumProd", 26, {2, 2}, cumulative, BZ_FN_MUL},
     {"CumSum", 11, {2, 2}, cumulative, BZ_FN_ADD},
     {"Hardmax", 1, {1, 1}, softmax, .variant = HARDMAX},
-    {"LogSoftmax", 1, {1, 1}, softmax, .variant = LOG_SOFTMAX},
+    {"LogSoftmax", 1, {1, 1}, softmax, .variant = LOG_SOFTMAX, .floats = true},
     {"NegativeLogLikelihoodLoss", 12, {2, 3}, loss, .variant = FROM_LOG_PROBABILITIES, .floats = true},
     {"ReduceL1", 1, {1, 2}, reduce, .variant = L1},
     {"ReduceL2", 1, {1, 2}, reduce, .variant = L2},
@@ -140,6 +140,6 @@ const bz_layer_type bz_reduction_layers[] = {
     {"ReduceSum", 1, {1, 2}, reduce, BZ_FN_ADD},
     {"ReduceSumSquare", 1, {1, 2}, reduce, .variant = SUM_SQUARE},
     {"Softmax", 1, {1, 1}, softmax, .variant = SOFTMAX},
-    {"SoftmaxCrossEntropyLoss", 12, {2, 3}, loss, .variant = FROM_SCORES},
+    {"SoftmaxCrossEntropyLoss", 12, {2, 3}, loss, .variant = FROM_SCORES, .floats = true},
     {0},
 };

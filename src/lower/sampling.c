@@ -87,6 +87,7 @@ static void affine_grid(bz_graph *g, bz_lowering *n) {
     bz_shape image = bz_shape_from(g, bz_need_dims(g, n, n->in[1])), column = image, grid = image;
     int spatial = image.rank - 2;
     if (!bz_expect(g, spatial == 2 || spatial == 3, "'size' must have 4 or 5 entries")) return;
+    bz_expect_shape(g, theta, BZ_SHAPE(image.dims[0], spatial, spatial + 1), "'theta'");
     theta = bz_reshape(g, theta, BZ_SHAPE(image.dims[0], spatial, spatial + 1));
     for (int i = 1; i <= spatial; i++) column.dims[i] = 1, grid.dims[i] = image.dims[i + 1];
     column.dims[spatial + 1] = grid.dims[spatial + 1] = spatial;
@@ -158,7 +159,9 @@ static void roi_align(bz_graph *g, bz_lowering *n) {
               bz_widen(g, bz_scalar_like(g, x, 1))};
     taps down = bin_taps(g, n, 0, &b), across = bin_taps(g, n, 1, &b);
     bz_fn fn = bz_attribute_choice(g, n, "mode", BZ_CHOICES("avg", "max")) ? BZ_FN_MAXIMUM : BZ_FN_ADD;
-    bz_value y = sample(g, fn, x, bz_along(g, n->in[2], 6, 0), (taps[]){down, across}, 2, &b.shape);
+    bz_expect_shape(g, n->in[2], BZ_SHAPE(n->in[1]->shape.dims[0]), "'batch_indices'");
+    bz_value y = sample(g, fn, x, bz_along(g, bz_from_front(g, n->in[2], x->shape.dims[0]), 6, 0),
+                        (taps[]){down, across}, 2, &b.shape);
     y = bz_reduce(g, fn, bz_keep(g, b.used, y, fn == BZ_FN_ADD ? 0 : -INFINITY), 3 << 3);
     y = fn == BZ_FN_ADD ? bz_div(g, y, bz_with(g, BZ_FN_MAXIMUM, b.count, 1))
                         : bz_keep(g, bz_above(g, y, -INFINITY), y, 0);
@@ -175,7 +178,8 @@ static bz_value nearest_pixel(bz_graph *g, bz_value x) {
 static void max_roi_pool(bz_graph *g, bz_lowering *n) {
     bz_numbers pooled = bz_attribute_ints(g, n, "pooled_shape");
     if (!has_regions(g, n, 5) || !bz_expect_count(g, pooled, 2, "'pooled_shape'")) return;
-    bz_value y = bz_take(g, bz_widen(g, n->in[0]), bz_cast(g, bz_pick(g, n->in[1], 1, 0), BZ_I64), 0);
+    bz_value images = bz_from_front(g, bz_cast(g, bz_pick(g, n->in[1], 1, 0), BZ_I64), n->in[0]->shape.dims[0]);
+    bz_value y = bz_take(g, bz_widen(g, n->in[0]), images, 0);
     for (int axis = 2; axis < 4; axis++) {
         bz_dim count = pooled.at[axis - 2];
         bz_expect(g, count > 0, "'pooled_shape' must be positive");
@@ -257,7 +261,8 @@ static bz_value deformed_windows(bz_graph *g, const bz_lowering *n, bz_dim *outp
 static void deform_conv(bz_graph *g, bz_lowering *n) {
     bz_value x = n->in[0], w = n->in[1];
     int rank = x->shape.rank;
-    if (!is_image(g, x) || !bz_expect_rank(g, w, rank, rank, "the weights") || !bz_expect_float(g, x, "the input"))
+    if (!is_image(g, x) || !bz_expect_rank(g, w, rank, rank, "the weights") || !bz_expect_float(g, x, "the input") ||
+        !bz_read_window(g, n, x, w, &(bz_layer_window){0}))
         return;
     bz_shape result = {rank, {x->shape.dims[0]}};
     result.dims[rank - 1] = w->shape.dims[0];

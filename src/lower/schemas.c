@@ -129,3 +129,10 @@ bz_status bz_schema_check(const bz_layer *layer, const char *names) {
     }
     return BZ_OK;
 }
+
+bool bz_schema_takes(const char *type, bz_type first) {
+    static const char counting[] =
+        "Conv ConvTranspose CumProd CumSum Div Einsum Gemm MatMul Mod Neg PRelu Pow Range ReduceL1 ReduceL2 "
+        "ReduceLogSum ReduceLogSumExp ReduceMean ReduceSum ReduceSumSquare Shrink Sub";
+    return !bz_is_among(type, first == BZ_BOOL ? counting : "And Not Or Xor");
+}

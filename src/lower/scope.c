@@ -1,6 +1,8 @@
 /* Lowers bodies layer by layer, and inlines calls of functions. */
 #include "lower/scope.h"
 
+#include "lower/schemas.h"
+
 #include <string.h>
 
 enum { PADDED_OPERANDS = 18 };
@@ -124,6 +126,8 @@ static void check_inputs(bz_graph *g, const bz_lowering *n) {
         if (item && item->kind != BZ_ITEM_TENSOR && !n->type->containers)
             bz_fail(g, BZ_INVALID_MODEL, "input '%s' is not a tensor", n->layer->inputs.at[i]);
         else if (item && !n->type->containers && !n->type->bits && bz_held_type(item->type) != item->type)
+            bz_fail(g, BZ_INVALID_MODEL, "it does not take %s", bz_type_of(item->type)->name);
+        else if (item && !i && !n->type->domain && !bz_schema_takes(n->type->name, item->type))
             bz_fail(g, BZ_INVALID_MODEL, "it does not take %s", bz_type_of(item->type)->name);
         else if (item && !i && n->type->floats && !bz_type_is_float(item->type))
             bz_fail(g, BZ_INVALID_MODEL, "it takes floats, not %s", bz_type_of(item->type)->name);

@@ -111,6 +111,7 @@ static void non_max_suppression(bz_graph *g, bz_lowering *n) {
     if (!bz_expect_rank(g, boxes, 3, 3, "the boxes") || !bz_expect_rank(g, scores, 3, 3, "the scores")) return;
     const bz_dim *sizes = scores->shape.dims;
     bz_require_equal(g, boxes->shape.dims[2], 4, "a box must have 4 coordinates");
+    bz_expect(g, !bz_is_known_outside(g, n->in[3], 0, 1), "'iou_threshold' must be from 0 to 1");
     bz_value order = bz_sort(g, scores, 2, sizes[2], true);
     if (n->in[4]) {
         bz_value sorted = bz_take_along(g, scores, order, 2);

@@ -80,7 +80,10 @@ static void transpose(bz_graph *g, bz_lowering *n) {
     bz_numbers given = bz_attribute_ints(g, n, "perm"), axes = bz_axes_from(g, given, rank);
     if (!bz_expect_count(g, axes, rank, "'perm'")) return;
     int64_t order[BZ_MAX_RANK] = {0};
-    for (int i = 0; i < rank; i++) order[i] = given.at ? axes.at[i] : rank - 1 - i;
+    for (int i = 0; i < rank; i++) {
+        order[i] = given.at ? given.at[i] : rank - 1 - i;
+        if (!bz_expect(g, order[i] >= 0, "'perm' may have no negative entry")) return;
+    }
     n->out[0] = bz_permute(g, n->in[0], order);
 }
 

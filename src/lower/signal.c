@@ -108,6 +108,7 @@ static void stft(bz_graph *g, bz_lowering *n) {
     if (n->in[3]) length = bz_need_dim(g, n, n->in[3]);
     if (window) bz_expect_shape(g, window, BZ_SHAPE(length), "the window");
     bz_require_at_most(g, 1, step, "the step must be positive");
+    bz_require_at_most(g, 1, length, "the length of a frame must be positive");
     bz_require_at_most(g, length, samples, "a frame is longer than the signal");
     bz_dim frames = bz_dim_add(g->dims, bz_dim_div(g->dims, bz_dim_sub(g->dims, samples, length), step), 1);
     bz_value starts = bz_mul(g, bz_unsqueeze(g, bz_iota(g, frames), 1), bz_dim_scalar(g, step));
@@ -122,6 +123,7 @@ static void cosine_window(bz_graph *g, bz_lowering *n) {
     const double *weight = terms[n->type->variant];
     bz_dim size = bz_need_dim(g, n, n->in[0]),
            period = bz_dim_sub(g->dims, size, !bz_attribute_int(g, n, "periodic", 1));
+    bz_require_at_most(g, 0, size, "the size is negative");
     bz_value turns = bz_div(g, f64(g, bz_iota(g, size)), bz_dim_as(g, period, BZ_F64)),
              y = bz_real(g, BZ_F64, weight[0]);
     for (int i = 1; i < 3; i++)
@@ -136,6 +138,7 @@ static bz_value to_mel(bz_graph *g, bz_value hertz) {
 
 static void mel_weight_matrix(bz_graph *g, bz_lowering *n) {
     bz_dim filters = bz_need_dim(g, n, n->in[0]), length = bz_need_dim(g, n, n->in[1]);
+    bz_require_at_most(g, 0, bz_dim_min(g->dims, filters, length), "'num_mel_bins' or 'dft_length' is negative");
     bz_dim points = bz_dim_add(g->dims, filters, 2);
     bz_value low = to_mel(g, n->in[3]),
              step = bz_div(g, bz_sub(g, to_mel(g, n->in[4]), low), bz_dim_as(g, points, BZ_F64));

@@ -24,7 +24,10 @@ static const char introduction[] =
     "- Attention means what onnx 1.23 says, at every opset: `softcap` comes before the mask, a query that sees no key\n"
     "  gives zeros, and with `nonpad_kv_seqlen` the last query is at its batch entry's last valid key.\n"
     "- LinearAttention takes one position at a time, whatever its `chunk_size`.\n"
-    "- Random operators, and Dropout in training mode, draw the same numbers in every run.\n"
+    "- Random operators, and Dropout in training mode, draw new numbers in each run, from a series that a seed fixes.\n"
+    "- Dropout's ratio and NonMaxSuppression's `iou_threshold` are checked for their range only if they are "
+    "constants.\n"
+    "- A negative index counts from the end only where ONNX says so. A negative class, position or image is an error.\n"
     "- MatMulInteger and ConvInteger are exact. QLinearMatMul and QLinearConv sum in f32, and saturate.\n";
 
 static const char *domain_of(const bz_layer_type *row) { return row->domain ? row->domain : ""; }

@@ -52,6 +52,15 @@ static void flatten(bz_composer *c, BZ_ANY_OP) {
         first, first, end, end);
 }
 
+/* ONNX has no negative axes here. */
+static void transpose(bz_composer *c, BZ_ANY_OP) {
+    const bz_reals given = bz_paddle_reals(c, "perm");
+    double *order = BZ_NEW(c->scratch, double, given.count);
+    for (int i = 0; i < given.count; i++) order[i] = given.at[i] < 0 ? given.at[i] + given.count : given.at[i];
+    bz_bind(c, "perm", bz_term_cast(c, bz_term_reals(c, order, given.count), BZ_I64));
+    bz_compose(c, "Transpose(x, perm=perm)");
+}
+
 /* An axis whose size is not 1 stays. */
 static void squeeze(bz_composer *c, const bz_paddle_op *op) {
     const bz_reals listed = bz_paddle_reals(c, "axis");
@@ -241,7 +250,7 @@ const bz_paddle_type bz_paddle_tensors[] = {
     {"-flatten flatten2", "x", "Flatten(x, axis=axis)"},
     {"squeeze squeeze2", "x axis|axes", .translate = squeeze},
     {"unsqueeze unsqueeze2", "x axis|axes|AxesTensor|AxesTensorList", .translate = unsqueeze},
-    {"transpose transpose2", "x / perm|axis", "Transpose(x, perm=perm)"},
+    {"transpose transpose2", "x / perm|axis", .translate = transpose},
     {"expand expand_v2", "x shape|expand_shapes_tensor",
      "shape = [shape]; Expand(x, Where(Equal(shape, -1), 1, shape))"},
     {"expand_as expand_as_v2", "x like|Y|target_tensor", .translate = expand_as},
