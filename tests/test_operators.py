@@ -604,6 +604,7 @@ BLOCK = real(2, 4, 6, 6)
 COPY = parser.parse_graph("copy (float[4, 6, 6] x) => (float[4, 6, 6] y) { y = Identity(x) }")
 NGRAMS = {"mode": "TFIDF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
 NGRAMS |= {"ngram_counts": [0], "ngram_indexes": [0, 1], "pool_int64s": [1, 2]}
+EMBEDDING = real(4, 8), real(4, 8), None, PER_FEATURE, PER_FEATURE
 INVALID = [
     (Layer("Reshape", 13, BLOCK, [-1, -1]), "more than one -1"),
     (Layer("Reshape", 13, BLOCK, [1] * 12 + [-1]), "rank 13"),
@@ -691,6 +692,25 @@ INVALID = [
     (Layer("CumSum", 14, whole(3, dtype=bool), 0), "does not take bool"),
     (Layer("Gather", 13, BLOCK, [True, False]), "integers, not bool"),
     (Layer("SoftmaxCrossEntropyLoss", 13, real(2, 3), real(2)), "integers, not float32"),
+    (Layer("Resize", 10, BLOCK, f32([1, 1, 2, 2]), mode="cubic"), "opset 11"),
+    (Layer("QuickGelu", MICROSOFT, BLOCK, beta=2.0), "'beta' is unknown"),
+    (Layer("MultiHeadAttention", MICROSOFT, *[real(1, 2, 8)] * 3, num_heads=2, unidirectional=2), "0 or 1"),
+    (Layer("SkipLayerNormalization", MICROSOFT, real(1, 3, 8), real(2, 3, 8), PER_FEATURE), "shape 1x3x8, not 2x3x8"),
+    (Layer("EmbedLayerNormalization", MICROSOFT, *[whole(1, 2)] * 2, *EMBEDDING), "go together"),
+    (
+        Layer(
+            "MatMulNBits",
+            MICROSOFT,
+            real(1, 16),
+            levels(1, 1, 8),
+            f32([1]),
+            K=16,
+            N=1,
+            block_size=16,
+            weight_prepacked=1,
+        ),
+        "weight_prepacked",
+    ),
     (Layer("Attention", MICROSOFT, real(1, 2, 8), PROJECTION, num_heads=2, do_rotary=1), "do_rotary"),
 ]
 
@@ -713,6 +733,7 @@ OUT_OF_RANGE = [
     Layer("TensorScatter", 24, BLOCK, real(2, 4, 2, 6), minus_ones(2)),
     Layer("RoiAlign", 16, BLOCK, REGIONS, minus_ones(3), sampling_ratio=1),
     Layer("MaxRoiPool", 13, BLOCK, real(1, 5, low=-2, high=-1), pooled_shape=[1, 1]),
+    Layer("EmbedLayerNormalization", MICROSOFT, minus_ones(1, 2), None, *EMBEDDING),
     Layer("MaxUnpool", 11, real(1, 1, 1), minus_ones(1, 1, 1), kernel_shape=[2]),
 ]
 

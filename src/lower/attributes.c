@@ -1,5 +1,6 @@
 /* A layer's attributes, checked for their kind. */
 #include "lower/layer.h"
+#include "lower/schemas.h"
 
 #include <string.h>
 
@@ -24,7 +25,7 @@ static bool is_switch(const char *name) {
                                         "largest",           "layout",           "noop_with_empty_axes",
                                         "onesided",          "reverse",          "saturate",
                                         "select_last_index", "sorted",           "storage_order",
-                                        "training_mode"};
+                                        "training_mode",     "unidirectional"};
     for (int i = 0; i < BZ_COUNT(names); i++)
         if (!strcmp(name, names[i])) return true;
     return false;
@@ -32,7 +33,7 @@ static bool is_switch(const char *name) {
 
 int64_t bz_attribute_int(bz_graph *g, const bz_lowering *n, const char *name, int64_t otherwise) {
     const bz_attribute *a = of_kind(g, n, name, BZ_ATTRIBUTE_INTS, true, "an integer");
-    if (a && (uint64_t)a->ints[0] > 1 && !*n->layer->domain && is_switch(name))
+    if (a && (uint64_t)a->ints[0] > 1 && is_switch(name) && bz_has_schemas(n->layer->domain))
         bz_fail(g, BZ_INVALID_MODEL, "attribute '%s' must be 0 or 1", name);
     return a ? bz_number_dim(a->ints[0]) : otherwise;
 }

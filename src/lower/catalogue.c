@@ -10,7 +10,7 @@
 typedef struct {
     BZ_LIST(const bz_layer_type *) rows;
     const bz_function *function;
-    const char *attributes; /* of one of ONNX's operators, once a layer has asked */
+    const char *attributes; /* of its schema, once a layer has asked */
     int refused;            /* how many layers use it in vain */
     const bz_layer *first_refused;
 } entry;
@@ -80,8 +80,8 @@ static bz_status schedule_whole(bz_catalogue *c, const bz_body *body, const bz_p
 }
 
 static bz_status check_attributes(bz_catalogue *c, const bz_layer *layer) {
-    entry *e = entry_for(c, "", layer->type);
-    if (!e->attributes) e->attributes = bz_schema_attributes(layer->type);
+    entry *e = entry_for(c, layer->domain, layer->type);
+    if (!e->attributes) e->attributes = bz_schema_attributes(layer);
     return e->attributes ? bz_schema_check(layer, e->attributes) : BZ_OK;
 }
 
@@ -93,8 +93,7 @@ static bz_status survey_layer(survey *s, const bz_function *within, const bz_lay
     if (!*layer->domain && (op.opset < 1 || op.opset > BZ_NEWEST_OPSET))
         return bz_error(BZ_UNSUPPORTED, "the model uses ONNX opset %" PRId64 "; opsets 1 to %d are supported", op.opset,
                         BZ_NEWEST_OPSET);
-    if (!*layer->domain && op.row && !op.is_plugin)
-        BZ_TRY_IN(check_attributes(c, layer), "layer '%s' (%s)", layer->name, layer->type);
+    if (op.row && !op.is_plugin) BZ_TRY_IN(check_attributes(c, layer), "layer '%s' (%s)", layer->name, layer->type);
     if (op.function && !bz_schedule_of(&c->schedules, &op.function->body)) {
         BZ_TRY_IN(schedule_whole(c, &op.function->body, &op.function->body.outputs), "function '%s'", layer->type);
         BZ_PUSH(c->arena, s->called, op.function);

@@ -101,20 +101,26 @@ static void skip_layer_normalization(bz_graph *g, bz_lowering *n) {
     bool centred = n->type->variant == CENTRED;
     bz_value x = affine(g, bz_widen(g, n->in[0]), NULL, n->in[centred ? 4 : 3]);
     x = bz_add(g, x, bz_widen(g, n->in[1]));
+    bz_expect_shape(g, x, &n->in[0]->shape, "the sum with 'skip'");
     normalize(g, n, x, last_axis(g, x), n->in[2], centred ? n->in[3] : NULL,
               bz_attribute_float(g, n, "epsilon", 1e-12f));
     n->out[3] = bz_narrow(g, n, x);
+}
+
+static bz_value look_up(bz_graph *g, bz_value table, bz_value ids) {
+    return bz_take(g, table, bz_from_front(g, ids, table->shape.dims[0]), 0);
 }
 
 static void embed_layer_normalization(bz_graph *g, bz_lowering *n) {
     enum { TOKENS, SEGMENTS, WORD_TABLE, POSITION_TABLE, SEGMENT_TABLE, SCALE, BIAS, MASK, POSITIONS };
     bz_value *in = n->in;
     bz_expect(g, in[WORD_TABLE] && in[POSITION_TABLE] && in[SCALE], "an embedding table or the scale is missing");
+    bz_expect(g, !in[SEGMENTS] == !in[SEGMENT_TABLE], "segments and their table go together");
     if (!bz_expect_rank(g, in[TOKENS], 2, 2, "'input_ids'")) return;
     bz_value positions = in[POSITIONS] ? in[POSITIONS] : bz_coordinate(g, &in[TOKENS]->shape, 1);
-    bz_value x = bz_widen(g, bz_take(g, in[WORD_TABLE], in[TOKENS], 0));
-    x = affine(g, x, NULL, bz_take(g, in[POSITION_TABLE], positions, 0));
-    if (in[SEGMENTS] && in[SEGMENT_TABLE]) x = affine(g, x, NULL, bz_take(g, in[SEGMENT_TABLE], in[SEGMENTS], 0));
+    bz_value x = bz_widen(g, look_up(g, in[WORD_TABLE], in[TOKENS]));
+    x = affine(g, x, NULL, look_up(g, in[POSITION_TABLE], positions));
+    if (in[SEGMENTS]) x = affine(g, x, NULL, look_up(g, in[SEGMENT_TABLE], in[SEGMENTS]));
     bz_value y = bz_norm(g, x, last_axis(g, x), bz_attribute_float(g, n, "epsilon", 1e-12f), true);
     n->out[0] = bz_cast(g, affine(g, y, in[SCALE], in[BIAS]), in[WORD_TABLE]->type);
     bz_value mask = in[MASK] ? in[MASK] : bz_broadcast(g, bz_integer(g, BZ_I32, 0), &in[TOKENS]->shape);

@@ -359,6 +359,8 @@ static void matmul_nbits(bz_graph *g, bz_lowering *n) {
     const int64_t blocks = bz_ceil_div(depth, block);
     if ((bits != 2 && bits != 4 && bits != 8) || n->in[GROUPS])
         bz_fail(g, BZ_UNSUPPORTED, "only 2, 4 or 8 bits without g_idx are supported");
+    if (bz_attribute_int(g, n, "weight_prepacked", 0))
+        bz_fail(g, BZ_UNSUPPORTED, "'weight_prepacked' is not supported");
     if (g->status) return;
     bz_value zero = n->in[ZEROS] ? n->in[ZEROS] : bz_real(g, BZ_F32, 1 << (bits - 1));
     if (!bz_type_is_float(zero->type)) zero = unpacked(g, zero, bits, columns, blocks);
@@ -416,7 +418,12 @@ const bz_layer_type bz_quantized_layers[] = {
      .limits = "other than rows of a matrix, with blocks along them",
      .bits = true},
     {"MatMulIntegerToFloat", 1, {4, 7}, matmul_integer_to_float, .domain = BZ_MICROSOFT},
-    {"MatMulNBits", 1, {3, 6}, matmul_nbits, .domain = BZ_MICROSOFT, .limits = "g_idx; other than 2, 4 or 8 bits"},
+    {"MatMulNBits",
+     1,
+     {3, 6},
+     matmul_nbits,
+     .domain = BZ_MICROSOFT,
+     .limits = "g_idx; prepacked weights; other than 2, 4 or 8 bits"},
     {"QAttention", 1, {5, 9}, qattention, .domain = BZ_MICROSOFT, .limits = "as for Attention"},
     {"QEmbedLayerNormalization", 1, {1, 18}, qembed_layer_normalization, .domain = BZ_MICROSOFT},
     {"QGemm", 1, {6, 9}, qgemm, .domain = BZ_MICROSOFT},

@@ -181,9 +181,7 @@ static void prepare_direction(recurrence *r, int index, bz_value x) {
 static bz_value checked_lengths(const recurrence *r, bz_value lengths) {
     bz_graph *g = r->g;
     const bz_dim count = bz_dim_add(g->dims, r->steps, 1);
-    lengths = bz_cast(g, bz_reshape(g, lengths, BZ_SHAPE(r->batch, 1)), BZ_I64);
-    lengths = bz_where(g, bz_with(g, BZ_FN_LESS, lengths, 0), bz_dim_scalar(g, count), lengths);
-    return bz_take(g, bz_iota(g, count), lengths, 0);
+    return bz_take(g, bz_iota(g, count), bz_from_front(g, bz_reshape(g, lengths, BZ_SHAPE(r->batch, 1)), count), 0);
 }
 
 /* Past a sample's length, its state stands still and its output is zero. */

@@ -214,6 +214,7 @@ static void find_sizes(bz_graph *g, bz_lowering *n, stretch *stretches, int coun
 static method read_method(bz_graph *g, const bz_lowering *n) {
     int mode = bz_attribute_choice(g, n, "mode", BZ_CHOICES("nearest", "linear", "cubic", "bilinear"));
     method m = {mode > CUBIC ? LINEAR : mode, ASYMMETRIC, CEIL_IF_SHRINKING};
+    bz_expect(g, n->type->variant != LEGACY || mode != CUBIC, "the mode 'cubic' needs Resize of opset 11 or later");
     if (n->type->variant == LEGACY) return m;
     m.transform =
         bz_attribute_choice(g, n, "coordinate_transformation_mode",

@@ -1,8 +1,14 @@
 #include "lower/schemas.h"
 
-static const struct {
+#include "lower/formula.h"
+
+#include <string.h>
+
+typedef struct {
     const char *types, *attributes;
-} schemas[] = {
+} schema;
+
+static const schema onnx_schemas[] = {
     {"Abs Acos Acosh Asin Asinh Atan Atanh BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos Cosh Det "
      "DynamicQuantizeLinear Erf Exp Expand Floor GlobalAveragePool GlobalMaxPool GreaterOrEqual HardSwish Identity "
      "IsNaN LessOrEqual Log MatMul MatMulInteger Max Mean Min Mish Neg NonZero Not OptionalGetElement "
@@ -109,11 +115,38 @@ static const struct {
     {"Trilu", "upper"},
     {"Unique", "axis sorted"},
     {"Upsample", "height_scale mode scales width_scale"},
+    {0},
 };
 
-const char *bz_schema_attributes(const char *type) {
-    for (int i = 0; i < BZ_COUNT(schemas); i++)
-        if (bz_is_among(type, schemas[i].types)) return schemas[i].attributes;
+static const schema microsoft_schemas[] = {
+    {"BiasGelu DynamicQuantizeMatMul FastGelu Gelu MatMulIntegerToFloat QLinearAdd QLinearMul QLinearSigmoid "
+     "QLinearWhere",
+     ""},
+    {"Attention", "do_rotary mask_filter_value num_heads past_present_share_buffer qkv_hidden_sizes "
+                  "rotary_embedding_dim scale unidirectional"},
+    {"DequantizeLinear QLinearConcat QuantizeLinear", "axis"},
+    {"DynamicQuantizeLSTM", "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
+    {"EmbedLayerNormalization", "epsilon mask_index_type"},
+    {"FusedMatMul", "alpha transA transB transBatchA transBatchB"},
+    {"GatherBlockQuantized", "bits block_size gather_axis quantize_axis"},
+    {"MatMulNBits", "K N accuracy_level bits block_size weight_prepacked"},
+    {"MultiHeadAttention", "mask_filter_value num_heads scale unidirectional"},
+    {"QAttention", "do_rotary mask_filter_value num_heads past_present_share_buffer scale unidirectional"},
+    {"QEmbedLayerNormalization SkipLayerNormalization SkipSimplifiedLayerNormalization", "epsilon"},
+    {"QGemm", "alpha transA transB"},
+    {"QLinearAveragePool", "auto_pad ceil_mode channels_last count_include_pad kernel_shape pads strides"},
+    {"QLinearGlobalAveragePool", "channels_last"},
+    {"QLinearLeakyRelu QuickGelu", "alpha"},
+    {"QLinearSoftmax", "axis opset"},
+    {0},
+};
+
+bool bz_has_schemas(const char *domain) { return !*domain || !strcmp(domain, BZ_MICROSOFT); }
+
+const char *bz_schema_attributes(const bz_layer *layer) {
+    if (!bz_has_schemas(layer->domain)) return NULL;
+    for (const schema *s = *layer->domain ? microsoft_schemas : onnx_schemas; s->types; s++)
+        if (bz_is_among(layer->type, s->types)) return s->attributes;
     return NULL;
 }
 

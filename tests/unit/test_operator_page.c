@@ -23,6 +23,7 @@ static const char introduction[] =
     "  does not change the output's size. Unlike there, an axis is resampled even if its size stays the same.\n"
     "- Attention means what onnx 1.23 says, at every opset: `softcap` comes before the mask, a query that sees no key\n"
     "  gives zeros, and with `nonpad_kv_seqlen` the last query is at its batch entry's last valid key.\n"
+    "- A recurrent layer gives a sample of length 0 its initial state, where ONNX Runtime gives zeros.\n"
     "- LinearAttention takes one position at a time, whatever its `chunk_size`.\n"
     "- Random operators, and Dropout in training mode, draw new numbers in each run, from a series that a seed fixes.\n"
     "- Dropout's ratio and NonMaxSuppression's `iou_threshold` are checked for their range only if they are "
