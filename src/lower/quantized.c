@@ -63,6 +63,7 @@ static void quantize(bz_graph *g, bz_lowering *n) {
               "'output_dtype' is not the zero point's type");
     bz_value scale = bz_decode_input(g, n, 1);
     bz_type precision = bz_attribute_type(g, n, "precision", bz_type_is_float(scale->type) ? scale->type : BZ_F32);
+    bz_expect(g, bz_type_is_float(precision), "'precision' must be a type of floats");
     bz_value x = bz_cast(g, n->in[0], precision);
     bz_value zero = n->in[2] ? spread(g, n, bz_decode_input(g, n, 2), x) : NULL;
     x = bz_div(g, x, spread(g, n, bz_cast(g, scale, precision), x));
@@ -358,6 +359,8 @@ static void matmul_nbits(bz_graph *g, bz_lowering *n) {
     const int64_t blocks = bz_ceil_div(depth, block);
     if ((bits != 2 && bits != 4 && bits != 8) || n->in[GROUPS])
         bz_fail(g, BZ_UNSUPPORTED, "only 2, 4 or 8 bits without g_idx are supported");
+    if (bz_attribute_int(g, n, "weight_prepacked", 0))
+        bz_fail(g, BZ_UNSUPPORTED, "'weight_prepacked' is not supported");
     if (g->status) return;
     bz_value zero = n->in[ZEROS] ? n->in[ZEROS] : bz_real(g, BZ_F32, 1 << (bits - 1));
     if (!bz_type_is_float(zero->type)) zero = unpacked(g, zero, bits, columns, blocks);
@@ -415,7 +418,12 @@ const bz_layer_type bz_quantized_layers[] = {
      .limits = "other than rows of a matrix, with blocks along them",
      .bits = true},
     {"MatMulIntegerToFloat", 1, {4, 7}, matmul_integer_to_float, .domain = BZ_MICROSOFT},
-    {"MatMulNBits", 1, {3, 6}, matmul_nbits, .domain = BZ_MICROSOFT, .limits = "g_idx; other than 2, 4 or 8 bits"},
+    {"MatMulNBits",
+     1,
+     {3, 6},
+     matmul_nbits,
+     .domain = BZ_MICROSOFT,
+     .limits = "g_idx; prepacked weights; other than 2, 4 or 8 bits"},
     {"QAttention", 1, {5, 9}, qattention, .domain = BZ_MICROSOFT, .limits = "as for Attention"},
     {"QEmbedLayerNormalization", 1, {1, 18}, qembed_layer_normalization, .domain = BZ_MICROSOFT},
     {"QGemm", 1, {6, 9}, qgemm, .domain = BZ_MICROSOFT},
