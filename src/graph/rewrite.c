@@ -86,7 +86,7 @@ static bz_value apply_rules(bz_rewriter *r, bz_value node) {
     state *s = r->private_state;
     for (const bz_rule *rule = s->rules; rule < s->rules + s->rule_count && !node->constant; rule++) {
         const bz_value result = rule->op == node->op ? rule->apply(r, node) : NULL;
-        if (r->g->status) bz_error_wrap(r->g->status, "in rule %s", rule->name);
+        if (r->g->status == BZ_INTERNAL_ERROR) bz_error_wrap(r->g->status, "in rule %s", rule->name);
         if (r->g->status) break;
         if (!result || result == node) continue;
         if (result->type != node->type || !bz_shape_equal(&result->shape, &node->shape))
