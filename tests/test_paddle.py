@@ -156,6 +156,7 @@ def test_operators(braze):
     [
         (("repeat_interleave", {"RepeatsTensor": "v"}, {"Out": "y"}, {"dim": 1, "Repeats": 0}), "one number"),
         (("pool2d", {}, {"Out": "y"}, {"pooling_type": "mean", "ksize": [1, 1]}), "must be one of max avg"),
+        (("pool2d", {}, {"Out": "y"}, {"pooling_type": "max", "data_format": "NHWC"}), "'paddings' has 0 values"),
         (("pad2d", {}, {"Out": "y"}, {"paddings": [1] * 4, "mode": "wrap"}), "'mode' must be one of"),
         (("quantize_linear", {"Scale": "v"}, {"Y": "y"}, {"quant_axis": 1, "qmax": 448}), "'qmax'"),
     ],

@@ -59,7 +59,7 @@ bool bz_compose_check(bz_composer *c, bool holds, bz_status status, const char *
 bz_status bz_compose_finish(bz_composer *c, bz_terms outputs);
 
 bz_term *bz_term_create(bz_composer *c, bz_type type, bz_shape shape);
-/* A constant of zeros, to be filled in. */
+/* A constant of zeros, to be filled in. After any failure it is a scalar, whatever the shape. */
 bz_term *bz_term_zeros(bz_composer *c, bz_type type, bz_shape shape);
 /* A vector, or with `count` -1 a scalar. Reals adapt to the working type. */
 bz_term *bz_term_ints(bz_composer *c, const int64_t *values, int count);

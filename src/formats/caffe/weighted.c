@@ -168,7 +168,7 @@ static void batch_norm(bz_composer *c, bz_caffe_layer *l) {
     for (int k = 0; k < BZ_COUNT(names) && !c->status; k++) {
         const float *sums = (k == 2 ? mean : variance)->data;
         float *values = (float *)bz_bind(c, names[k], bz_term_zeros(c, BZ_F32, mean->shape))->data;
-        for (int64_t i = 0; i < mean->shape.dims[0]; i++)
+        for (int64_t i = 0; i < mean->shape.dims[0] && !c->status; i++)
             values[i] = k < 2 || factor == 0 ? (float)!k : sums[i] / factor;
     }
     bz_compose(c, "BatchNormalization(x, ones, zeros, mean, variance, epsilon=%a)", epsilon);

@@ -18,7 +18,7 @@ static void full(bz_composer *c, const bz_paddle_op *op) {
         return;
     }
     char *data = (char *)bz_bind(c, "y", bz_term_zeros(c, c->type, *shape))->data;
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count && !c->status; i++)
         bz_convert(value->type, value->data, c->type, data + i * bz_type_size(c->type), 1);
 }
 

@@ -78,7 +78,7 @@ void bz_paddle_check_choice(bz_composer *c, const char *name, const char *choice
 
 bz_term *bz_paddle_count(bz_composer *c, int first, int end) {
     bz_term *t = bz_term_zeros(c, BZ_I64, (bz_shape){1, {BZ_MAX(end - first, 0)}});
-    for (int i = first; i < end; i++) ((int64_t *)t->data)[i - first] = i;
+    for (int i = first; i < end && !c->status; i++) ((int64_t *)t->data)[i - first] = i;
     return t;
 }
 
