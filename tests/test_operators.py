@@ -1,106 +1,31 @@
-"""What ONNX's node cases leave out: old opsets, com.microsoft, symbolic sizes, odd operands and invalid layers."""
+"""What ONNX's node cases leave out: old opsets, com.microsoft, symbolic sizes and odd operands."""
 
 import itertools
-from dataclasses import dataclass
-from fractions import Fraction
 
 import numpy as np
-import onnxruntime
 import pytest
 from comparing import agree, one_node
-from library import INVALID_MODEL, RUN_ERROR, UNSUPPORTED, BrazeError, Engine, assert_close
-from onnx import TensorProto, helper, numpy_helper, parser
-
-MICROSOFT = "com.microsoft"
-SIZES = ({"n": 2, "h": 7, "w": 6}, {"n": 1, "h": 4, "w": 9}, {"n": 3, "h": 5, "w": 5})
-LAST, FIRST = 2**63 - 1, -(2**63)
-
-
-@dataclass
-class Fed:
-    """A run-time input of uniform numbers. A letter in its shape is a symbolic size."""
-
-    shape: tuple
-    dtype: type
-    low: float
-    high: float
-
-    def sample(self, rng, sizes):
-        x = rng.uniform(self.low, self.high, [sizes.get(size, size) for size in self.shape])
-        return np.asarray(x if np.issubdtype(self.dtype, np.floating) else np.floor(x)).astype(self.dtype)
-
-
-def real(*shape, low=-2, high=2, dtype=np.float32):
-    return Fed(shape, dtype, low, high)
-
-
-def whole(*shape, low=0, high=4, dtype=np.int64):
-    return Fed(shape, dtype, low, high)
-
-
-def levels(*shape, dtype=np.uint8):
-    return Fed(shape, dtype, np.iinfo(dtype).min, np.iinfo(dtype).max + 1)
-
-
-def f32(values):
-    return np.array(values, np.float32)
-
-
-def weights(fed):
-    return fed.sample(np.random.default_rng(1), {})
-
-
-class Layer:
-    """A model of one layer. An operand is a Fed, a constant, or None where it is left out."""
-
-    def __init__(self, operator, opset, *operands, outputs=1, **attributes):
-        self.operator = operator
-        self.fed = [x for x in operands if isinstance(x, Fed)]
-        names = ["" if x is None else f"x{i}" for i, x in enumerate(operands)]
-        results = [f"y{i}" for i in range(outputs)]
-        domain, version = (MICROSOFT, 17) if opset == MICROSOFT else ("", opset)
-        node = helper.make_node(operator, names, results, "subject", domain=domain, **attributes)
-        graph = helper.make_graph([node], "test", [], [helper.make_empty_tensor_value_info(y) for y in results])
-        for name, x in zip(names, operands, strict=True):
-            if isinstance(x, Fed):
-                element = helper.np_dtype_to_tensor_dtype(np.dtype(x.dtype))
-                graph.input.append(helper.make_tensor_value_info(name, element, x.shape))
-            elif x is not None:
-                graph.initializer.append(numpy_helper.from_array(np.asarray(x), name))
-        opsets = [helper.make_opsetid("", version), helper.make_opsetid(MICROSOFT, 1)]
-        self.model = helper.make_model(graph, opset_imports=opsets, ir_version=10)
-
-    def samples(self):
-        rng = np.random.default_rng(0)
-        return [[x.sample(rng, sizes) for x in self.fed] for sizes in SIZES]
-
-    def onnx_runtime(self, *inputs):
-        options = onnxruntime.SessionOptions()
-        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-        options.intra_op_num_threads, options.log_severity_level = 1, 3
-        session = onnxruntime.InferenceSession(self.model.SerializeToString(), options)
-        return session.run(None, {port.name: x for port, x in zip(self.model.graph.input, inputs, strict=True)})
-
-    def compare(self, device, reference):
-        with Engine(self.model, device) as engine:
-            for inputs in self.samples():
-                for got, expected in zip(engine.run(inputs), reference(*inputs), strict=True):
-                    assert_close(got, expected, rtol=1e-4, atol=1e-5 * np.abs(expected.astype(float)).max(initial=1))
-
-    def run(self, device):
-        with Engine(self.model, device) as engine:
-            return engine.run(self.samples()[0])
-
-
-def named(value):
-    return value.operator if isinstance(value, Layer) else ""
-
-
-IMAGE = real("n", 4, "h", "w")
-TOKENS = real("n", "h", 8)
-PER_CHANNEL = weights(real(4, low=0.5))
-PER_FEATURE = weights(real(8))
-REGIONS = f32([[0.5, 1, 4, 3.5], [-3, -2, 12, 9], [2, 2, 2, 2]])
+from layers import (
+    FIRST,
+    IMAGE,
+    LAST,
+    MICROSOFT,
+    PER_CHANNEL,
+    PER_FEATURE,
+    PROJECTION,
+    PROJECTION_BIAS,
+    REGIONS,
+    TOKENS,
+    Layer,
+    f32,
+    levels,
+    named,
+    qlinear,
+    real,
+    weights,
+    whole,
+)
+from library import BrazeError, Engine
 
 SHAPES = [
     Layer("Reshape", 13, IMAGE, [0, -1, 2]),
@@ -210,10 +135,6 @@ SELECTIONS = [
 ]
 
 
-def qlinear(x, w, w_scale, y_scale):
-    return x, f32(0.02), np.uint8(120), w, w_scale, np.zeros(w_scale.shape, w.dtype), f32(y_scale), np.uint8(100)
-
-
 QUANTISED = [
     Layer("QuantizeLinear", 13, IMAGE, PER_CHANNEL / 100, np.int8([-3, 0, 5, 100])),
     Layer("DequantizeLinear", 13, whole("h", low=-(2**20), high=2**20, dtype=np.int32), f32(0.5)),
@@ -234,7 +155,6 @@ QUANTISED_PRODUCTS = [
     ),
 ]
 
-PROJECTION, PROJECTION_BIAS = weights(real(8, 24, low=-0.5, high=0.5)), weights(real(24))
 CACHE, MEMORY = real("n", 2, "w", 4), real("n", "w", 8)
 TRANSFORMERS = [
     Layer("Attention", 23, real("n", 4, "h", 4), CACHE, CACHE, real("h", "w")),
@@ -406,93 +326,6 @@ def test_matches_numpy(layer, formula, device):
     layer.compare(device, lambda *inputs: [formula(*inputs)])
 
 
-@pytest.mark.parametrize("name", ["FLOAT8E4M3FN", "FLOAT8E4M3FNUZ", "FLOAT8E5M2", "FLOAT8E5M2FNUZ", "FLOAT4E2M1"])
-def test_every_half_rounds_to_small_floats(name, device):
-    element = getattr(TensorProto, name)
-    x = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    x = x[~np.isnan(x)]
-    model = Layer("Cast", 23, real("n", dtype=np.float16), to=element, saturate=0).model
-    model.graph.output[0].type.tensor_type.elem_type = element
-    with Engine(model, device) as engine:
-        assert_close(engine.run([x])[0], f32(x).astype(helper.tensor_dtype_to_np_dtype(element)), rtol=0, atol=0)
-
-
-@pytest.mark.parametrize(
-    ("mode", "saturate", "codes"),
-    [
-        ("up", 1, [0, 0, 0, 1, 1, 128, 128, 254, 254, 254, 255]),
-        ("down", 1, [0, 0, 0, 0, 0, 127, 127, 254, 254, 254, 255]),
-        ("nearest", 0, [255, 255, 0, 0, 1, 127, 128, 254, 255, 255, 255]),
-    ],
-)
-def test_powers_of_two_follow_the_table_of_cast(mode, saturate, codes, device):
-    x = f32([0, 2.0**-128, *np.multiply([1, 1.25, 1.5], 2.0**-127), 1.25, 1.5, 2.0**127, 3e38, np.inf, np.nan])
-    layer = Layer("Cast", 24, real("n"), to=TensorProto.FLOAT8E8M0, round_mode=mode, saturate=saturate)
-    with Engine(layer.model, device) as engine:
-        assert engine.run([x])[0].view(np.uint8).tolist() == codes
-
-
-def around(points, dtype):
-    """The points that the type holds, in both signs, and their neighbours in it."""
-    points = [sign * point for point in points for sign in (1, -1)]
-    if dtype == np.float64:
-        x = np.array(points, dtype)
-        return np.concatenate([x, np.nextafter(x, -np.inf), np.nextafter(x, np.inf)])
-    limits = np.iinfo(dtype)
-    near = [int(point) + step for point in points for step in (-1, 0, 1)]
-    return np.array([x for x in [*near, limits.min, limits.max] if x and limits.min <= x <= limits.max], dtype)
-
-
-def binade(x):
-    x = abs(Fraction(x))  # its denominator is a power of two
-    return Fraction(2) ** (x.numerator.bit_length() - x.denominator.bit_length())
-
-
-def casts_of(x, device, to, **attributes):
-    """What Cast gives for an input, and for a constant."""
-    for operand, inputs in ((real("n", dtype=x.dtype), [x]), (x, [])):
-        model = Layer("Cast", 24, operand, to=to, **attributes).model
-        model.graph.output[0].type.tensor_type.elem_type = to
-        with Engine(model, device) as engine:
-            yield engine.run(inputs)[0].astype(float).tolist()
-
-
-FLOAT_FORMATS = {  # the bits of the mantissa, and the exponents to try
-    "FLOAT": (23, range(64)),
-    "BFLOAT16": (7, range(64)),
-    "FLOAT16": (10, range(-14, 16)),
-    "FLOAT8E4M3FN": (3, range(-6, 8)),
-    "FLOAT8E4M3FNUZ": (3, range(-7, 7)),
-    "FLOAT8E5M2": (2, range(-14, 15)),
-    "FLOAT8E5M2FNUZ": (2, range(-15, 15)),
-    "FLOAT4E2M1": (1, range(2)),
-}
-WIDER_THAN_F32 = [np.int32, np.uint32, np.int64, np.uint64, np.float64]
-
-
-@pytest.mark.parametrize("dtype", WIDER_THAN_F32)
-@pytest.mark.parametrize("name", FLOAT_FORMATS)
-def test_a_cast_rounds_once(name, dtype, device):
-    mantissa, exponents = FLOAT_FORMATS[name]
-    ties = [Fraction(2) ** e * (1 + Fraction(odd, 2 << mantissa)) for e in exponents for odd in (1, 3)]
-    x = around(ties, dtype)
-    x = x[np.abs(x.astype(float)) < 2.0**exponents.stop]
-    spacings = [max(binade(value), Fraction(2) ** exponents.start) / 2**mantissa for value in x.tolist()]
-    expected = [round(Fraction(value) / step) * step for value, step in zip(x.tolist(), spacings, strict=True)]
-    for got in casts_of(x, device, to=getattr(TensorProto, name)):
-        assert got == expected
-
-
-@pytest.mark.parametrize("dtype", WIDER_THAN_F32)
-@pytest.mark.parametrize("mode", ["up", "down", "nearest"])
-def test_a_cast_to_a_power_of_two_rounds_once(mode, dtype, device):
-    x = np.array([v for v in around([k << e for e in range(64) for k in (2, 3)], dtype).tolist() if v > 0], dtype)
-    doubles = {"up": lambda share: share > 1, "down": lambda _: False, "nearest": lambda share: 2 * share >= 3}[mode]
-    expected = [binade(value) * (1 + doubles(Fraction(value) / binade(value))) for value in x.tolist()]
-    for got in casts_of(x, device, to=TensorProto.FLOAT8E8M0, round_mode=mode):
-        assert got == expected
-
-
 def attention_by_formula(q, k, v, mask=None, lengths=None, *, is_causal=0, softcap=0, **windows):
     """Attention as onnx 1.23 defines it."""
     k, v = (x.repeat(q.shape[1] // x.shape[1], 1) for x in (k, v))
@@ -598,151 +431,6 @@ def test_each_run_draws_new_numbers_of_one_series(device):
         runs = [engine.run([])[0] for _ in range(3)]
         np.testing.assert_array_equal([twin.run([])[0] for _ in runs], runs)
     np.testing.assert_allclose(np.corrcoef(runs), np.eye(3), atol=4 / DRAWS**0.5)
-
-
-BLOCK = real(2, 4, 6, 6)
-COPY = parser.parse_graph("copy (float[4, 6, 6] x) => (float[4, 6, 6] y) { y = Identity(x) }")
-NGRAMS = {"mode": "TFIDF", "min_gram_length": 1, "max_gram_length": 1, "max_skip_count": 0}
-NGRAMS |= {"ngram_counts": [0], "ngram_indexes": [0, 1], "pool_int64s": [1, 2]}
-EMBEDDING = real(4, 8), real(4, 8), None, PER_FEATURE, PER_FEATURE
-INVALID = [
-    (Layer("Reshape", 13, BLOCK, [-1, -1]), "more than one -1"),
-    (Layer("Reshape", 13, BLOCK, [1] * 12 + [-1]), "rank 13"),
-    (Layer("Transpose", 13, BLOCK, perm=[0, 1, 1, 2]), "named twice"),
-    (Layer("Squeeze", 13, BLOCK, [1]), "size 1"),
-    (Layer("ReduceMax", 13, BLOCK, keepdims=2), "0 or 1"),
-    (Layer("ArgMax", 13, real(0, 3)), "is empty"),
-    (Layer("Split", 13, BLOCK, [1, 2], outputs=2, axis=1), "add up"),
-    (Layer("Slice", 13, BLOCK, [0], [1], [0], [0]), "step is zero"),
-    (Layer("Pad", 13, BLOCK, [1, 1]), "8 entries"),
-    (Layer("Gather", 13, BLOCK, 2), "out of range"),
-    (Layer("Softmax", 13, BLOCK, axis=4), "axis"),
-    (Layer("DepthToSpace", 13, BLOCK, blocksize=0), "blocksize"),
-    (Layer("Resize", 13, BLOCK, None, f32([1, 1, -2, 2])), "scale -2"),
-    (Layer("Resize", 13, BLOCK, None, f32([1, 1, 2, 2]), mode="area"), "area"),
-    (Layer("Resize", 13, BLOCK, None, f32([1, 1, 2, 2]), [2, 4, 9, 9]), "both scales and sizes"),
-    (Layer("Pad", 13, BLOCK, [[0, 0], [0, 0], [1, 1], [1, 1]]), "rank at most 1"),
-    (Layer("Add", 13, BLOCK, real(6), axis=2), "ended with opset 6"),
-    (Layer("ReduceSum", 13, BLOCK, [1], axes=[2]), "both an attribute and an input"),
-    (Layer("PRelu", 13, real(4), real(2, 4)), "broadcast to the input"),
-    (Layer("Reshape", 13, BLOCK, [5, -1]), "288, is not divisible by 5"),
-    (Layer("SpaceToDepth", 13, BLOCK, blocksize=4), "height, 6, is not divisible by 4"),
-    (Layer("GroupNormalization", 21, BLOCK, PER_CHANNEL, PER_CHANNEL, num_groups=3), "channels, 4, is not divisible"),
-    (Layer("Conv", 13, BLOCK, real(1, 4, 3, 3), auto_pad="VALID", pads=[1] * 4), "contradicts"),
-    (Layer("ConvTranspose", 13, BLOCK, real(4, 1, 3, 3), output_padding=[1, 1]), "less than the stride"),
-    (Layer("MaxPool", 13, BLOCK, kernel_shape=[2, 2], pads=[0, 0, 0, 2]), "nothing but padding"),
-    (Layer("LeakyRelu", 13, whole(3)), "floats, not int64"),
-    (Layer("Range", 13, 0, f32(2.5), 1), "differ in type"),
-    (Layer("STFT", 17, real(1, 20, 1), 2, real(8), 6), "window must have the shape 6, not 8"),
-    (Layer("ReverseSequence", 13, BLOCK, [1]), "shape 4, not 1"),
-    (Layer("TensorScatter", 24, BLOCK, real(2, 4, 1, 6), [1]), "shape 2, not 1"),
-    (Layer("NegativeLogLikelihoodLoss", 13, real(2, 3), [0, 1], PER_CHANNEL), "shape 3, not 4"),
-    (Layer("DeformConv", 19, BLOCK, real(1, 4, 1, 1), real(2, 6, 6, 2)), "offsets must have the shape 2x2x6x6"),
-    (Layer("QuantizeLinear", 21, BLOCK, PER_CHANNEL.reshape(2, 2)), "rank at most 1"),
-    (Layer("QuantizeLinear", 21, BLOCK, PER_CHANNEL, np.int8(0)), "differ in shape"),
-    (Layer("QuantizeLinear", 21, BLOCK, f32(1), f32(0)), "float32 is no quantised type"),
-    (Layer("QuantizeLinear", 21, BLOCK, f32(1), np.int8(0), output_dtype=TensorProto.UINT8), "output_dtype"),
-    (Layer("QuantizeLinear", 21, real(1, 4), real(3, 2), block_size=2), "shape 1x2, not 3x2"),
-    (Layer("DequantizeLinear", 21, levels(4), f32(1), np.int8(0)), "its operand's type, uint8"),
-    (Layer("DequantizeLinear", 21, BLOCK, f32(1)), "float32 is no quantised type"),
-    (Layer("DequantizeLinear", 21, levels(4), np.int32(1)), "scale must hold floats"),
-    (Layer("QLinearMatMul", 10, *qlinear(levels(2, 4), weights(levels(4, 1)), PER_CHANNEL, 1)), "shape 1, not 4"),
-    (Layer("QLinearMatMul", 10, *qlinear(levels(2, 2), weights(levels(2, 2)), f32(np.eye(2)), 1)), "each column"),
-    (Layer("QLinearConv", 10, *qlinear(levels(1, 4, 3), weights(levels(4, 4, 1)), f32(1), PER_CHANNEL)), "single"),
-    (Layer("RotaryEmbedding", 23, BLOCK, real(2, 6, 4), real(2, 6, 4)), "shape 2x6x3, not 2x6x4"),
-    (Layer("RotaryEmbedding", 23, BLOCK, real(2, 1, 3), real(2, 1, 3)), "shape 2x6x3, not 2x1x3"),
-    (Layer("RotaryEmbedding", 23, BLOCK, real(9, 3), real(8, 3), whole(2, 6)), "sines must have the shape 9x3"),
-    (Layer("RotaryEmbedding", 23, BLOCK, real(2, 6, 1), real(2, 6, 1), rotary_embedding_dim=3), "odd"),
-    (Layer("Einsum", 12, BLOCK, equation="abc->a"), "rank 4"),
-    (Layer("Einsum", 12, BLOCK, equation="abcd->e"), "no input"),
-    (Layer("TopK", 11, BLOCK, [7], outputs=2), "greater than"),
-    (Layer("Cast", 13, BLOCK, to=TensorProto.STRING), "string"),
-    (Layer("Cast", 28, BLOCK, to=27), "6-bit floats"),
-    (Layer("Attention", 25, BLOCK, BLOCK, BLOCK, left_window_size=-2), "-1 or more"),
-    (Layer("Attention", 24, BLOCK, BLOCK, BLOCK, None, BLOCK, BLOCK, whole(2)), "exclude each other"),
-    (Layer("CausalConvWithState", 27, real(1, 4, 5), real(4, 1, 3), None, real(1, 4, 3)), "one shorter"),
-    (Layer("LinearAttention", 27, *[real(1, 3, 8)] * 3, q_num_heads=2, kv_num_heads=2), "'decay' goes with"),
-    (Layer("Neg", 13, whole(2, dtype=helper.tensor_dtype_to_np_dtype(TensorProto.FLOAT8E5M2))), "float8_e5m2"),
-    (Layer("BatchNormalization", 13, BLOCK, *[PER_FEATURE] * 4), "each channel"),
-    (
-        Layer("ConvTranspose", 13, BLOCK, real(4, 1, 3, 3), strides=[2, 2], output_shape=[15, 13]),
-        "'output_shape' is larger",
-    ),
-    (Layer("Dropout", 13, BLOCK, f32(1), True), "less than 1"),
-    (Layer("NonMaxSuppression", 11, real(1, 3, 4), real(1, 1, 3), [2], f32([2])), "from 0 to 1"),
-    (Layer("NonMaxSuppression", 11, real(1, 3, 4), real(1, 1, 3), [2, 2]), "single number, not the shape 2"),
-    (Layer("Transpose", 13, BLOCK, perm=[0, 1, -1, 2]), "no negative entry"),
-    (Layer("RNN", 14, real(2, 1, 3), real(1, 2, 3), real(1, 2, 2), clip=-1.0), "'clip' must be positive"),
-    (Layer("RNN", 14, real(0, 1, 3), real(1, 2, 3), real(1, 2, 2)), "sequence is empty"),
-    (Layer("AffineGrid", 20, real(2, 3, 2), [2, 1, 4, 4]), "shape 2x2x3, not 2x3x2"),
-    (Layer("DeformConv", 19, BLOCK, real(1, 4, 1, 1), real(2, 2, 6, 6), kernel_shape=[3, 3]), "kernel_shape differs"),
-    (Layer("RoiAlign", 16, BLOCK, REGIONS, [0]), "shape 3, not 1"),
-    (Layer("MaxUnpool", 11, real(1, 1, 2, 3), whole(1, 1, 3, 2), kernel_shape=[2, 2]), "indices must have the shape"),
-    (Layer("MaxUnpool", 11, real(1, 1, 2), whole(1, 1, 2), [1, 2, 3], kernel_shape=[2]), "other channels"),
-    (Layer("Einsum", 12, real(3, 1), equation="ii->i"), "diagonal"),
-    (Layer("Unique", 11, BLOCK, sorted=2), "0 or 1"),
-    (Layer("QuantizeLinear", 23, BLOCK, f32(1), precision=TensorProto.UINT8), "'precision'"),
-    (Layer("HannWindow", 17, -1), "size is negative"),
-    (Layer("MelWeightMatrix", 17, 8, -1, 8192, f32(0), f32(4096)), "'dft_length' is negative"),
-    (Layer("TfIdfVectorizer", 9, whole(4), **NGRAMS | {"min_gram_length": 2}), "is over"),
-    (Layer("TfIdfVectorizer", 9, whole(4), **NGRAMS, weights=[2.0]), "each n-gram"),
-    (Layer("Scan", 9, BLOCK, body=COPY, num_scan_inputs=1, scan_input_directions=[2]), "0 or 1"),
-    (Layer("Scan", 9, BLOCK, body=COPY, num_scan_inputs=1, scan_output_axes=[0, 1]), "1 entries, not 2"),
-    (Layer("Not", 13, whole(3)), "does not take int64"),
-    (Layer("CumSum", 14, whole(3, dtype=bool), 0), "does not take bool"),
-    (Layer("Gather", 13, BLOCK, [True, False]), "integers, not bool"),
-    (Layer("SoftmaxCrossEntropyLoss", 13, real(2, 3), real(2)), "integers, not float32"),
-    (Layer("Resize", 10, BLOCK, f32([1, 1, 2, 2]), mode="cubic"), "opset 11"),
-    (Layer("QuickGelu", MICROSOFT, BLOCK, beta=2.0), "'beta' is unknown"),
-    (Layer("MultiHeadAttention", MICROSOFT, *[real(1, 2, 8)] * 3, num_heads=2, unidirectional=2), "0 or 1"),
-    (Layer("SkipLayerNormalization", MICROSOFT, real(1, 3, 8), real(2, 3, 8), PER_FEATURE), "shape 1x3x8, not 2x3x8"),
-    (Layer("EmbedLayerNormalization", MICROSOFT, *[whole(1, 2)] * 2, *EMBEDDING), "go together"),
-    (
-        Layer(
-            "MatMulNBits",
-            MICROSOFT,
-            real(1, 16),
-            levels(1, 1, 8),
-            f32([1]),
-            K=16,
-            N=1,
-            block_size=16,
-            weight_prepacked=1,
-        ),
-        "weight_prepacked",
-    ),
-    (Layer("Attention", MICROSOFT, real(1, 2, 8), PROJECTION, num_heads=2, do_rotary=1), "do_rotary"),
-]
-
-
-@pytest.mark.parametrize(("layer", "cause"), INVALID, ids=named)
-def test_invalid_layers_are_named_with_the_cause(layer, cause, device):
-    with pytest.raises(BrazeError, match=f"subject.*{cause}") as failure:
-        layer.run(device)
-    assert failure.value.status in (INVALID_MODEL, UNSUPPORTED)
-
-
-def minus_ones(*shape):
-    return whole(*shape, low=-1, high=0)
-
-
-OUT_OF_RANGE = [
-    Layer("Gather", 13, BLOCK, whole(3, low=2)),
-    Layer("NegativeLogLikelihoodLoss", 13, real(2, 3), minus_ones(2)),
-    Layer("RotaryEmbedding", 23, BLOCK, real(9, 3), real(9, 3), minus_ones(2, 6)),
-    Layer("TensorScatter", 24, BLOCK, real(2, 4, 2, 6), minus_ones(2)),
-    Layer("RoiAlign", 16, BLOCK, REGIONS, minus_ones(3), sampling_ratio=1),
-    Layer("MaxRoiPool", 13, BLOCK, real(1, 5, low=-2, high=-1), pooled_shape=[1, 1]),
-    Layer("EmbedLayerNormalization", MICROSOFT, minus_ones(1, 2), None, *EMBEDDING),
-    Layer("MaxUnpool", 11, real(1, 1, 1), minus_ones(1, 1, 1), kernel_shape=[2]),
-]
-
-
-@pytest.mark.parametrize("layer", OUT_OF_RANGE, ids=named)
-def test_an_index_out_of_range_fails_the_run(layer, device):
-    with pytest.raises(BrazeError, match="subject.*out of range") as failure:
-        layer.run(device)
-    assert failure.value.status == RUN_ERROR
 
 
 @pytest.mark.parametrize("kind", ["MaxPool", "AveragePool"])

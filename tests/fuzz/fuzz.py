@@ -23,7 +23,7 @@ from foreign import message  # noqa: E402
 
 BUILD = ROOT / "build-fuzz"
 TARGETS = ["onnx", "prototxt", "caffemodel", "paddle", "tensor", "engine", "cache"]
-WRITERS = "caffe paddle formats inputs engine_file variants operators control_flow windows"
+WRITERS = "caffe paddle formats inputs engine_file variants operators casts invalid_layers control_flow windows"
 MOST_BYTES = 16384
 
 
