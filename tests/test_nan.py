@@ -24,12 +24,12 @@ def spoiled(*shape):
 
 @pytest.mark.parametrize(("precision", "spoilers"), [("fp32", [np.nan, np.inf]), ("fp16", [np.nan, np.nan])])
 @pytest.mark.parametrize(("channels", "depth", "size"), [(64, 4, 3), (18, 3, 1), (32, 2, 5), (120, 40, 3)])
-def test_groups(braze, gpu, precision, spoilers, channels, depth, size):
+def test_groups(braze, untuned, precision, spoilers, channels, depth, size):
     graph = f"""(float[2, {channels}, 11, 9] x) => (float[] y) {{
         c = Conv<group = {channels // depth}, auto_pad = "SAME_UPPER">(x, w) y = Add(c, x) }}"""
     model, x = parse(graph, w=noise(channels, depth, size, size) / size / depth), noise(2, channels, 11, 9)
     x[0, 5, 3, 3], x[1, -depth, 10, 0] = spoilers
-    check(braze, gpu, model, x, precision)
+    check(braze, untuned, model, x, precision)
 
 
 AFTER_A_STEM = {

@@ -30,17 +30,28 @@ def slide(rng, device, kind, channels, weights, attributes, outputs=("y",)):
     agree(one_node(kind, [shape], weights, outputs, opset=19, **attributes), device, *runs[: 3 if symbolic else 1])
 
 
-@pytest.mark.parametrize("seed", SEEDS)
-@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
-def test_convolutions(kind, seed, device):
-    rng = random.Random(f"{kind}{seed}")
-    groups, ins, outs, rank = (rng.randint(1, 3) for _ in range(4))
+def convolve(rng, device, kind, groups, ins, outs, rank):
     attributes = window(rng, rank) | {"group": groups}
     channels = (groups * outs, ins) if kind == "Conv" else (groups * ins, outs)
     if kind == "ConvTranspose" and "pads" in attributes:
         attributes["output_padding"] = [rng.randrange(s) for s in attributes["strides"]]
     weights = [noise(*channels, *attributes["kernel_shape"]) / 4, noise(groups * outs)]
     slide(rng, device, kind, groups * ins, weights[: rng.randint(1, 2)], attributes)
+
+
+@pytest.mark.parametrize("seed", SEEDS)
+@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
+def test_convolutions(kind, seed, device):
+    rng = random.Random(f"{kind}{seed}")
+    convolve(rng, device, kind, *(rng.randint(1, 3) for _ in range(4)))
+
+
+@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize(("ins", "outs"), [(1, 1), (1, 3), (2, 2), (4, 4)])
+@pytest.mark.parametrize("kind", ["Conv", "ConvTranspose"])
+def test_many_narrow_groups_on_the_cpu(kind, ins, outs, seed):
+    rng = random.Random(f"{kind}{ins}{outs}{seed}")
+    convolve(rng, "cpu", kind, rng.choice([11, 32]), ins, outs, rng.randint(1, 3))
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -21,6 +21,8 @@ bool bz_cpu_holds_integers(bz_graph *g, bz_value v);
 bool bz_cpu_fits_bytes(bz_graph *g, bz_value v,
                        bz_type type); /* they are f32, and the type is i8 or u8 and holds them */
 bz_value bz_cpu_integers_as_floats(bz_rewriter *r, bz_value node);
+/* Makes depthwise convolutions of those that have several filters for each channel. */
+bz_status bz_cpu_repeat_channels(bz_graph *g);
 
 /* The type of a value's levels if they are integers, which is how the CPU stores it; else none. */
 static inline bz_type bz_cpu_levels(bz_value v) {
@@ -94,6 +96,8 @@ bool bz_cpu_as_matrix(bz_cpu_emitter *e, const bz_place *place, bz_place *out);
 /* The anchor's windows over its first operand, which lies at `x`. Axes that it lacks are points. */
 #define BZ_CPU_POINT_AXIS ((bz_cpu_axis){.in = 1, .out = 1, .size = 1, .stride = 1, .dilation = 1})
 bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e, const bz_place *x);
+/* Launches the anchor as a bz_cpu_chain. An input that is not rows of floats is copied a line at a time. */
+void bz_cpu_launch_chain(bz_cpu_emitter *e, bz_fn fn, const float *weights, int64_t width);
 /* The stand-in for a constant buffer that `pack` makes of a constant's folded floats. `how` is copied. */
 typedef struct {
     int64_t groups, columns, depth; /* of w[groups, columns, depth] */
@@ -118,7 +122,7 @@ void bz_cpu_emit_pad(bz_cpu_emitter *e);
 void bz_cpu_emit_pool(bz_cpu_emitter *e);
 void bz_cpu_emit_depthwise(bz_cpu_emitter *e);
 void bz_cpu_emit_conv(bz_cpu_emitter *e);
-bool bz_cpu_is_depthwise(bz_value conv);
+bool bz_cpu_is_depthwise(bz_value conv); /* or has groups so narrow that the same kernel runs it */
 bool bz_cpu_is_stem(bz_value conv);
 bool bz_cpu_is_staged(bz_value conv);        /* see bz_cpu_product; then x may have any strides */
 bool bz_cpu_try_winograd(bz_cpu_emitter *e); /* false where this way is to be the direct one */

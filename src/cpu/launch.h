@@ -203,14 +203,16 @@ typedef struct {
     bz_cpu_output output;
 } bz_cpu_winograd;
 
-/* Pooling by `fn`, or if that is MUL a depthwise convolution with weights[taps, channels], one line after another.
+/* Pooling by `fn`, or if that is MUL a convolution in groups of `width` channels and filters, one line after another.
+ * The width is 1, 2 or 4, and weights[tap, k, c] takes channel c to filter c ^ k.
  * Other stages may lie behind it in memory, that many bytes from its start. If x is local, its lines come from `copy`,
  * a bz_cpu_map, or from `feeder`, a bz_cpu_product. `follower` is a pointwise product that takes the lines of the
  * result. */
+enum { BZ_CPU_WIDEST_GROUP = 4 };
 typedef struct {
     bz_cpu_windows windows;
     const float *weights;
-    int64_t fn;
+    int64_t fn, width;
     int64_t copy, feeder, follower;
     int64_t task_rows, held_lines; /* bound; line y of x is number y % held_lines of those in memory */
     bz_cpu_output output;

@@ -12,36 +12,18 @@ bz_cpu_windows bz_cpu_windows_of(bz_cpu_emitter *e, const bz_place *x) {
     return windows;
 }
 
-/* An input that is not rows of floats is copied a line at a time. */
-static void launch_chain(bz_cpu_emitter *e, bz_fn fn, const float *weights) {
+void bz_cpu_launch_chain(bz_cpu_emitter *e, bz_fn fn, const float *weights, int64_t width) {
     const bz_cpu_producer kernel = {"chain", sizeof(bz_cpu_chain), .scales = fn == BZ_FN_MUL};
     const bz_place x = bz_cpu_operand_place(e, 0), local = bz_cpu_local_place(e->dims, &x.shape);
     const bool usable = x.type == BZ_F32 && bz_place_has_rows(e->dims, &x, x.shape.rank - 1, 1);
-    bz_cpu_launch_with_output(e, &kernel, &(bz_cpu_chain){bz_cpu_windows_of(e, usable ? &x : &local), weights, fn});
+    bz_cpu_launch_with_output(e, &kernel,
+                              &(bz_cpu_chain){bz_cpu_windows_of(e, usable ? &x : &local), weights, fn, width});
     if (usable) return;
     bz_cpu_point_at_end(&e->step.launches.at[e->step.launches.count - 1], offsetof(bz_cpu_chain, copy));
     bz_cpu_append_copy(e, &local, &x);
 }
 
-void bz_cpu_emit_pool(bz_cpu_emitter *e) { launch_chain(e, (bz_fn)e->anchor->is.fn, NULL); }
-
-bool bz_cpu_is_depthwise(bz_value conv) { return conv->type == BZ_F32 && bz_is_depthwise(conv); }
-
-/* The weights with their channels last. */
-static bz_place depthwise_weights(bz_cpu_emitter *e) {
-    bz_value w = e->anchor->in[1];
-    if (w->constant) return bz_constant_place(e->p, bz_move_axis(e->p->g, w, 0, -1));
-    bz_place dense = bz_scratch_place(e->p, w->type, &w->shape), moved = dense;
-    for (int i = 0; i < w->shape.rank; i++)
-        moved.strides[i] = i ? bz_dim_mul(e->dims, dense.strides[i], w->shape.dims[0]) : 1;
-    bz_cpu_launch_copy(e, &moved, &e->group->operands[1]);
-    return moved;
-}
-
-void bz_cpu_emit_depthwise(bz_cpu_emitter *e) {
-    bz_place weights = depthwise_weights(e);
-    launch_chain(e, BZ_FN_MUL, bz_cpu_reads(e, &weights));
-}
+void bz_cpu_emit_pool(bz_cpu_emitter *e) { bz_cpu_launch_chain(e, (bz_fn)e->anchor->is.fn, NULL, 1); }
 
 void bz_cpu_emit_sort(bz_cpu_emitter *e) {
     bz_place x = bz_cpu_operand_place(e, 0);

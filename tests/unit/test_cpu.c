@@ -18,6 +18,17 @@ static bz_value winograd(trial *t) {
     return convolve(t, 1, channels, channels > 64 ? 19 : ONE_OF(t, 24, 67), true);
 }
 
+static bz_value narrow_groups(trial *t) {
+    const int64_t width = ONE_OF(t, 2, 4);
+    return convolve(t, ONE_OF(t, 2, 3, 8, 19), width, width, one_in(t, 2));
+}
+
+static bz_value several_filters(trial *t) {
+    return convolve(t, ONE_OF(t, 4, 9, 21), 1, ONE_OF(t, 2, 3, 9), one_in(t, 2));
+}
+
+static bz_value few_filters(trial *t) { return convolve(t, 1, ONE_OF(t, 16, 43), between(t, 1, 7), false); }
+
 /* Along its first axis the window may have any stride and dilation. */
 static bz_value volume(trial *t) {
     const int64_t channels = ONE_OF(t, 16, 21), planes = between(t, 1, 3), margin = between(t, 0, planes - 1);
@@ -433,6 +444,9 @@ int main(void) {
         FAMILY(lines, 150, "lines"),
         FAMILY(pool, 80, "channelwise"),
         FAMILY(depthwise, 80, "depthwise"),
+        FAMILY(narrow_groups, 80, "depthwise"),
+        FAMILY(several_filters, 60, "depthwise"),
+        FAMILY(few_filters, 60, "dots"),
         FAMILY(conv, 150, "dots"),
         FAMILY(winograd, 90, "winograd"),
         FAMILY(volume, 16, "winograd"),

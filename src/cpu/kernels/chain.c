@@ -49,7 +49,7 @@ static bz_cpu_work prepare(void *arguments, int threads) {
     if (a->task_rows * high->stride < LINES_PER_OVERLAP * overlap)
         a->task_rows = bz_ceil_div(BZ_MAX(lines, 1), threads);
     bz_cpu_work work = {vectors ? bz_ceil_div(lines, a->task_rows) : 0, bz_prepare_epilogue(&a->output.rest, channels),
-                        (double)(lines * vectors) * (double)(tap_count(a) + 4)};
+                        (double)(lines * vectors) * (double)(tap_count(a) * a->width + 4)};
     if (a->copy) add_stage(&work, (bz_cpu_work){.scratch = bz_prepare_epilogue(stage_at(a, a->copy), channels)});
     if (a->feeder) add_stage(&work, bz_prepare_stage(stage_at(a, a->feeder)));
     if (a->follower) add_stage(&work, bz_prepare_stage(stage_at(a, a->follower)));

@@ -1,10 +1,10 @@
-/* Pooling and depthwise convolution. Vectors run along the channels, and neighbouring windows that have the same taps
- * are summed together. */
+/* Pooling, and convolution that is depthwise or in narrow groups. Vectors run along the channels, and neighbouring
+ * windows that have the same taps are summed together. */
 #include "cpu/kernels/kernels.h"
 
 #include <math.h>
 
-enum { PIXELS = 4, VECTORS = 2, LONE_VECTORS = 4, SLIDING_PIXELS = 8, WIDEST_SLIDE = 7 };
+enum { PIXELS = 4, VECTORS = 2, LONE_VECTORS = 4, SLIDING_PIXELS = 8, WIDEST_SLIDE = 7, GROUP_SUMS = 12 };
 
 /* Windows that lie side by side and have the same taps. */
 typedef struct {
@@ -46,6 +46,38 @@ INLINE void combine_windows(windows w, int64_t count, bz_fn fn) {
     int64_t pixel = 0;
     for (; pixel + PIXELS <= count; pixel += PIXELS) combine_channels(&w, pixel, PIXELS, VECTORS, fn);
     for (; pixel < count; pixel++) combine_channels(&w, pixel, 1, LONE_VECTORS, fn);
+}
+
+/* `rows` windows by a vector of channels, in groups of `vectors`. A channel's terms for each filter of its group are
+ * summed in its own lane, and move to the filter's lane only at the end. */
+INLINE void mix(const windows *w, int64_t pixel, int64_t channel, int rows, int vectors, int64_t lanes) {
+    vec sums[GROUP_SUMS];
+    EACH_SUM sums[ij] = splat(0);
+    for (const tap_offsets *t = w->taps; t < w->end; t++) {
+        const float *x = w->x + (w->origin + pixel * w->step + channel + t->x), *weights = w->weights + t->weight;
+        EACH_SUM sums[ij] += load_some(x + i * w->step, lanes) * load_some(weights + j * w->channels + channel, lanes);
+    }
+    UNROLL for (int i = 0; i < rows; i++) {
+        const vec *terms = sums + i * vectors;
+        vec total = terms[0] + PARTNERS(terms[1], 1);
+        if (vectors > 2) total += PARTNERS(terms[2], 2) + PARTNERS(terms[3], 3);
+        sums[i] = total + bias_at(&w->sink, channel, lanes);
+    }
+    scale_sums(&w->sink, channel, sums, rows, 1, lanes);
+    deliver(&w->sink, pixel, channel, sums, rows, 1, lanes);
+}
+
+INLINE void mix_channels(const windows *w, int64_t pixel, int pixels, int width) {
+    int64_t c = 0;
+    for (; c + LANES <= w->channels; c += LANES) mix(w, pixel, c, pixels, width, LANES);
+    if (c < w->channels) mix(w, pixel, c, pixels, width, w->channels % LANES);
+}
+
+INLINE void mix_windows(windows w, int64_t count, int width) {
+    const int pixels = GROUP_SUMS / width;
+    int64_t pixel = 0;
+    for (; pixel + pixels <= count; pixel += pixels) mix_channels(&w, pixel, pixels, width);
+    for (; pixel < count; pixel++) mix_channels(&w, pixel, 1, width);
 }
 
 /* Sliding windows are `size` taps wide and share their loads. w->taps are the starts of their lines, and bit k of
@@ -139,7 +171,7 @@ typedef void slider(const windows *w, const bz_cpu_axis *axis);
 
 static slider *slider_for(const bz_cpu_chain *a) {
     const bz_cpu_axis *axis = &a->windows.axes[BZ_CPU_WIDTH];
-    if (a->windows.channels < LANES || axis->out / axis->dilation < PIXELS) return NULL;
+    if (a->width > 1 || a->windows.channels < LANES || axis->out / axis->dilation < PIXELS) return NULL;
     if (axis->dilation > 1 && axis->stride > 1) return NULL;
 #define MATCH_SLIDE(name, taps, by) \
     if (a->fn == BZ_FN_##name && axis->size == (taps) && axis->stride == (by)) return slide_##name##_##taps##_##by;
@@ -172,7 +204,7 @@ static tap_offsets *list_taps(const bz_cpu_chain *a, int64_t plane, int64_t line
             int64_t start = i * deep->dilation * deep->step + (y < a->held_lines ? y : y % a->held_lines) * high->step;
             for (int64_t k = x.first; k < x.first + x.count; k++)
                 *to++ = (tap_offsets){start + k * wide->dilation * wide->step,
-                                      ((i * high->size + j) * wide->size + k) * a->windows.channels};
+                                      ((i * high->size + j) * wide->size + k) * a->width * a->windows.channels};
         }
     return to;
 }
@@ -196,7 +228,9 @@ void bz_combine_line(const bz_cpu_chain *a, const float *image, int64_t line, co
         w.origin = start_of(deep, plane) * deep->step + start_of(wide, x) * wide->step;
         w.sink = sink_from(*s, x, 0);
         if (sliding) return wide->dilation > 1 ? slide_dilated(sliding, &w, wide) : sliding(&w, wide);
-        if (a->fn == BZ_FN_MUL) combine_windows(w, count, BZ_FN_MUL);
+        if (a->width == 2) mix_windows(w, count, 2);
+        else if (a->width == BZ_CPU_WIDEST_GROUP) mix_windows(w, count, BZ_CPU_WIDEST_GROUP);
+        else if (a->fn == BZ_FN_MUL) combine_windows(w, count, BZ_FN_MUL);
         else if (a->fn == BZ_FN_ADD) combine_windows(w, count, BZ_FN_ADD);
         else combine_windows(w, count, BZ_FN_MAXIMUM);
     }

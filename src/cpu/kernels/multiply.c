@@ -6,6 +6,7 @@
 #include "cpu/kernels/kernels.h"
 
 enum { LINE = 64, STEPS = BZ_CPU_STEP_GRAIN, FETCHES = PANEL > 16 ? 4 : 2 }; /* lines fetched ahead in STEPS of depth */
+enum { DOT_COLUMNS = 4, DOT_SUMS = 12 };
 
 /* How a pass finds its operands. All but the first have one segment, and a panel without gaps. */
 typedef enum {
@@ -236,27 +237,44 @@ static void multiply_chunk(const factors *f, range segments, range depth, range 
     }
 }
 
-INLINE void dot_tile(const factors *f, int64_t row, int rows, const float *b, int64_t column) {
-    vec sums[TILE_ROWS] = {0};
-    int rest = (int)(f->depth % LANES);
+/* Each of the `vectors` columns, which start at `b`, has a vector of sums along the depth. */
+INLINE void dot_tile(const factors *f, int64_t row, int rows, const float *b, int64_t column, int vectors) {
+    vec sums[DOT_SUMS];
+    EACH_SUM sums[ij] = splat(0);
+    const int rest = (int)(f->depth % LANES);
+    const int64_t across = f->b.across;
     for (int64_t segment = 0; segment < f->segments; segment++, b += f->depth) {
         const float *const *a = f->table + segment * f->rows + row;
         int64_t k = 0;
         for (; k < f->depth - rest; k += LANES)
-            UNROLL for (int i = 0; i < rows; i++) sums[i] += load(a[i] + f->offset + k) * load(b + k);
-        if (!rest) continue;
-        vec last = load_part(b + k, rest);
-        UNROLL for (int i = 0; i < rows; i++) sums[i] += load_part(a[i] + f->offset + k, rest) * last;
+            EACH_SUM sums[ij] += load(a[i] + f->offset + k) * load(b + j * across + k);
+        if (rest) EACH_SUM sums[ij] += load_part(a[i] + f->offset + k, rest) * load_part(b + j * across + k, rest);
     }
-    UNROLL for (int i = 0; i < rows; i++) deliver_one(&f->sink, row + i, column, fold_lanes(sums[i], sum), 1);
+    UNROLL for (int i = 0; i < rows; i++) {
+        vec totals = fold_lanes(sums[i * vectors], sum);
+        UNROLL for (int j = 1; j < vectors; j++) totals =
+            choose(lane_numbers() == j, fold_lanes(sums[i * vectors + j], sum), totals);
+        sums[i] = totals + bias_at(&f->sink, column, vectors);
+    }
+    deliver(&f->sink, row, column, sums, rows, 1, vectors);
+}
+
+INLINE void dot_rows(const factors *f, const float *b, int64_t column, int columns) {
+    const int rows = columns == 1 ? TILE_ROWS : DOT_SUMS / DOT_COLUMNS + (columns == 2);
+    int64_t row = 0;
+    for (; row + rows <= f->rows; row += rows) dot_tile(f, row, rows, b, column, columns);
+    for (; row < f->rows; row++) dot_tile(f, row, 1, b, column, columns);
 }
 
 static void multiply_dots(const factors *f, range columns) {
-    for (int64_t j = 0; j < columns.count; j++) {
+    for (int64_t j = 0; j < columns.count; j += DOT_COLUMNS) {
         const float *b = (const float *)f->b.at + (columns.first + j) * f->b.across;
-        int64_t row = 0;
-        for (; row + TILE_ROWS <= f->rows; row += TILE_ROWS) dot_tile(f, row, TILE_ROWS, b, j);
-        for (; row < f->rows; row++) dot_tile(f, row, 1, b, j);
+        switch (columns.count - j) {
+        case 1: dot_rows(f, b, j, 1); break;
+        case 2: dot_rows(f, b, j, 2); break;
+        case 3: dot_rows(f, b, j, 3); break;
+        default: dot_rows(f, b, j, DOT_COLUMNS);
+        }
     }
 }
 

@@ -181,9 +181,12 @@ INLINE bool all_of(ivec mask) {
     ((d) == 1 ? ((lane) & ~3) + (lane) / 2 % 2 + (lane) % 2 * LANES : (lane) & (d) ? (lane) - (d) + LANES : (lane))
 #define HIGH_HALF(lane, d) (LOW_HALF(lane, d) + ((d) == 1 ? 2 : (d)))
 
+/* Each lane gets that whose number differs by the bits of the constant `d`. */
+#define PARTNERS(x, d) __builtin_shufflevector(x, x, EACH_LANE (PARTNER, d))
+
 /* Combines all lanes; every lane gets the result. */
 INLINE vec fold_lanes(vec x, vec (*combine)(vec, vec)) {
-#define STEP(d) x = combine(x, __builtin_shufflevector(x, x, EACH_LANE (PARTNER, d)));
+#define STEP(d) x = combine(x, PARTNERS(x, d));
     EACH_DISTANCE(STEP)
 #undef STEP
     return x;
