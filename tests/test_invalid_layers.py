@@ -17,7 +17,7 @@ from layers import (
     weights,
     whole,
 )
-from library import INVALID_MODEL, RUN_ERROR, UNSUPPORTED, BrazeError
+from library import INVALID_MODEL, RUN_ERROR, UNSUPPORTED, BrazeError, Engine
 from onnx import TensorProto, helper, parser
 
 BLOCK = real(2, 4, 6, 6)
@@ -163,3 +163,21 @@ def test_an_index_out_of_range_fails_the_run(layer, device):
     with pytest.raises(BrazeError, match="subject.*out of range") as failure:
         layer.run(device)
     assert failure.value.status == RUN_ERROR
+
+
+@pytest.mark.parametrize(
+    "layers",
+    [
+        "[subject] y = Gather(c, pair)",
+        "[subject] t = GatherElements(c, single) y = Mul(t, x)",
+        "[subject] t = ScatterElements(c, pair, c) y = Mul(t, x)",
+        "[subject] t = Gather(w, pair) y = MatMul(x, t)",
+        "s = Shape(x) [subject] t = Gather(s, pair) y = Reshape(x, t)",
+    ],
+)
+def test_a_constant_index_out_of_range_names_its_layer_whenever_it_is_folded(layers, device):
+    constants = "int64[2] pair = {0, 5}, int64[1] single = {5}, float[2] c = {1, 2}, float[2, 2] w = {1, 2, 3, 4}"
+    graph = parser.parse_graph(f"test (float[2] x) => (y) <{constants}> {{ {layers} }}")
+    with pytest.raises(BrazeError, match="subject.*index 5 is out of range") as failure:
+        Engine(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 18)]), device)
+    assert failure.value.status == INVALID_MODEL

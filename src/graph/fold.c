@@ -17,6 +17,7 @@ typedef struct slot {
 } slot;
 
 typedef struct {
+    const bz_graph *g;
     const bz_value *roots;
     int root_count;
     const bz_array *results; /* for each root, where it goes */
@@ -78,7 +79,9 @@ static bz_status compute(const execution *e, bz_value v, bz_strided *in, void *t
         return bz_error(BZ_OUT_OF_MEMORY, "out of host memory: cannot allocate %zu bytes", bytes);
     if (!target) bz_prefer_huge_pages(out.data, bytes);
     s->array = bz_strided_dense(&out);
-    return bz_evaluate_strided(v->op, &is, in, v->in_count, &out);
+    const bz_status status = bz_evaluate_strided(v->op, &is, in, v->in_count, &out);
+    const char *place = bz_record_of(v)->place; /* whoever set the graph's own adds that */
+    return status && place && place != e->g->place ? bz_error_wrap(status, "%s", place) : status;
 }
 
 static const void *existing_data(const execution *e, bz_value v) {
@@ -118,10 +121,10 @@ static bz_status execute(bz_arena *arena, void *argument) {
 }
 
 bz_status bz_fold_into(const bz_graph *g, bz_value v, void *out) {
-    (void)g;
     if (!v->constant) return bz_error(BZ_INTERNAL_ERROR, "node %d is not constant", v->id);
     while (v->op == BZ_OP_RESHAPE) v = v->in[0];
-    return bz_with_arena(execute, &(execution){&v, 1, &(bz_array){v->type, v->shape, out}});
+    const bz_status status = bz_with_arena(execute, &(execution){g, &v, 1, &(bz_array){v->type, v->shape, out}});
+    return status == BZ_RUN_ERROR ? BZ_INVALID_MODEL : status; /* the data at fault is the model's */
 }
 
 const bz_array *bz_fold(bz_graph *g, bz_value v) {
@@ -133,7 +136,6 @@ const bz_array *bz_fold(bz_graph *g, bz_value v) {
     if (source->op == BZ_OP_CONSTANT) array->data = (void *)source->is.data;
     else if (!(g->status = checked_bytes(array, &bytes)))
         g->status = bz_fold_into(g, v, array->data = bz_arena_alloc(g->arena, bytes, 1));
-    if (g->status == BZ_RUN_ERROR) g->status = BZ_INVALID_MODEL; /* the data at fault is the model's */
     return g->status ? NULL : (bz_record_of(v)->folded = array);
 }
 
@@ -179,7 +181,7 @@ bz_status bz_graph_evaluate(bz_graph *g, const bz_array *inputs, bz_arena *arena
     bz_array *given = bz_arena_copy(arena, inputs, (size_t)g->inputs.count * sizeof *inputs);
     for (int i = 0; i < g->inputs.count; i++)
         if (!given[i].data && bz_shape_count(&given[i].shape) == 0) given[i].data = given;
-    execution e = {g->outputs.at, g->outputs.count, outputs, given};
+    execution e = {g, g->outputs.at, g->outputs.count, outputs, given};
     BZ_TRY(bind_symbols(g, inputs, arena, &e.values));
     for (int i = 0; i < g->outputs.count; i++) {
         size_t bytes;

@@ -214,6 +214,7 @@ bz_value bz_node_make(bz_graph *g, const bz_node *draft) {
     n->constant = is_constant(n);
     n->levels = levels_of(n);
     n->origin = current_origin(g);
+    bz_record_of(n)->place = g->place;
     for (int i = 0; i < n->in_count; i++) n->depth = BZ_MAX(n->depth, n->in[i]->depth + (n->op >= BZ_OP_MATMUL));
     bz_table_put(g->arena, &g->private_state->nodes, &key, sizeof key, n);
     return n;

@@ -154,7 +154,7 @@ typedef struct {
     BZ_LIST(bz_guard) guards;
     BZ_LIST(bz_label) labels;
     bz_origin origin;  /* given to the nodes built now */
-    const char *place; /* starts the failure texts of the guards made now: "layer 'conv1' (Conv)" */
+    const char *place; /* starts the failure texts of the guards and nodes made now: "layer 'conv1' (Conv)" */
     bz_status status;  /* the first failure; bz_error_text() has its cause */
     int node_count;
     struct bz_flow *flow; /* NULL unless the host takes part in a run: see graph/flow.h */

@@ -10,6 +10,7 @@ typedef struct {
     const bz_array *folded;                 /* by bz_fold() */
     const struct bz_fractions *interpreted; /* by bz_fold_dims() */
     bz_value replacement;                   /* see graph/provenance.h */
+    const char *place;                      /* the graph's when the node was made */
 } bz_node_record;
 static inline bz_node_record *bz_record_of(bz_value v) { return (bz_node_record *)v; }
 

@@ -113,11 +113,13 @@ static bz_status sweep(bz_arena *scratch, void *argument) {
         if (old->constant) continue;
         bz_value *in = BZ_NEW(scratch, bz_value, old->in_count);
         for (int k = 0; k < old->in_count; k++) in[k] = now[old->in[k]->id];
+        const char *place = g->place = bz_record_of(old)->place;
         bz_value node = bz_rebuild(g, old, in), before = NULL;
         if (node != old) replace(r, old, in, node);
         for (int turn = 0; turn < MOST_TURNS && node != before && !g->status; turn++)
             node = apply_rules(r, before = node);
-        BZ_TRY(g->status);
+        g->place = NULL;
+        if (g->status) return place ? bz_error_wrap(g->status, "%s", place) : g->status;
         now[old->id] = node;
     }
     for (int i = 0; i < g->outputs.count; i++) g->outputs.at[i] = now[g->outputs.at[i]->id];
