@@ -285,6 +285,7 @@ def short_time_spectra(x, window):
 
 
 FORMULAS = [
+    (Layer("Dropout", 13, IMAGE, f32(1), False), lambda x: x),  # outside training, ONNX ignores the ratio
     (Layer("Add", 6, IMAGE, real(4), broadcast=1, axis=1), lambda x, b: x + b[:, None, None]),
     (Layer("PRelu", 6, IMAGE, real(4)), lambda x, slope: np.where(x < 0, x * slope[:, None, None], x)),
     (

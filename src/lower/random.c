@@ -75,8 +75,9 @@ static void multinomial(bz_graph *g, bz_lowering *n) {
 static void dropout(bz_graph *g, bz_lowering *n) {
     bz_value x = n->in[0], kept = bz_broadcast(g, bz_integer(g, BZ_BOOL, 1), &x->shape);
     double known;
-    bz_expect(g, !bz_is_known_outside(g, n->in[1], 0, nextafter(1, 0)), "the ratio must be at least 0 and less than 1");
     if (n->in[2] && !(bz_fold_uniform(g, n->in[2], &known) && known == 0)) {
+        bz_expect(g, !bz_is_known_outside(g, n->in[1], 0, nextafter(1, 0)),
+                  "the ratio must be at least 0 and less than 1");
         bz_value ratio = n->in[1] ? bz_cast(g, bz_scalar(g, n->in[1]), BZ_F32) : bz_real(g, BZ_F32, 0.5);
         ratio = bz_keep(g, bz_scalar(g, n->in[2]), ratio, 0);
         kept = bz_binary(g, BZ_FN_LESS_EQUAL, ratio, uniform(g, n, &x->shape, 0));

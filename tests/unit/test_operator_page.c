@@ -26,7 +26,7 @@ static const char introduction[] =
     "- A recurrent layer gives a sample of length 0 its initial state, where ONNX Runtime gives zeros.\n"
     "- LinearAttention takes one position at a time, whatever its `chunk_size`.\n"
     "- Random operators, and Dropout in training mode, draw new numbers in each run, from a series that a seed fixes.\n"
-    "- Dropout's ratio and NonMaxSuppression's `iou_threshold` are checked for their range only if they are "
+    "- Dropout's ratio in training mode, and NonMaxSuppression's `iou_threshold`, are checked only if they are "
     "constants.\n"
     "- A negative index counts from the end only where ONNX says so. A negative class, position or image is an error.\n"
     "- MatMulInteger and ConvInteger are exact. QLinearMatMul and QLinearConv sum in f32, and saturate.\n";
