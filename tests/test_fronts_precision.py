@@ -117,6 +117,7 @@ def test_dynamic_ranges_stand_for_calibration(definition, device):
     network, _, build = definition
     assert network.get_input(0).set_dynamic_range(-LIMIT, 1)
     network.get_layer(1).get_output(0).dynamic_range = (-4, 4)
+    assert not network.get_layer(1).get_output(0).set_dynamic_range(9, 8)  # which leaves the range as it was
     network.get_layer(1).get_output(0).name = "renamed"
     engine = build()
     assert precisions(engine) == ["int8"] * 2 and limit_in(engine.calibration_cache(), "renamed") == pytest.approx(4)

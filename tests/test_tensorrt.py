@@ -476,6 +476,9 @@ def test_failures_are_logged_and_what_is_missing_is_refused(builder, device):
         config.default_device_type = trt.DeviceType.DLA
     with pytest.raises(NotImplementedError, match="implicit batch"):
         network.get_input(0).broadcast_across_batch = True
+    for name in "plugin_factory", "plugin_factory_ext", "plugin_factory_v2":
+        with pytest.raises(NotImplementedError, match="factories of plugins"):
+            setattr(trt.CaffeParser(), name, object())
     assert trt.Runtime(builder.logger).deserialize_cuda_engine(b"ftrt" + bytes(400)) is None
     assert "TensorRT" in errors.pop()
 

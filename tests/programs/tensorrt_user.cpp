@@ -193,6 +193,7 @@ static void checkSettings() {
     };
     const int32_t six = 6;
     ITensor *x = network->addInput("x", DataType::kFLOAT, Dims2{2, 3});
+    CHECK(!x->setDynamicRange(9, 8) && !x->dynamicRangeIsSet());
     IShuffleLayer *shuffle = network->addShuffle(*x);
     shuffle->setInput(1, *constant(DataType::kINT32, &six));
     CHECK(shuffle->getOutput(0)->getDimensions().nbDims == 1);
