@@ -16,9 +16,9 @@ GREY = np.add.outer(np.arange(16) * 9, np.arange(24) * 5).astype(np.uint8)
 COLOUR = np.dstack([GREY, 255 - GREY, GREY // 2])
 
 
-def pixels_read(braze, path):
+def pixels_read(braze, path, *options):
     model = parse("(uint8[16, 24, 3] x) => (uint8[16, 24, 3] y) { y = Identity(x) }")
-    return braze.run(model, {}, "--input", path, *CPU)[0]
+    return braze.run(model, {}, "--input", path, *options, *CPU)[0]
 
 
 @pytest.mark.parametrize(
@@ -36,6 +36,14 @@ def pixels_read(braze, path):
 def test_kinds_of_image(braze, name, stored, meant):
     Image.fromarray(stored).save(braze.folder / name)
     np.testing.assert_array_equal(pixels_read(braze, braze.folder / name), np.broadcast_to(meant, COLOUR.shape))
+
+
+@pytest.mark.parametrize("size", [(1, 1), (7, 40), (25, 17), (32, 21), (36, 24), (301, 233), (5000, 3)], ids=str)
+def test_an_image_of_any_size_is_scaled_as_pillow_does(braze, size):
+    image = Image.fromarray(np.random.default_rng(0).integers(0, 256, (*size[::-1], 3), np.uint8))
+    image.save(path := braze.folder / "photo.png")
+    expected = np.asarray(image.resize((24, 16), Image.Resampling.BILINEAR), int)
+    np.testing.assert_allclose(pixels_read(braze, path, "--resize", "stretch"), expected, atol=1)
 
 
 @pytest.mark.parametrize("header", [b"P5 2 1 65535\n", b"P5\n# 255\n2 1\n15\n"])

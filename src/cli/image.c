@@ -2,7 +2,6 @@
 #include "cli/cli.h"
 
 #include <math.h>
-#include <stb/stb_image_resize.h>
 #include <string.h>
 
 enum { MAX_SIDE = 16384 };
@@ -11,21 +10,40 @@ static bool is_channel_count(int64_t size) { return size == 1 || size == 3 || si
 
 static bool suits(int numbers, int channels) { return numbers <= 1 || numbers == channels; }
 
+/* Makes item `index` of a list of `to_count` from a list of `count`, whose items are `size` bytes at every `step`. The
+ * filter is Pillow's bilinear one: a triangle that widens when shrinking. stb_image_resize aborts with that filter. */
+static void resample(const unsigned char *from, int count, ptrdiff_t step, int size, int index, int to_count,
+                     unsigned char *to) {
+    const double scale = (double)count / to_count, reach = fmax(scale, 1), centre = (index + 0.5) * scale - 0.5;
+    const int first = (int)fmax(ceil(centre - reach), 0), last = (int)fmin(centre + reach, count - 1);
+    for (int k = 0; k < size; k++) {
+        double sum = 0, total = 0;
+        for (int i = first; i <= last; i++) {
+            const double weight = reach - fabs(i - centre);
+            sum += weight * from[i * step + k], total += weight;
+        }
+        to[k] = (unsigned char)(sum / total + 0.5);
+    }
+}
+
 /* Scales the middle of `from`, or all of it if `crop` is 0, to the size of `to`. */
-static bool resize(const cli_picture *from, double crop, cli_picture *to) {
+static void resize(const cli_picture *from, double crop, cli_picture *to) {
     int width = from->width, height = from->height;
     if (crop > 0) {
         const double scale = crop * fmin((double)width / to->width, (double)height / to->height);
         width = (int)fmax(1, round(to->width * scale));
         height = (int)fmax(1, round(to->height * scale));
     }
-    const int stride = from->width * from->channels;
+    const int channels = from->channels, stride = from->width * channels;
     const unsigned char *corner = from->pixels + (ptrdiff_t)((from->height - height) / 2) * stride +
-                                  (ptrdiff_t)((from->width - width) / 2) * from->channels;
-    to->pixels = CLI_NEW(unsigned char, (size_t)to->width *(size_t)to->height *(size_t)to->channels);
-    return stbir_resize_uint8_generic(corner, width, height, stride, to->pixels, to->width, to->height, 0, to->channels,
-                                      STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_CLAMP, STBIR_FILTER_TRIANGLE,
-                                      STBIR_COLORSPACE_LINEAR, NULL);
+                                  (ptrdiff_t)((from->width - width) / 2) * channels;
+    unsigned char *row = CLI_NEW(unsigned char, stride);
+    unsigned char *pixel = to->pixels = cli_allocate((size_t)to->width * (size_t)to->height, (size_t)channels);
+    for (int y = 0; y < to->height; y++) {
+        resample(corner, height, stride, width * channels, y, to->height, row);
+        for (int x = 0; x < to->width; x++, pixel += channels)
+            resample(row, width, channels, channels, x, to->width, pixel);
+    }
 }
 
 static const char *normalisation(const cli_image_options *o, bz_type type, int channels) {
@@ -67,8 +85,8 @@ cli_status cli_load_image(const char *path, const cli_image_options *options, co
     if (values.shape.dims[0] < 0) values.shape.dims[0] = 1;
     cli_picture fitted = {(int)*width, (int)*height, file.channels};
     const int64_t count = bz_array_count(&values), plane = *height * *width;
-    if (count < 0 || !resize(&file, options->crop, &fitted))
-        return cli_fail(CLI_FAILED, "cannot resize the image '%s'", path);
+    if (count < 0) return cli_fail(CLI_FAILED, "cannot resize the image '%s'", path);
+    resize(&file, options->crop, &fitted);
 
     const char *kind = normalisation(options, port->type, file.channels);
     float *numbers = values.data = CLI_NEW(float, count);
