@@ -69,9 +69,12 @@ def test_an_engine_is_not_replaced_unless_its_ranges_are_saved(braze):
     assert engine.read_bytes() == earlier
 
 
-def test_an_engine_does_not_replace_its_model(braze):
+@pytest.mark.parametrize(
+    "words", ["build -o", "convert -o", "build -o /dev/null --save-ranges", "inspect --html", "profile --trace"]
+)
+def test_nothing_is_written_over_the_source(braze, words):
     model = braze.save(dense())
-    assert "its own model" in braze("build", model, "-o", model, status=2).stderr
+    assert "its own model" in braze(*words.split(), model, model, status=2).stderr
     assert onnx.load(model) == dense()
 
 

@@ -4,20 +4,20 @@
 #include <braze/network.h>
 #include <sys/stat.h>
 
-static bool same_file(const char *a, const char *b) {
-    struct stat first, second;
-    return a && !stat(a, &first) && !stat(b, &second) && first.st_dev == second.st_dev && first.st_ino == second.st_ino;
-}
-
-cli_status cli_check_target(const cli_arguments *a, const char *what) {
-    if (!same_file(a->operands.at[0], a->destination)) return CLI_OK;
-    return cli_fail(CLI_MISUSED, "the %s '%s' would replace its own model", what, a->destination);
+cli_status cli_check_targets(const cli_arguments *a) {
+    const char *const targets[] = {a->destination, a->save_ranges, a->html, a->trace};
+    struct stat source, target;
+    if (!a->operands.count || stat(a->operands.at[0], &source)) return CLI_OK;
+    for (int i = 0; i < CLI_COUNT(targets); i++)
+        if (targets[i] && !stat(targets[i], &target) && target.st_dev == source.st_dev &&
+            target.st_ino == source.st_ino)
+            return cli_fail(CLI_MISUSED, "'%s' would replace its own model or engine", targets[i]);
+    return CLI_OK;
 }
 
 cli_status cli_build(const cli_arguments *a, json_t *result) {
     const double start = cli_now_us();
     struct stat engine;
-    CLI_TRY(cli_check_target(a, "engine"));
     cli_session s = {a->save_ranges ? NULL : a->destination}; /* the engine is replaced last */
     CLI_TRY(cli_open_model_to_build(a, &s));
     CLI_TRY(cli_build_calibrated(a, a->options, &s));
@@ -33,7 +33,6 @@ cli_status cli_build(const cli_arguments *a, json_t *result) {
 
 cli_status cli_convert(const cli_arguments *a, json_t *result) {
     cli_session s = {0};
-    CLI_TRY(cli_check_target(a, "ONNX file"));
     CLI_TRY(cli_open_model(a->operands.at[0], &a->parsing, &s));
     while (a->outputs.count && bz_network_output_count(s.network))
         CLI_CALL(bz_network_unmark_output(s.network, bz_network_output_name(s.network, 0)));

@@ -155,8 +155,8 @@ cli_status cli_load_plugins(cli_words libraries);
 /* trtexec.c. It has flags of its own, and reports its own failures. */
 cli_status cli_trtexec(int argc, char **argv);
 
-/* build.c. Refuses to write the file of -o over the model or its weights. */
-cli_status cli_check_target(const cli_arguments *a, const char *what);
+/* build.c. Refuses an option that would write over the file of the first operand. */
+cli_status cli_check_targets(const cli_arguments *a);
 
 /* inputs.c */
 cli_status cli_load_tensor(const char *path, const bz_tensor **out);

@@ -22,7 +22,7 @@ static cli_status build(cli_words flags, bz_options options, cli_session *s) {
     cli_arguments a = {.operands = {&model, 1}, .destination = target, .parsing = BZ_PARSE_OPTIONS_INIT};
     a.parsing.weights_path = trtexec_value(flags, "model");
     a.parsing.random_weights = trtexec_value(flags, "deploy") && !a.parsing.weights_path;
-    if (target) CLI_TRY(cli_check_target(&a, "engine"));
+    CLI_TRY(cli_check_targets(&a));
     const double start = cli_now_us();
     CLI_TRY(cli_open_model(model, &a.parsing, s));
     trtexec_log('I', "Finished parsing network model. Parse time: %g", (cli_now_us() - start) / 1e6);
