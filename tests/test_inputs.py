@@ -46,6 +46,11 @@ def test_an_image_of_any_size_is_scaled_as_pillow_does(braze, size):
     np.testing.assert_allclose(pixels_read(braze, path, "--resize", "stretch"), expected, atol=1)
 
 
+def test_an_image_in_a_pipe_is_refused_as_such(braze):
+    model = braze.save(parse("(uint8[1, 2, 1] x) => (uint8[1, 2, 1] y) { y = Identity(x) }"))
+    assert "from a pipe" in braze("run", model, "--input", "/dev/stdin", *CPU, input="P5 2 1 255\nab", status=1).stderr
+
+
 @pytest.mark.parametrize("header", [b"P5 2 1 65535\n", b"P5\n# 255\n2 1\n15\n"])
 def test_a_pnm_with_another_white_is_refused(braze, header):
     (braze.folder / "odd.pgm").write_bytes(header + bytes(4))

@@ -117,7 +117,10 @@ cli_status cli_read_picture(const char *path, int channels, cli_picture *out) {
     if (!s.file) return cli_fail(CLI_FAILED, "cannot open '%s': %s", path, strerror(errno));
     const size_t size = fread(head, 1, HEAD_BYTES, s.file);
     head[size] = 0;
-    fseek(s.file, 0, SEEK_SET);
+    if (fseek(s.file, 0, SEEK_SET)) {
+        fclose(s.file);
+        return cli_fail(CLI_FAILED, "cannot read the image '%s' from a pipe; save it as a file", path);
+    }
     *out = (cli_picture){.channels = channels};
     out->pixels = stbi_load_from_callbacks(&callbacks, &s, &out->width, &out->height, &(int){0}, channels);
     const bool damaged = out->pixels && is_damaged_png(s.file, head);
