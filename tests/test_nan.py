@@ -80,3 +80,22 @@ def test_winograds_tiles(braze, window, after):
     graph = f'(float{shape} x) => (float[] y) {{ c = Conv<auto_pad = "SAME_UPPER">(x, w) {after} }}'
     model = parse(graph, w=noise(70, 70, *window) / 40)
     assert "winograd" in check(braze, ["--device", "cpu", "--effort", 0], model, spoiled(*shape))
+
+
+OUTSIDE = {
+    "GridSample": ("y = GridSample(x, far)", np.full((1, 2, 3, 2), [[3], [-3], [9]])),
+    "nearest": ('y = GridSample<mode = "nearest">(x, far)', np.full((1, 2, 3, 2), [[3], [-3], [9]])),
+    "DeformConv": ("y = DeformConv(x, w, far)", np.full((1, 2, 4, 4), 7)),
+    "RoiAlign": ("y = RoiAlign(x, far, first)", np.array([[6, 6, 8, 8], [-9, -9, -5, -5]])),
+}
+
+
+@pytest.mark.parametrize("name", OUTSIDE)
+def test_a_sample_outside_the_image_is_zero_whatever_its_edge_holds(braze, untuned, name):
+    layer, far = OUTSIDE[name]
+    constants = {"far": np.float32(far), "w": noise(2, 2, 1, 1), "first": np.int64([0, 0])}
+    model = parse(f"(float[1, 2, 4, 4] x) => (float[] y) {{ {layer} }}", **constants)
+    model.opset_import[0].version = 19
+    x = np.full((1, 2, 4, 4), [[[np.nan]], [[np.inf]]], np.float32)
+    (got,) = braze.run(model, {"x": x}, *untuned)
+    assert got.size and not got.any()

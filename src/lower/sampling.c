@@ -11,6 +11,7 @@ typedef enum { ZEROS, BORDER, MIRROR_EDGES, MIRROR_CORNERS } padding;
 typedef struct {
     int count;
     bz_value at[4], weight[4];
+    bz_value near; /* where this is given and false, the sample is 0 whatever those pixels hold */
 } taps;
 
 static taps taps_at(bz_graph *g, bz_value position, bz_dim size, filter kind, padding outside) {
@@ -23,7 +24,10 @@ static taps taps_at(bz_graph *g, bz_value position, bz_dim size, filter kind, pa
         t.weight[i] = kind == NEAREST  ? one
                       : kind == LINEAR ? bz_sub(g, one, distance)
                                        : bz_cubic_weight(g, distance, -0.75);
-        if (outside == ZEROS) t.weight[i] = bz_keep(g, bz_is_inside(g, pixel, size), t.weight[i], 0);
+        if (outside == ZEROS) {
+            const bz_value inside = bz_is_inside(g, pixel, size);
+            t.weight[i] = bz_keep(g, inside, t.weight[i], 0), t.near = i ? bz_either(g, t.near, inside) : inside;
+        }
         t.at[i] = outside <= BORDER ? bz_clamp_inside(g, at, size) : bz_reflect(g, at, size, outside == MIRROR_EDGES);
     }
     return t;
@@ -53,7 +57,9 @@ static bz_value sample(bz_graph *g, bz_fn fn, bz_value x, bz_value batch, const 
         bz_value term = bz_mul(g, bz_cast(g, pixels, weight->type), weight);
         total = total ? bz_binary(g, fn, total, term) : term;
     }
-    return total;
+    bz_value near = axes->near;
+    for (int i = 1; i < spatial && near; i++) near = bz_both(g, near, axes[i].near);
+    return near ? bz_keep(g, near, total, 0) : total;
 }
 
 static bool is_image(bz_graph *g, bz_value x) { return bz_expect_rank(g, x, 3, 2 + BZ_MAX_SPATIAL, "the input"); }
@@ -146,8 +152,7 @@ static taps bin_taps(bz_graph *g, const bz_lowering *n, int axis, bins *b) {
     b->used = bz_both(g, b->used, bz_less(g, step, count));
     b->count = bz_mul(g, b->count, count);
     taps t = taps_at(g, bz_clamp_inside(g, at, size), size, LINEAR, BORDER);
-    bz_value near = bz_is_inside(g, bz_plus(g, at, 1), bz_dim_add(g->dims, size, 2));
-    for (int i = 0; i < t.count; i++) t.weight[i] = bz_keep(g, near, t.weight[i], 0);
+    t.near = bz_is_inside(g, bz_plus(g, at, 1), bz_dim_add(g->dims, size, 2));
     return t;
 }
 
