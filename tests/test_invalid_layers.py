@@ -26,6 +26,7 @@ NGRAMS = {"mode": "TFIDF", "min_gram_length": 1, "max_gram_length": 1, "max_skip
 NGRAMS |= {"ngram_counts": [0], "ngram_indexes": [0, 1], "pool_int64s": [1, 2]}
 EMBEDDING = real(4, 8), real(4, 8), None, PER_FEATURE, PER_FEATURE
 INVALID = [
+    (Layer("FusedConv", MICROSOFT, BLOCK, weights(real(3, 4, 1, 1)), activation="Clip"), "2 floats"),
     (Layer("Reshape", 13, BLOCK, [-1, -1]), "more than one -1"),
     (Layer("Reshape", 13, BLOCK, [1] * 12 + [-1]), "rank 13"),
     (Layer("Transpose", 13, BLOCK, perm=[0, 1, 1, 2]), "named twice"),

@@ -176,6 +176,25 @@ TRANSFORMERS = [
     Layer("RotaryEmbedding", 23, TOKENS, real(9, 1), real(9, 1), whole("n", "h"), num_heads=2, rotary_embedding_dim=2),
     *(Layer(name, MICROSOFT, TOKENS) for name in ("Gelu", "FastGelu", "QuickGelu")),
     *(Layer(name, MICROSOFT, TOKENS, PER_FEATURE) for name in ("BiasGelu", "FastGelu")),
+    Layer(
+        "FusedConv",
+        MICROSOFT,
+        IMAGE,
+        weights(real(4, 2, 3, 3)),
+        PER_CHANNEL,
+        IMAGE,
+        activation="Relu",
+        group=2,
+        pads=[1] * 4,
+    ),
+    *(
+        Layer("FusedConv", MICROSOFT, IMAGE, weights(real(3, 4, 1, 1)), activation=name, activation_params=parameters)
+        for name, parameters in [("Clip", [-0.5, 0.25]), ("HardSigmoid", [0.4, 0.3]), ("LeakyRelu", [0.2])]
+    ),
+    Layer(
+        "FusedGemm", MICROSOFT, real("n", 8), weights(real(8, 8)), PER_FEATURE, activation="Tanh", alpha=0.5, beta=2.0
+    ),
+    Layer("FusedGemm", MICROSOFT, real("n", 8), weights(real(3, 8)), activation="Elu", activation_alpha=0.3, transB=1),
     Layer("FusedMatMul", MICROSOFT, TOKENS, MEMORY, transB=1, alpha=0.25),
     Layer(
         "FusedMatMul", MICROSOFT, real(8, "n", "h"), real("w", "n", 8), transA=1, transB=1, transBatchA=1, transBatchB=1

@@ -11,6 +11,7 @@
     X(constant) \
     X(convolution) \
     X(einsum) \
+    X(fused) \
     X(indexing) \
     X(linear_attention) \
     X(loop) \

@@ -127,6 +127,8 @@ static const schema microsoft_schemas[] = {
     {"DequantizeLinear QLinearConcat QuantizeLinear", "axis"},
     {"DynamicQuantizeLSTM", "activation_alpha activation_beta activations clip direction hidden_size input_forget"},
     {"EmbedLayerNormalization", "epsilon mask_index_type"},
+    {"FusedConv", "activation activation_params auto_pad dilations group kernel_shape pads strides"},
+    {"FusedGemm", "activation activation_alpha activation_beta activation_gamma alpha beta transA transB"},
     {"FusedMatMul", "alpha transA transB transBatchA transBatchB"},
     {"GatherBlockQuantized", "bits block_size gather_axis quantize_axis"},
     {"MatMulNBits", "K N accuracy_level bits block_size weight_prepacked"},
