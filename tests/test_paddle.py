@@ -231,6 +231,27 @@ def test_masks_grids_and_unshuffling(braze):
     assert_results(braze, p.save(braze.folder), {"x": x}, expected)
 
 
+def save_chain(folder, x, *steps):
+    """A .json from `x` to `y`. A step is an operator, its result as declared, lists of integers, and attributes."""
+    p = Pir()
+    y = p.op("1.data", [], x, name="x")
+    for kind, result, lists, attributes in steps:
+        y = p.op(f"1.{kind}", [y, *(p.ints(*values) for values in lists)], result, **attributes)
+    p.op("1.fetch", [y], result, name="y", col=0)
+    return p.save(folder)
+
+
+@pytest.mark.parametrize("kind", ["log1p", "expm1"])
+def test_tiny_values_survive(braze, device, kind):
+    sizes = np.float32([0, 1e-30, 1e-10, 1e-7, 1e-5, 1e-3, 0.3, 0.5, 1, 2, 20, 88.5, 100, 3e38, np.inf, np.nan])
+    for x in np.concatenate([sizes, -sizes]), np.int64([0, 1, 5]):
+        with np.errstate(all="ignore"):
+            expected = getattr(np, kind)(x.astype(np.float64)).astype(np.float32)
+        path = save_chain(braze.folder, x, (kind, expected, [], {}))
+        for got in *braze.run(path, {"x": x}, "--device", device), in_runtime(braze, path, {"x": x})["y"]:
+            np.testing.assert_allclose(got, expected, rtol=2e-6, strict=True)
+
+
 def test_damaged_json_gets_its_line_and_column(braze):
     (braze.folder / "net.json").write_text('{"base_code": {},\n "program": ]}')
     assert "line 2, column 13" in braze.json("inspect", braze.folder / "net.json", status=1)["error"]
