@@ -127,6 +127,7 @@ OPERATORS += [
     ("elementwise_mod", {"X": "halves", "Y": "tenth"}, {}, HALVES % TENTH),
     ("elementwise_floordiv", {"X": "halves", "Y": "tenth"}, {}, HALVES // TENTH),
     ("arg_max", {}, {"flatten": True, "keepdims": True}, X.argmax(keepdims=True)),
+    ("round", {"X": "edges"}, {}, np.float32([0, 1, -3, -np.inf])),
     ("reduce_all", {}, {"dim": [1]}, X.all(1)),
     ("one_hot", {"X": "ids"}, {"depth": 3}, np.eye(3)[[2, 0]]),
     ("quantize_linear", {"X": "halves", "Scale": "most"}, {"quant_axis": -1}, HALVES.round()),
@@ -148,6 +149,7 @@ def test_operators(braze):
     parameters = {"v": V, "m": noise(42, 3), "two": np.int32([2, 2]), "half": np.float32([0.5])}
     parameters |= {"k": noise(4, 1, 3, 3), "slopes": X[:1], "halves": HALVES, "tenth": TENTH[None]}
     parameters |= {"ids": np.int64([[2], [0]]), "most": np.float32([127])}
+    parameters |= {"edges": np.float32([0.49999997, 0.5, -2.5, -np.inf])}
     assert_results(braze, save(braze.folder, [ops], {"x": X}, parameters, expected, expected), {"x": X}, expected)
 
 
@@ -250,6 +252,40 @@ def test_tiny_values_survive(braze, device, kind):
         path = save_chain(braze.folder, x, (kind, expected, [], {}))
         for got in *braze.run(path, {"x": x}, "--device", device), in_runtime(braze, path, {"x": x})["y"]:
             np.testing.assert_allclose(got, expected, rtol=2e-6, strict=True)
+
+
+def round_away(x):
+    return np.trunc(x + np.copysign(0.5, x, dtype=np.float64))
+
+
+@pytest.mark.parametrize("aligned", [False, True])
+@pytest.mark.parametrize("padding", ["zeros", "border", "reflection"])
+def test_nearest_samples_between_pixels(braze, padding, aligned):
+    x, grid = noise(1, 1, 2 + aligned, 4 + aligned), np.float32(np.mgrid[-3:3:0.25, -3:3:0.125].T[None])
+    span = np.array([4, 2])
+    at = (grid + 1) / 2 * span
+    at = (span - abs(at % (2 * span) - span) if padding == "reflection" else at) - (not aligned) / 2
+    framed = np.pad(x[0, 0], 9, "constant" if padding == "zeros" else "edge")
+    settings = {"mode": "nearest", "padding_mode": padding, "align_corners": aligned}
+
+    def sampled(rounding):
+        column, row = np.moveaxis(rounding(at).astype(int) + 9, -1, 0)
+        return {"y": framed[row, column][None]}
+
+    op, inputs = ("grid_sampler", {"X": "x", "Grid": "grid"}, {"Output": "y"}, settings), {"x": x, "grid": grid}
+    expected = sampled(round_away)
+    assert_results(braze, save(braze.folder, [[op]], inputs, {}, expected, expected), inputs, expected)
+    p, expected = Pir(), sampled(np.rint)
+    y = p.op(
+        "1.grid_sample", [p.op("1.data", [], a, name=name) for name, a in inputs.items()], expected["y"], **settings
+    )
+    p.op("1.fetch", [y], expected["y"], name="y", col=0)
+    assert_results(braze, p.save(braze.folder), inputs, expected)
+
+
+def test_rounding_leaves_integers(braze):
+    x = np.int64([15, -26])
+    assert_results(braze, save_chain(braze.folder, x, ("round", x, [], {"decimals": -1})), {"x": x}, {"y": x})
 
 
 def test_damaged_json_gets_its_line_and_column(braze):

@@ -48,6 +48,11 @@ static bool is_number(bz_composer *c, const char *name, double number) {
     return bz_paddle_term(c, name)->data && bz_paddle_real(c, name) == number;
 }
 
+/* Paddle leaves integers as they are, even for tens or hundreds. */
+static void round_decimals(bz_composer *c, const bz_paddle_op *op) {
+    bz_compose(c, "%s", bz_type_is_float(c->type) ? op->row->recipe : "x");
+}
+
 static void scale(bz_composer *c, BZ_ANY_OP) {
     const bool after = bz_paddle_int(c, "bias_after_scale"), shifts = !is_number(c, "bias", 0);
     bz_compose(c, shifts && !after ? "x + real(bias)" : "x");
@@ -154,9 +159,8 @@ static void quantise(bz_composer *c, const bz_paddle_op *op) {
         return;
     }
     if (bz_paddle_has(c, "ties_away"))
-        bz_compose(c, bz_paddle_int(c, "ties_away")
-                          ? "y = Clip(x / step, Neg(most), most); whole = Sign(y) * Floor(Abs(y) + 0.5)"
-                          : "whole = Clip(Round(x / step), Neg(most) - 1.0, most)");
+        bz_compose(c, bz_paddle_int(c, "ties_away") ? "Clip(x / step, Neg(most), most);" BZ_ROUND_AWAY "; whole = y"
+                                                    : "whole = Clip(Round(x / step), Neg(most) - 1.0, most)");
     bz_compose(c, "%s", op->row->recipe);
 }
 
@@ -183,8 +187,8 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"abs", "x", "Abs(x)"},
     {"ceil", "x", "Ceil(x)"},
     {"floor", "x", "Floor(x)"},
-    {"round", "x / decimals=0", "unit = Pow(10.0, real(decimals)); Round(x * unit) / unit"},
-    {"-round", "x", "Sign(x) * Floor(Abs(x) + 0.5)"},
+    {"round", "x / decimals=0", "unit = Pow(10.0, real(decimals)); Round(x * unit) / unit", round_decimals},
+    {"-round", "x", "x;" BZ_ROUND_AWAY},
     {"sign", "x", "Sign(x)"},
     {"exp", "x", "Exp(x)", of_reals},
     {"log", "x", "Log(x)", of_reals},

@@ -160,8 +160,23 @@ static void interpolate(bz_composer *c, const bz_paddle_op *op) {
                aligned ? "round_prefer_ceil" : "floor");
 }
 
-static void grid_sample(bz_composer *c, BZ_ANY_OP) {
+/* Moves each point of `grid` to the centre of its nearest pixel. Unlike ONNX, Paddle reflects before it rounds, and in
+ * a .pdmodel halves go away from zero. */
+static void snap_grid(bz_composer *c, const bz_paddle_op *op) {
+    const int aligned = !!bz_paddle_int(c, "align_corners");
+    bz_compose(c, "n = Slice(Shape(x), [-1], [1], [0], [-1]); span = CastLike(n - %d, grid); (grid + 1.0) * span * 0.5",
+               aligned);
+    if (bz_paddle_is(c, "padding_mode", "reflection"))
+        bz_compose(c, "period = Max(span, 1.0) * 2.0; Mod(Abs(y), period, fmod=1); Min(y, period - y);"
+                      "padding_mode = 'border'");
+    bz_compose(c, "y - %a; %s", aligned ? 0 : 0.5, op->from_json ? "Round(y)" : BZ_ROUND_AWAY);
+    bz_compose(c, "grid = (y * 2.0 + 1.0) / CastLike(n, grid) - 1.0; align_corners = 0");
+}
+
+static void grid_sample(bz_composer *c, const bz_paddle_op *op) {
     bz_paddle_check_choice(c, "mode", "bilinear nearest");
+    if (bz_paddle_is(c, "mode", "nearest") && (!op->from_json || bz_paddle_is(c, "padding_mode", "reflection")))
+        snap_grid(c, op);
     bz_compose(c, "GridSample(x, grid, mode='%s', padding_mode=padding_mode?, align_corners=align_corners)",
                bz_paddle_is(c, "mode", "nearest") ? "nearest" : "linear");
 }

@@ -70,6 +70,9 @@ typedef struct bz_paddle_type {
 /* The second parameter of a translation that needs only the bound names. */
 #define BZ_ANY_OP __attribute__((unused)) const bz_paddle_op *op
 
+/* Rounds `y`, with halves away from zero. Adding a half to every number would carry the one just below it. */
+#define BZ_ROUND_AWAY "even_ = Round(y); Where(Equal(Abs(y - even_), 0.5), y + Sign(y) * 0.5, even_)"
+
 /* Each ends with a row of zeros. */
 extern const bz_paddle_type bz_paddle_arithmetic[], bz_paddle_tensors[], bz_paddle_layers[], bz_paddle_detection[],
     bz_paddle_control[];
