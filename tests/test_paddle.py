@@ -288,6 +288,14 @@ def test_rounding_leaves_integers(braze):
     assert_results(braze, save_chain(braze.folder, x, ("round", x, [], {"decimals": -1})), {"x": x}, {"y": x})
 
 
+@pytest.mark.parametrize("kind", ["any", "all"])
+def test_truths_that_are_declared_as_numbers(braze, kind):
+    x = np.float32([[0, 0.5], [0, 0], [-1, 2]])
+    path = save_chain(braze.folder, x, (kind, x[:, 0], [], {"axis": [1]}), ("unsqueeze", x[:, :1], [[1]], {}))
+    for got in *braze.run(path, {"x": x}, "--device", "cpu"), in_runtime(braze, path, {"x": x})["y"]:
+        np.testing.assert_array_equal(got, getattr(x, kind)(1, keepdims=True), strict=True)
+
+
 def test_damaged_json_gets_its_line_and_column(braze):
     (braze.folder / "net.json").write_text('{"base_code": {},\n "program": ]}')
     assert "line 2, column 13" in braze.json("inspect", braze.folder / "net.json", status=1)["error"]

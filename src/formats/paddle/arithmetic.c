@@ -98,8 +98,9 @@ static void reduce(bz_composer *c, const bz_paddle_op *op) {
     if (c->type == BZ_BOOL) bz_compose(c, "Cast(y, to=9)");
 }
 
-/* Every number but 0 is true. */
+/* Every number but 0 is true. The result is declared with the operand's type, but holds truths. */
 static void reduce_truths(bz_composer *c, const bz_paddle_op *op) {
+    c->type = BZ_BOOL;
     bz_bind(c, "x", bz_term_cast(c, bz_paddle_term(c, "x"), BZ_BOOL));
     reduce(c, op);
 }

@@ -243,7 +243,7 @@ const bz_paddle_type bz_paddle_tensors[] = {
     {"-one_hot", "x depth|depth_tensor", "OneHot(Cast(Squeeze(x, [-1]), to=7), int(depth), floats(0, 1))"},
     {"shape shape64", "x|Input", "Shape(x)", converted, .makes = true},
     {"is_empty", "x", "Equal(Size(x), 0)", .reduces = true},
-    {"numel size", "x|Input", "Size(x)", .reduces = true},
+    {"numel size", "x|Input", "Size(x)", .makes = true, .reduces = true},
 
     {"reshape reshape2", "x shape|ShapeTensor", "Reshape(x, [shape])"},
     {"flatten flatten_contiguous_range", "x", .translate = flatten},

@@ -152,6 +152,19 @@ bz_term *bz_paddle_write(bz_composer *c, const bz_paddle_variable *v, bz_term *v
     return t;
 }
 
+/* `any` and `all` of numbers declare their truths as numbers, and so does each operator that passes those on as `x`. */
+static bool gives_truths(bz_composer *c, const bz_paddle_op *op, bz_type declared) {
+    if (!op->row || c->type != BZ_BOOL) return false;
+    if (op->row->makes) return true;
+    const bz_terms x = bz_named(c, "x");
+    for (int i = 0; i < op->inputs.count && x.count; i++) {
+        const bz_paddle_variables slot = op->inputs.at[i].variables;
+        if (slot.count && slot.at[0]->type == declared && bz_variable_get(c, slot.at[0]->name) == x.at[0])
+            return x.at[0]->type == BZ_BOOL;
+    }
+    return false;
+}
+
 static void write_results(bz_composer *c, const bz_paddle_op *op) {
     const bz_terms values = bz_named(c, "y");
     for (int i = 0; i < BZ_MIN(values.count, op->results.count) && !c->status; i++) {
@@ -160,7 +173,9 @@ static void write_results(bz_composer *c, const bz_paddle_op *op) {
         if (!v || !t || !bz_compose_check(c, !t->text, BZ_INVALID_MODEL, "its result is a text")) continue;
         if (op->row && op->row->reduces && v->shape.rank == 1 && v->shape.dims[0] == 1)
             t = bz_term_reshape(c, t, (bz_shape){1, {-1}});
-        bz_paddle_write(c, v, t);
+        bz_paddle_variable actual = *v;
+        if (gives_truths(c, op, v->type)) actual.type = BZ_BOOL;
+        bz_paddle_write(c, &actual, t);
     }
 }
 
