@@ -296,6 +296,18 @@ def test_truths_that_are_declared_as_numbers(braze, kind):
         np.testing.assert_array_equal(got, getattr(x, kind)(1, keepdims=True), strict=True)
 
 
+@pytest.mark.parametrize(
+    ("axes", "batch", "other", "cause"),
+    [([], 2, 1, "would drop an axis of size 1"), ([0, 1], 1, 2, "must have size 1")],
+)
+def test_squeeze_refuses_sizes_that_change_the_declared_rank(braze, axes, batch, other, cause):
+    x = noise(batch, 1, 3)
+    path = save_chain(braze.folder, x, ("squeeze", x.squeeze(), [axes], {}))
+    assert_results(braze, path, {"x": x}, {"y": x.squeeze()})
+    options = braze.input_options({"x": noise(other, 1, 3)})
+    assert cause in braze.json("run", path, *options, "--device", "cpu", status=1)["error"]
+
+
 def test_damaged_json_gets_its_line_and_column(braze):
     (braze.folder / "net.json").write_text('{"base_code": {},\n "program": ]}')
     assert "line 2, column 13" in braze.json("inspect", braze.folder / "net.json", status=1)["error"]

@@ -61,21 +61,37 @@ static void transpose(bz_composer *c, BZ_ANY_OP) {
     bz_compose(c, "Transpose(x, perm=perm)");
 }
 
-/* An axis whose size is not 1 stays. */
+/* Makes it an error for one of these axes of `x` to have size 1, once sizes are known. ONNX has no assertion, so a
+ * Reshape gets a size that is not valid, and its name gives the reason. */
+static void forbid_ones(bz_composer *c, const int64_t *mask, int rank) {
+    const char *source = c->source;
+    c->source = bz_format(c->scratch, "%s would drop an axis of size 1 that the model declares to stay", source);
+    bz_bind(c, "stays", bz_term_cast(c, bz_term_ints(c, mask, rank), BZ_BOOL));
+    bz_compose(c, "n = Shape(x); x = Reshape(x, Where(And(stays, Equal(n, 1)), -2, n), allowzero=1)");
+    c->source = source;
+}
+
+/* Paddle drops the listed axes, or with none listed any, that have size 1 when it runs. What follows relies on the
+ * declared rank, so sizes that would give another are refused. Old programs declare a vector of one for a scalar. */
 static void squeeze(bz_composer *c, const bz_paddle_op *op) {
     const bz_reals listed = bz_paddle_reals(c, "axis");
-    const bz_shape *shape = &bz_paddle_term(c, "x")->shape;
-    const int rank = bz_paddle_rank(c, "x"), wanted = rank - op->results.at[0]->shape.rank;
-    int64_t axes[BZ_MAX_RANK];
-    int count = 0;
+    const bz_shape *shape = &bz_paddle_term(c, "x")->shape, *result = &op->results.at[0]->shape;
+    const int rank = bz_paddle_rank(c, "x"), wanted = rank - result->rank;
+    int64_t axes[BZ_MAX_RANK], left[BZ_MAX_RANK];
+    int count = 0, candidates = 0;
+    for (int axis = 0; axis < rank; axis++) {
+        left[axis] = !listed.count;
+        for (int i = 0; i < listed.count; i++) left[axis] |= listed.at[i] == axis || listed.at[i] == axis - rank;
+        candidates += (int)left[axis];
+    }
     for (int size = 1; size >= -1; size -= 2)
-        for (int axis = 0; axis < rank && count < wanted; axis++) {
-            bool is_listed = !listed.count;
-            for (int i = 0; i < listed.count; i++) is_listed |= listed.at[i] == axis || listed.at[i] == axis - rank;
-            if (is_listed && shape->dims[axis] == size) axes[count++] = axis;
-        }
+        for (int axis = 0; axis < rank && count < wanted; axis++)
+            if (left[axis] && shape->dims[axis] == size) axes[count++] = axis, left[axis] = 0;
+    bz_compose_check(c, count == wanted, BZ_UNSUPPORTED, "these sizes do not give the %d axes that are declared",
+                     result->rank);
+    if (count < candidates && !(result->rank == 1 && result->dims[0] == 1)) forbid_ones(c, left, rank);
     bz_bind(c, "axes", bz_term_ints(c, axes, count));
-    bz_compose(c, count ? "Squeeze(x, axes)" : "x");
+    bz_compose(c, count ? "Squeeze(x, axes)" : "Identity(x)");
 }
 
 /* Each axis counts in the result of those before it. */
