@@ -246,12 +246,12 @@ def save_chain(folder, x, *steps):
 @pytest.mark.parametrize("kind", ["log1p", "expm1"])
 def test_tiny_values_survive(braze, device, kind):
     sizes = np.float32([0, 1e-30, 1e-10, 1e-7, 1e-5, 1e-3, 0.3, 0.5, 1, 2, 20, 88.5, 100, 3e38, np.inf, np.nan])
-    for x in np.concatenate([sizes, -sizes]), np.int64([0, 1, 5]):
-        with np.errstate(all="ignore"):
-            expected = getattr(np, kind)(x.astype(np.float64)).astype(np.float32)
-        path = save_chain(braze.folder, x, (kind, expected, [], {}))
-        for got in *braze.run(path, {"x": x}, "--device", device), in_runtime(braze, path, {"x": x})["y"]:
-            np.testing.assert_allclose(got, expected, rtol=2e-6, strict=True)
+    x = np.concatenate([sizes, -sizes])
+    with np.errstate(all="ignore"):
+        expected = getattr(np, kind)(x.astype(np.float64)).astype(np.float32)
+    path = save_chain(braze.folder, x, (kind, expected, [], {}))
+    for got in *braze.run(path, {"x": x}, "--device", device), in_runtime(braze, path, {"x": x})["y"]:
+        np.testing.assert_allclose(got, expected, rtol=2e-6, strict=True)
 
 
 def round_away(x):

@@ -34,16 +34,6 @@ static void bitwise(bz_composer *c, const bz_paddle_op *op) {
     bz_compose(c, "%s%s", c->type == BZ_BOOL ? "" : "Bitwise", op->row->recipe);
 }
 
-/* Integers are converted first. */
-static void of_reals(bz_composer *c, const bz_paddle_op *op) {
-    const bz_type given = bz_paddle_term(c, "x")->type;
-    if (given && !bz_type_is_float(given)) {
-        c->type = bz_type_is_float(op->results.at[0]->type) ? op->results.at[0]->type : BZ_F32;
-        bz_bind(c, "x", bz_term_cast(c, bz_paddle_term(c, "x"), c->type));
-    }
-    bz_compose(c, "%s", op->row->recipe);
-}
-
 static bool is_number(bz_composer *c, const char *name, double number) {
     return bz_paddle_term(c, name)->data && bz_paddle_real(c, name) == number;
 }
@@ -191,13 +181,13 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"round", "x / decimals=0", "unit = Pow(10.0, real(decimals)); Round(x * unit) / unit", round_decimals},
     {"-round", "x", "x;" BZ_ROUND_AWAY},
     {"sign", "x", "Sign(x)"},
-    {"exp", "x", "Exp(x)", of_reals},
-    {"log", "x", "Log(x)", of_reals},
-    {"log2", "x", "Log(x) * 1.4426950408889634", of_reals},
-    {"log10", "x", "Log(x) * 0.4342944819032518", of_reals},
+    {"exp", "x", "Exp(x)"},
+    {"log", "x", "Log(x)"},
+    {"log2", "x", "Log(x) * 1.4426950408889634"},
+    {"log10", "x", "Log(x) * 0.4342944819032518"},
     /* Neither form cancels near 0, and neither relies on a rounding that a rewrite could remove. */
-    {"expm1", "x", "Tanh(x * 0.5) * (Exp(x) + 1.0)", of_reals},
-    {"log1p", "x", "Where(Less(Abs(x), 0.5), Atanh(x / (x + 2.0)) * 2.0, Log(x + 1.0))", of_reals},
+    {"expm1", "x", "Tanh(x * 0.5) * (Exp(x) + 1.0)"},
+    {"log1p", "x", "Where(Less(Abs(x), 0.5), Atanh(x / (x + 2.0)) * 2.0, Log(x + 1.0))"},
     {"sqrt", "x", "Sqrt(x)"},
     {"rsqrt", "x", "Reciprocal(Sqrt(x))"},
     {"square", "x", "x * x"},
