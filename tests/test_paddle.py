@@ -128,6 +128,10 @@ OPERATORS += [
     ("elementwise_floordiv", {"X": "halves", "Y": "tenth"}, {}, HALVES // TENTH),
     ("arg_max", {}, {"flatten": True, "keepdims": True}, X.argmax(keepdims=True)),
     ("round", {"X": "edges"}, {}, np.float32([0, 1, -3, -np.inf])),
+    ("elementwise_floordiv", {"X": "halves", "Y": "endless"}, {}, HALVES // np.inf),
+    ("masked_select", {"X": "halves", "Mask": "mask"}, {}, np.tile(HALVES, 2)),
+    ("strided_slice", {"Input": "x"}, {"axes": [3], "starts": [-7], "ends": [-9], "strides": [-1]}, X[..., -7:-9:-1]),
+    ("linspace", {"Start": "far", "Stop": "half", "Num": "three"}, {}, np.linspace(2**30, 0.5, 3)),
     ("reduce_all", {}, {"dim": [1]}, X.all(1)),
     ("one_hot", {"X": "ids"}, {"depth": 3}, np.eye(3)[[2, 0]]),
     ("quantize_linear", {"X": "halves", "Scale": "most"}, {"quant_axis": -1}, HALVES.round()),
@@ -149,7 +153,8 @@ def test_operators(braze):
     parameters = {"v": V, "m": noise(42, 3), "two": np.int32([2, 2]), "half": np.float32([0.5])}
     parameters |= {"k": noise(4, 1, 3, 3), "slopes": X[:1], "halves": HALVES, "tenth": TENTH[None]}
     parameters |= {"ids": np.int64([[2], [0]]), "most": np.float32([127])}
-    parameters |= {"edges": np.float32([0.49999997, 0.5, -2.5, -np.inf])}
+    parameters |= {"edges": np.float32([0.49999997, 0.5, -2.5, -np.inf]), "endless": np.float32([np.inf])}
+    parameters |= {"mask": np.bool_([[1], [0], [1]]), "far": np.float32([2**30]), "three": np.int32([3])}
     assert_results(braze, save(braze.folder, [ops], {"x": X}, parameters, expected, expected), {"x": X}, expected)
 
 

@@ -159,8 +159,8 @@ static void quantise(bz_composer *c, const bz_paddle_op *op) {
     { names, operands " bit_length=8 only_observer=0", recipe, quantise, slots, .makes = true }
 #define FAKE_QUANTISER(names, operands) \
     QUANTISER(names, operands " / quant_axis=-1 ties_away|round_type=1", "whole * step", "Out")
-/* Binds `rest`, the exact remainder of reals, which has the divisor's sign. */
-#define REST "rest = Mod(x, y, fmod=1); rest = Where(Less(Sign(rest) * y, 0.0), rest + y, rest);"
+/* Binds `rest`, the exact remainder of reals, and `opposed`, whether its sign is not the divisor's. */
+#define REST "rest = Mod(x, y, fmod=1); opposed = Less(Sign(rest) * y, 0.0);"
 #define BINARY(names, recipe) \
     { names, "x y", recipe, binary }
 #define REDUCED "x axis|dim / keepdim|keep_dim=0 all|reduce_all=0"
@@ -237,8 +237,8 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     BINARY("multiply elementwise_mul", "x * y"),
     BINARY("divide elementwise_div", "x / y"),
     BINARY("floor_divide elementwise_floordiv",
-           REST "Where(Equal(y, 0.0), x / y, Round((x - rest) / y))|(x - Mod(x, y)) / y"),
-    BINARY("remainder elementwise_mod", REST "rest|Mod(x, y)"),
+           REST "Where(Equal(y, 0.0), x / y, Round((x - rest) / y) - CastLike(opposed, x))|(x - Mod(x, y)) / y"),
+    BINARY("remainder elementwise_mod", REST "Where(opposed, rest + y, rest)|Mod(x, y)"),
     BINARY("elementwise_pow", "Pow(x, y)"),
     BINARY("maximum elementwise_max", "Max(x, y)"),
     BINARY("minimum elementwise_min", "Min(x, y)"),

@@ -45,6 +45,17 @@ static void converted(bz_composer *c, const bz_paddle_op *op) {
     bz_bind(c, "y", bz_term_cast(c, bz_compose(c, "%s", op->row->recipe), type));
 }
 
+/* In doubles, and each half from its own end, so that both ends are exact. */
+static void linspace(bz_composer *c, BZ_ANY_OP) {
+    const bz_type type = c->type;
+    bz_compose(c, "start = real(start); stop = real(stop)");
+    c->type = BZ_F64;
+    bz_compose(c, "start = real(start); stop = real(stop); last = Max(real(number) - 1.0, 1.0);"
+                  "step = (stop - start) / last; i = CastLike(Range(0, int(number), 1), step);"
+                  "Where(Less(i * 2.0, last), start + i * step, stop - (last - i) * step)");
+    bz_bind(c, "y", bz_term_cast(c, bz_paddle_term(c, "y"), type));
+}
+
 static void flatten(bz_composer *c, BZ_ANY_OP) {
     const int first = bz_paddle_axis(c, "start_axis"), end = bz_paddle_axis(c, "stop_axis") + 1;
     bz_compose(
@@ -155,10 +166,24 @@ static void split(bz_composer *c, const bz_paddle_op *op) {
     bz_bind_list(c, "y", bz_term_outputs(c, bz_compose(c, "Split(x, y, axis=%d)", axis), count));
 }
 
-/* In a .pdmodel, a slice that goes backwards and ends at -1 runs through the first element. */
+static bool may_go_backwards(bz_composer *c) {
+    const bz_term *steps = bz_compose(c, "steps = [steps]");
+    const bz_array array = bz_term_array(steps);
+    for (int64_t i = 0; steps->data && i < bz_shape_count(&steps->shape); i++)
+        if (bz_array_integer(&array, i) < 0) return true;
+    return !steps->data;
+}
+
+/* A slice that goes backwards from before the first element is empty, where ONNX would start at that element. In a
+ * .pdmodel, one that ends at -1 runs through the first element. */
 static void compose_slice(bz_composer *c, const bz_paddle_op *op, const char *of) {
-    if (!op->from_json && bz_paddle_has(c, "steps"))
-        bz_compose(c, "ends = [ends]; ends = Where(And(Equal(ends, -1), Less([steps], 0)), %d, ends)", INT32_MIN);
+    if (bz_paddle_has(c, "steps") && may_go_backwards(c)) {
+        bz_compose(c,
+                   "given = [ends]; back = Less(steps, 0);"
+                   "ends = Where(And(back, Less([starts], Neg(Gather(Shape(%s), axes)))), 0, given)",
+                   of);
+        if (!op->from_json) bz_compose(c, "ends = Where(And(back, Equal(given, -1)), %d, ends)", INT32_MIN);
+    }
     bz_compose(c, "Slice(%s, [starts], [ends], axes%s)", of, bz_paddle_has(c, "steps") ? ", [steps]" : "");
     if (bz_paddle_has(c, "dropped")) bz_compose(c, "Squeeze(y, dropped)");
 }
@@ -250,10 +275,7 @@ const bz_paddle_type bz_paddle_tensors[] = {
     {"full_batch_size_like fill_constant_batch_size_like", "x|Input", .translate = full_like_batch, .makes = true},
     {"assign_value", "/ " VALUES, .translate = assign_value, .makes = true},
     {"arange range", "start end step", "Range(real(start), real(end), real(step))", converted, .makes = true},
-    {"linspace", "start stop number|Num",
-     "first = floats(start); n = floats(number);"
-     "Cast(Range(0, int(number), 1), to=1) * ((floats(stop) - first) / Max(n - floats(1), floats(1))) + first",
-     converted, .makes = true},
+    {"linspace", "start stop number|Num", .translate = linspace, .makes = true},
     {"eye", "num_rows num_columns", "EyeLike(Expand(0.0, [num_rows, num_columns]))", .makes = true},
     {"one_hot one_hot_v2", "x depth|depth_tensor", "OneHot(Cast(x, to=7), int(depth), floats(0, 1))"},
     {"-one_hot", "x depth|depth_tensor", "OneHot(Cast(Squeeze(x, [-1]), to=7), int(depth), floats(0, 1))"},
@@ -305,7 +327,8 @@ const bz_paddle_type bz_paddle_tensors[] = {
     {"embedding lookup_table_v2", "ids w / padding_idx=-1", "ids", embedding, .makes = true},
     {"lookup_table", "ids w / padding_idx=-1", "ids = Squeeze(ids, [-1])", embedding, .makes = true},
     {"nonzero where_index", "condition", "Transpose(NonZero(condition))"},
-    {"masked_select", "x mask", "Compress(x, Reshape(Expand(mask, Shape(x)), [-1]))", .outputs = "Y"},
+    {"masked_select", "x mask", "x = Expand(x, Shape(mask)); Compress(x, Reshape(Expand(mask, Shape(x)), [-1]))",
+     .outputs = "Y"},
     {"topk top_k top_k_v2", "x k / axis=-1 largest=1", "a, b = TopK(x, [k], axis=axis, largest=largest); a, b",
      .outputs = "Out Indices"},
     {"argsort", "x / descending=0", "a, b = TopK(x, k, axis=axis, largest=descending); a, b", sort, "Out Indices"},
