@@ -132,6 +132,8 @@ OPERATORS += [
     ("masked_select", {"X": "halves", "Mask": "mask"}, {}, np.tile(HALVES, 2)),
     ("strided_slice", {"Input": "x"}, {"axes": [3], "starts": [-7], "ends": [-9], "strides": [-1]}, X[..., -7:-9:-1]),
     ("linspace", {"Start": "far", "Stop": "half", "Num": "three"}, {}, np.linspace(2**30, 0.5, 3)),
+    ("isfinite_v2", {"X": "ids"}, {}, np.ones((2, 1), bool)),
+    ("isinf_v2", {"X": "ids"}, {}, np.zeros((2, 1), bool)),
     ("reduce_all", {}, {"dim": [1]}, X.all(1)),
     ("one_hot", {"X": "ids"}, {"depth": 3}, np.eye(3)[[2, 0]]),
     ("quantize_linear", {"X": "halves", "Scale": "most"}, {"quant_axis": -1}, HALVES.round()),
@@ -294,9 +296,10 @@ def test_rounding_leaves_integers(braze):
 
 
 @pytest.mark.parametrize("kind", ["any", "all"])
-def test_truths_that_are_declared_as_numbers(braze, kind):
-    x = np.float32([[0, 0.5], [0, 0], [-1, 2]])
-    path = save_chain(braze.folder, x, (kind, x[:, 0], [], {"axis": [1]}), ("unsqueeze", x[:, :1], [[1]], {}))
+@pytest.mark.parametrize("columns", [0, 2])
+def test_truths_that_are_declared_as_numbers(braze, kind, columns):
+    x, declared = np.float32([[0, 0.5], [0, 0], [-1, 2]])[:, :columns], noise(3)
+    path = save_chain(braze.folder, x, (kind, declared, [], {"axis": [1]}), ("unsqueeze", declared[:, None], [[1]], {}))
     for got in *braze.run(path, {"x": x}, "--device", "cpu"), in_runtime(braze, path, {"x": x})["y"]:
         np.testing.assert_array_equal(got, getattr(x, kind)(1, keepdims=True), strict=True)
 

@@ -15,6 +15,13 @@ static void align_operands(bz_composer *c) {
     bz_compose(c, "%s = Unsqueeze(%s, axes)", name, name);
 }
 
+/* Some have a recipe for reals, and after a '|' one for integers or truths. */
+static void by_type(bz_composer *c, const bz_paddle_op *op) {
+    const char *recipe = op->row->recipe, *other = strchr(recipe, '|');
+    if (other && !bz_type_is_float(c->type)) bz_compose(c, "%s", other + 1);
+    else bz_compose(c, "%.*s", (int)strcspn(recipe, "|"), recipe);
+}
+
 static void binary(bz_composer *c, const bz_paddle_op *op) {
     const bz_type result = op->results.at[0]->type;
     bz_term *x = bz_paddle_term(c, "x"), *y = bz_paddle_term(c, "y");
@@ -24,10 +31,7 @@ static void binary(bz_composer *c, const bz_paddle_op *op) {
         bz_bind(c, "y", bz_term_cast(c, y, c->type));
     }
     align_operands(c);
-    /* Some have a recipe for reals, and after a '|' one for integers or truths. */
-    const char *recipe = op->row->recipe, *other = strchr(recipe, '|');
-    if (other && !bz_type_is_float(c->type)) bz_compose(c, "%s", other + 1);
-    else bz_compose(c, "%.*s", (int)strcspn(recipe, "|"), recipe);
+    by_type(c, op);
 }
 
 static void bitwise(bz_composer *c, const bz_paddle_op *op) {
@@ -36,11 +40,6 @@ static void bitwise(bz_composer *c, const bz_paddle_op *op) {
 
 static bool is_number(bz_composer *c, const char *name, double number) {
     return bz_paddle_term(c, name)->data && bz_paddle_real(c, name) == number;
-}
-
-/* Paddle leaves integers as they are, even for tens or hundreds. */
-static void round_decimals(bz_composer *c, const bz_paddle_op *op) {
-    bz_compose(c, "%s", bz_type_is_float(c->type) ? op->row->recipe : "x");
 }
 
 static void scale(bz_composer *c, BZ_ANY_OP) {
@@ -85,7 +84,8 @@ static void bind_reduced(bz_composer *c) {
 static void reduce(bz_composer *c, const bz_paddle_op *op) {
     bind_reduced(c);
     bz_compose(c, "%s(x, axes?, keepdims=keepdim)", op->row->recipe);
-    if (c->type == BZ_BOOL) bz_compose(c, "Cast(y, to=9)");
+    /* The greatest of no elements is negative. */
+    if (c->type == BZ_BOOL) bz_compose(c, "Greater(y, CastLike(0, y))");
 }
 
 /* Every number but 0 is true. The result is declared with the operand's type, but holds truths. */
@@ -178,7 +178,7 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"abs", "x", "Abs(x)"},
     {"ceil", "x", "Ceil(x)"},
     {"floor", "x", "Floor(x)"},
-    {"round", "x / decimals=0", "unit = Pow(10.0, real(decimals)); Round(x * unit) / unit", round_decimals},
+    {"round", "x / decimals=0", "unit = Pow(10.0, real(decimals)); Round(x * unit) / unit|x", by_type},
     {"-round", "x", "x;" BZ_ROUND_AWAY},
     {"sign", "x", "Sign(x)"},
     {"exp", "x", "Exp(x)"},
@@ -200,8 +200,8 @@ const bz_paddle_type bz_paddle_arithmetic[] = {
     {"atan", "x", "Atan(x)"},
     {"erf", "x", "Erf(x)"},
     {"isnan isnan_v2", "x", "IsNaN(x)"},
-    {"isinf isinf_v2", "x", "IsInf(x)"},
-    {"isfinite isfinite_v2", "x", "Less(Abs(x), inf)"},
+    {"isinf isinf_v2", "x", "IsInf(x)|Not(Equal(x, x))", by_type},
+    {"isfinite isfinite_v2", "x", "Less(Abs(x), inf)|Equal(x, x)", by_type},
     {"pow", "x factor|FactorTensor|y", "Pow(x, real(factor))"},
     {"increment", "x / value|step", "x + real(value)"},
     {"scale", "x scale|ScaleTensor=1.0 bias=0.0 / bias_after_scale=1", .translate = scale},
