@@ -302,6 +302,8 @@ def test_truths_that_are_declared_as_numbers(braze, kind, columns):
     path = save_chain(braze.folder, x, (kind, declared, [], {"axis": [1]}), ("unsqueeze", declared[:, None], [[1]], {}))
     for got in *braze.run(path, {"x": x}, "--device", "cpu"), in_runtime(braze, path, {"x": x})["y"]:
         np.testing.assert_array_equal(got, getattr(x, kind)(1, keepdims=True), strict=True)
+    path = save_chain(braze.folder, x, (kind, declared, [], {"axis": [1]}), ("scale", declared, [], {"scale": 0.5}))
+    assert_results(braze, path, {"x": x}, {"y": getattr(x, kind)(1) * 0.5})
 
 
 @pytest.mark.parametrize(
@@ -314,6 +316,21 @@ def test_squeeze_refuses_sizes_that_change_the_declared_rank(braze, axes, batch,
     assert_results(braze, path, {"x": x}, {"y": x.squeeze()})
     options = braze.input_options({"x": noise(other, 1, 3)})
     assert cause in braze.json("run", path, *options, "--device", "cpu", status=1)["error"]
+
+
+def test_proposals_are_counted_in_integers(braze):
+    inputs = {"Scores": np.float32([[[[0.9, 0.8]]]]), "BboxDeltas": np.zeros((1, 4, 1, 2), np.float32)}
+    anchors = np.float32([[[[0, 0, 9, 9]], [[20, 20, 29, 29]]]])
+    parameters = {"ImShape": np.float32([[50, 50]]), "Anchors": anchors, "Variances": np.ones_like(anchors)}
+    settings = {"pre_nms_topN": 5, "post_nms_topN": 5, "nms_thresh": 0.5, "min_size": 1.0}
+    op = (
+        "generate_proposals_v2",
+        {name: name for name in inputs | parameters},
+        {"RpnRois": "boxes", "RpnRoisNum": "n"},
+        settings,
+    )
+    path = save(braze.folder, [[op]], inputs, parameters, {"boxes": anchors[0, :, 0], "n": np.float32([0])}, ["n"])
+    np.testing.assert_array_equal(braze.run(path, inputs, "--device", "cpu")[0], np.int32([2]), strict=True)
 
 
 def test_damaged_json_gets_its_line_and_column(braze):

@@ -85,7 +85,7 @@ static void reduce(bz_composer *c, const bz_paddle_op *op) {
     bind_reduced(c);
     bz_compose(c, "%s(x, axes?, keepdims=keepdim)", op->row->recipe);
     /* The greatest of no elements is negative. */
-    if (c->type == BZ_BOOL) bz_compose(c, "Greater(y, CastLike(0, y))");
+    if (c->type == BZ_BOOL) bz_compose(c, "Greater(y, CastLike(0, y))")->type = BZ_BOOL;
 }
 
 /* Every number but 0 is true. The result is declared with the operand's type, but holds truths. */

@@ -141,7 +141,7 @@ static void roi_align(bz_composer *c, BZ_ANY_OP) {
                bz_paddle_int(c, "aligned") ? "half_pixel" : "output_half_pixel");
 }
 
-static void generate_proposals(bz_composer *c, const bz_paddle_op *op) {
+static void generate_proposals(bz_composer *c, BZ_ANY_OP) {
     bz_suppression s = read_suppression(c);
     s.pixels = bz_paddle_int(c, "pixel_offset");
     if (!s.per_class) s.per_class = -1;
@@ -161,11 +161,9 @@ static void generate_proposals(bz_composer *c, const bz_paddle_op *op) {
         (double)s.pixels);
     bz_compose_suppression(c, &s);
     bz_compose_detections(c);
-    /* A .json declares the counts as floats, and what reads them relies on that. */
-    const bz_paddle_variable *counts = op->results.count > 2 ? op->results.at[2] : NULL;
-    bz_compose(c,
-               "Slice(rows, [2], [6], [1]), Slice(rows, [1], [2], [1]), Cast(ReduceSum(kept, [1], keepdims=0), to=%d)",
-               counts && counts->type ? counts->type : BZ_I32);
+    /* A .json declares the counts as floats. */
+    bz_bind(c, "counts", bz_term_cast(c, bz_compose(c, "ReduceSum(kept, [1], keepdims=0)"), BZ_I32));
+    bz_compose(c, "Slice(rows, [2], [6], [1]), Slice(rows, [1], [2], [1]), counts");
 }
 
 /* The results are the boxes of each level, the counts of each level, and where each box went. */

@@ -5,7 +5,7 @@
 #include "formats/boxes.h"
 #include "formats/read.h"
 
-/* Its rank and type are relied on. Its sizes are not, as the inputs' may be overridden. */
+/* Its rank is relied on, and nearly always its type. Its sizes are not, as the inputs' may be overridden. */
 typedef struct {
     const char *name;
     bz_type type;

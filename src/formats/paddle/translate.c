@@ -101,12 +101,23 @@ static bz_paddle_variables find_slot(const bz_paddle_slots *slots, const char *n
     return (bz_paddle_variables){0};
 }
 
+/* A .json computes in the declared types, even where a value has another: see actual_type(). */
+static bz_terms read_operand(bz_composer *c, const bz_paddle_op *op, bz_paddle_variables variables) {
+    const bz_terms terms = read_variables(c, variables);
+    for (const bz_paddle_type *moves = bz_paddle_tensors; moves->names; moves++)
+        if (op->row == moves) return terms;
+    for (int i = 0; i < terms.count && !c->status; i++)
+        if (!terms.at[i]->data && !terms.at[i]->sequence && variables.at[i]->type)
+            terms.at[i] = bz_term_cast(c, terms.at[i], variables.at[i]->type);
+    return terms;
+}
+
 /* `position` is -1 for what is never an operand of a .json. */
 static void bind_operand(bz_composer *c, const bz_paddle_op *op, const char *word, int position) {
     const char *aliases = next_word(c, &word, "="), *at = aliases, *name = next_word(c, &at, "|"), *alias;
     bz_terms found = {0};
     if (op->from_json && position >= 0 && position < op->inputs.count)
-        found = read_variables(c, op->inputs.at[position].variables);
+        found = read_operand(c, op, op->inputs.at[position].variables);
     for (at = aliases; !found.count && (alias = next_word(c, &at, "|"));)
         found = read_variables(c, find_slot(&op->inputs, alias));
     const bool is_tensor = found.count;
@@ -152,17 +163,18 @@ bz_term *bz_paddle_write(bz_composer *c, const bz_paddle_variable *v, bz_term *v
     return t;
 }
 
-/* `any` and `all` of numbers declare their truths as numbers, and so does each operator that passes those on as `x`. */
-static bool gives_truths(bz_composer *c, const bz_paddle_op *op, bz_type declared) {
-    if (!op->row || c->type != BZ_BOOL) return false;
-    if (op->row->makes) return true;
+/* Paddle declares a few results with the wrong type, and repeats the mistake in each operator that passes one on as
+ * `x`. A translation that knows better gives its result a type. */
+static bz_type actual_type(bz_composer *c, const bz_paddle_op *op, const bz_term *result, bz_type declared) {
+    if (result->type) return result->type;
     const bz_terms x = bz_named(c, "x");
-    for (int i = 0; i < op->inputs.count && x.count; i++) {
+    if (!op->row || op->row->makes || !x.count || x.at[0]->type != c->type) return declared;
+    for (int i = 0; i < op->inputs.count; i++) {
         const bz_paddle_variables slot = op->inputs.at[i].variables;
         if (slot.count && slot.at[0]->type == declared && bz_variable_get(c, slot.at[0]->name) == x.at[0])
-            return x.at[0]->type == BZ_BOOL;
+            return c->type;
     }
-    return false;
+    return declared;
 }
 
 static void write_results(bz_composer *c, const bz_paddle_op *op) {
@@ -174,7 +186,7 @@ static void write_results(bz_composer *c, const bz_paddle_op *op) {
         if (op->row && op->row->reduces && v->shape.rank == 1 && v->shape.dims[0] == 1)
             t = bz_term_reshape(c, t, (bz_shape){1, {-1}});
         bz_paddle_variable actual = *v;
-        if (gives_truths(c, op, v->type)) actual.type = BZ_BOOL;
+        actual.type = actual_type(c, op, t, v->type);
         bz_paddle_write(c, &actual, t);
     }
 }
