@@ -55,7 +55,7 @@ def activations(x: Any) -> Any:
     plain = [F.relu, F.relu6, F.sigmoid, F.hardsigmoid, F.hardswish, F.hardtanh, F.silu, F.swish, F.mish, F.gelu]
     plain += [F.elu, F.selu, F.celu, F.leaky_relu, F.softplus, F.softsign, F.log_sigmoid, F.softmax, F.log_softmax]
     plain += [paddle.tanh, paddle.exp, paddle.abs, paddle.floor, paddle.ceil, paddle.round, paddle.sign, paddle.erf]
-    plain += [paddle.sin, paddle.cos, paddle.atan, paddle.square, paddle.reciprocal]
+    plain += [paddle.sin, paddle.cos, paddle.atan, paddle.square, paddle.reciprocal, paddle.expm1]
     positive = [paddle.sqrt, paddle.rsqrt, paddle.log, paddle.log2, paddle.log10, paddle.log1p]
     others = [F.gelu(x, True), F.dropout(x, 0.25, training=False, mode="downscale_in_infer"), x.clip(-1, 0.5), x**3]
     return [f(x * 3) for f in plain] + [f(x.abs()) for f in positive] + others + [paddle.scale(x, 2, 1, False)]
@@ -131,6 +131,15 @@ def resampling(x: Any, grid: Any) -> Any:
     others += [F.grid_sample(x, grid, align_corners=False), F.pixel_shuffle(x, 2), F.channel_shuffle(x, 2)]
     others += [F.pixel_unshuffle(x[:, :, 1:], 2), F.affine_grid(x[:, 0, :2, :3], [2, 1, 4, 5], align_corners=False)]
     return [*sized, *scaled, *padded, *others, F.unfold(x, [2, 3], 2, 1)]
+
+
+def edges(x: Any, grid: Any) -> Any:
+    """The grid has points halfway between pixels."""
+    paddings = ("zeros", "border", "reflection")
+    ties = [F.grid_sample(x, grid, "nearest", padding, aligned) for padding in paddings for aligned in (False, True)]
+    tiny = [paddle.log1p(x * 1e-9), paddle.expm1(x * 1e-9)]
+    others = [x.floor().argsort(3, True), x.floor().any(1), x[:, :1].squeeze(), x[:, :1].masked_select(x > 0)]
+    return [*ties, *tiny, *others]
 
 
 def control(x: Any) -> Any:
@@ -287,6 +296,7 @@ def cases() -> Iterator[tuple[str, Callable[[], Any], list[np.ndarray]]]:
         (shapes, [x]),
         (indexing, [x, np.array([2, 1])]),
         (resampling, [image, normal(2, 3, 5, 2)]),
+        (edges, [image, np.round(normal(2, 9, 9, 2) * 8) / 4]),
         (control, [x]),
         (arrays, [x]),
         (yolo, [normal(2, 18, 3, 3), np.array([[96, 80], [50, 70]], np.int32)]),
@@ -338,8 +348,8 @@ def braze(*arguments: object) -> Any:
 def worst_error(results: list[np.ndarray], expected: list[np.ndarray]) -> float:
     worst = 0.0
     for number, (got, wanted) in enumerate(zip(results, expected, strict=True)):
-        if got.shape != wanted.shape:
-            raise RuntimeError(f"output {number} has the shape {got.shape} instead of {wanted.shape}")
+        if (got.dtype, got.shape) != (wanted.dtype, wanted.shape):
+            raise RuntimeError(f"output {number} is {got.dtype} {got.shape} instead of {wanted.dtype} {wanted.shape}")
         error = float(
             np.linalg.norm(got.astype(float) - wanted) / max(float(np.linalg.norm(wanted.astype(float))), 1e-30)
         )
