@@ -22,7 +22,7 @@ bool bz_cpu_fits_bytes(bz_graph *g, bz_value v,
                        bz_type type); /* they are f32, and the type is i8 or u8 and holds them */
 bz_value bz_cpu_integers_as_floats(bz_rewriter *r, bz_value node);
 /* Makes depthwise convolutions of those that have several filters for each channel. */
-bz_status bz_cpu_repeat_channels(bz_graph *g);
+bz_status bz_cpu_prepare_groups(bz_graph *g);
 
 /* The type of a value's levels if they are integers, which is how the CPU stores it; else none. */
 static inline bz_type bz_cpu_levels(bz_value v) {

@@ -2,6 +2,8 @@
 #include "cpu/emit.h"
 #include "passes/rules.h"
 
+#include <string.h>
+
 enum {
     WIDE_GROUP = 8, /* filters, which fill a tile */
     FEW_TAPS = 4,   /* leave a tile too little to sum, however wide */
@@ -47,10 +49,30 @@ static bz_value repeat_channels(bz_rewriter *r, bz_value conv) {
     return bz_reshape(g, bz_move_axis(g, bz_reshape(g, y, &result), -1, last), &conv->shape);
 }
 
-bz_status bz_cpu_repeat_channels(bz_graph *g) {
-    bool repeated = false;
-    BZ_TRY(bz_rewrite(g, &(bz_rule){"repeat-channels", BZ_OP_CONV, repeat_channels}, 1, &repeated));
-    return repeated ? bz_sink_views(g) : BZ_OK;
+/* Phases that are convolved apart are joined in that order too, so that each stays a row of channels. */
+static bz_value join_rows(bz_rewriter *r, bz_value concat) {
+    bz_graph *g = r->g;
+    const bz_value first = concat->in[0];
+    if (first->op != BZ_OP_RESHAPE || !bz_cpu_is_depthwise(first->in[0])) return NULL;
+    const bz_shape *image = &first->in[0]->shape;
+    const int last = image->rank - 1;
+    if (concat->is.axis <= last || memcmp(first->shape.dims, image->dims, (size_t)image->rank * sizeof(bz_dim)) != 0)
+        return NULL;
+
+    *(bool *)r->context = true;
+    bz_value *parts = BZ_NEW(g->arena, bz_value, concat->in_count);
+    for (int i = 0; i < concat->in_count; i++) parts[i] = bz_move_axis(g, concat->in[i], last, -1);
+    return bz_move_axis(g, bz_concat(g, parts, concat->in_count, concat->is.axis - 1), -1, last);
+}
+
+bz_status bz_cpu_prepare_groups(bz_graph *g) {
+    static const bz_rule rules[] = {
+        {"repeat-channels", BZ_OP_CONV, repeat_channels},
+        {"join-rows", BZ_OP_CONCAT, join_rows},
+    };
+    bool reordered = false;
+    BZ_TRY(bz_rewrite(g, rules, BZ_COUNT(rules), &reordered));
+    return reordered ? bz_sink_views(g) : BZ_OK;
 }
 
 static bool pack_partners(const bz_cpu_weights *how, const float *w, float *out) {

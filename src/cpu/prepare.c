@@ -88,6 +88,6 @@ bz_status bz_cpu_prepare(bz_planner *p) {
         {"integers-as-floats", BZ_OP_MATMUL, bz_cpu_integers_as_floats},
     };
     p->narrow = BZ_NO_TYPE;
-    BZ_TRY(bz_cpu_repeat_channels(p->g));
+    BZ_TRY(bz_cpu_prepare_groups(p->g));
     return bz_rewrite(p->g, rules, BZ_COUNT(rules), NULL);
 }
