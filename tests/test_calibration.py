@@ -6,6 +6,7 @@ import struct
 import numpy as np
 import pytest
 from models import noise, parse, runtime_answers
+from PIL import Image
 
 CPU = ["--device", "cpu", "--effort", "0"]
 SHAPE = (2, 16, 8, 8)
@@ -134,6 +135,42 @@ def test_methods_give_their_ranges(braze):
     assert 3 < limits["entropy"] < 8
 
 
+def image_model(shape):
+    graph = f"(float[{shape}] x) => (float[] y) {{ a = Conv(x, copies) y = Conv(a, w) }}"
+    return parse(graph, copies=np.eye(32, 3, dtype=np.float32)[..., None, None], w=filters(32, 32))
+
+
+def photographs(braze, *sizes):
+    (folder := braze.folder / "photographs").mkdir()
+    for number, size in enumerate(sizes):
+        Image.new("RGB", size, (200, 100, 50)).save(folder / f"{number}.png")
+    return folder
+
+
+@pytest.mark.parametrize(
+    ("options", "greatest"),
+    [
+        ("", (200 / 255 - 0.485) / 0.229),
+        ("--normalise unit --resize stretch", 200 / 255),
+        ("--normalise raw --mean 190,100,10 --std 2 --bgr", 20),
+    ],
+)
+def test_a_build_prepares_images_as_a_run_does(braze, options, greatest):
+    folder, cache = photographs(braze, (64, 43), (33, 50)), braze.folder / "cache"
+    calibration = ["--precision", "int8", "--calibrate", folder, "--method", "minmax", "--save-ranges", cache]
+    braze.build(image_model("1, 3, 16, 24"), *CPU, *calibration, *options.split())
+    assert read_cache(cache)["a"] == pytest.approx(greatest, rel=1e-5)
+
+
+def test_images_of_mixed_sizes_calibrate_a_run_of_one_size(braze):
+    folder, model = photographs(braze, (64, 43), (33, 50)), image_model("n, 3, h, w")
+    x = np.broadcast_to(np.float32([200, 100, 50])[:, None, None], (1, 3, 20, 30))
+    assert (
+        error_of(braze, model, model, x, *CPU, "--precision", "int8", "--calibrate", folder, "--normalise", "raw")
+        < 0.05
+    )
+
+
 def test_a_cache_and_a_saved_engine_need_no_samples(braze, gpu):
     x, cache = samples(SHAPE, 1, 2)[0], braze.folder / "cache"
     options = [*CPU, "--precision", "int8"]
@@ -255,6 +292,7 @@ def test_products_around_control_flow_are_calibrated(braze):
         ("--precision int8 --timing-only --pin Gemm*=fp32", 1, "matches no layer"),
         ("--precision fp16 --pin Conv0=int8", 1, "which an engine of precision fp16 does not use"),
         ("--precision fp16 --max-error 0.1", 2, "needs the samples"),
+        ("--normalise unit", 2, "no engine holds them"),
         ("--precision int8 --method median", 2, "--method takes"),
     ],
 )

@@ -226,13 +226,13 @@ static const struct cli_option {
     {"against", "plain|DEVICE[,PRECISION]|PRECISION|DIR", CLI_COMPARE,
      "the reference; default plain, the model without optimisation", FIELD(against)},
     {"tolerance", "ERROR", CLI_COMPARE, "the relative L2 error allowed; default by precision", parse_tolerance},
-    {"resize", "crop[:SHARE]|stretch", RUNS, "fit an image by keeping its centre (the default) or all of it",
+    {"resize", "crop[:SHARE]|stretch", BUILDS, "fit an image by keeping its centre (the default) or all of it",
      parse_resize},
-    {"normalise", "imagenet|unit|raw", RUNS, "pixels as ImageNet's (the default for colour), 0 to 1, or 0 to 255",
+    {"normalise", "imagenet|unit|raw", BUILDS, "pixels as ImageNet's (the default for colour), 0 to 1, or 0 to 255",
      parse_normalise},
-    {"mean", "R,G,B", RUNS, "subtract these from the pixels", parse_mean},
-    {"std", "R,G,B", RUNS, "then divide by these, of which none is 0", parse_std},
-    {"bgr", NULL, RUNS, "put blue first", FIELD(image.bgr)},
+    {"mean", "R,G,B", BUILDS, "subtract these from the pixels", parse_mean},
+    {"std", "R,G,B", BUILDS, "then divide by these, of which none is 0", parse_std},
+    {"bgr", NULL, BUILDS, "put blue first", FIELD(image.bgr)},
     {"labels", "FILE", CLI_RUN, "names of a classifier's classes, one a line", FIELD(image.labels)},
     {"host", "ADDRESS", CLI_SERVE, "where to listen; default 127.0.0.1, which only this machine reaches",
      .passed_on = true},
@@ -289,7 +289,11 @@ static cli_status refuse_option(int code, const char *word) {
     return cli_fail(CLI_MISUSED, "unknown option %s", optopt ? cli_format("-%c", optopt) : word);
 }
 
-static cli_status check_together(const cli_arguments *a) {
+static bool prepares_images(const cli_image_options *o) {
+    return o->normalise || o->mean_count || o->deviation_count || o->bgr || o->crop != 1;
+}
+
+static cli_status check_together(int command, const cli_arguments *a) {
     if (a->dla)
         return cli_fail(CLI_FAILED,
                         "braze runs nothing on a DLA; `braze inspect MODEL` says which layers one could run");
@@ -299,6 +303,8 @@ static cli_status check_together(const cli_arguments *a) {
         return cli_fail(CLI_MISUSED, "--weights does not go with --random-weights");
     if (a->calibration.max_error >= 0 && !a->calibrate)
         return cli_fail(CLI_MISUSED, "--max-error needs the samples of --calibrate");
+    if (prepares_images(&a->image) && !a->calibrate && !(command & RUNS))
+        return cli_fail(CLI_MISUSED, "the options for images prepare those of --calibrate; no engine holds them");
     return CLI_OK;
 }
 
@@ -325,7 +331,7 @@ cli_status cli_parse(int command, int argc, char **argv, cli_arguments *out) {
         if (!(o->commands & command)) return cli_fail(CLI_MISUSED, "%s does not take --%s", argv[0], o->name);
         CLI_TRY(apply(o, optarg, out));
     }
-    CLI_TRY(check_together(out));
+    CLI_TRY(check_together(command, out));
     out->operands = (cli_words){(const char **)argv + optind, argc - optind};
     out->options.shapes = out->shapes;
     out->options.pins = out->pins;

@@ -1,6 +1,8 @@
 /* The options about calibration that name files. */
 #include "cli/cli.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <sys/stat.h>
 
 static bool is_folder(const char *path) {
@@ -20,7 +22,23 @@ static cli_words sample_files(const char *path, int input_count) {
     return files;
 }
 
-static cli_status read_samples(const cli_arguments *a, const cli_session *s, bz_calibration *out) {
+/* Keeps only the inputs, as a decoded photograph can be a hundred times their size. */
+static cli_status read_sample(const cli_arguments *a, cli_session *s) {
+    const void *mark = cli_mark();
+    CLI_TRY(cli_read_inputs(a, s));
+    for (bz_array *x = s->inputs; x < s->inputs + s->input_count; x++) {
+        const size_t bytes = (size_t)bz_array_bytes(x);
+        void *copy = malloc(bytes + 1);
+        x->data = copy && bytes ? memcpy(copy, x->data, bytes) : copy;
+    }
+    cli_release_to(mark);
+    for (int i = 0; i < s->input_count; i++) cli_own(s->inputs[i].data, free);
+    return CLI_OK;
+}
+
+/* Images are fitted to the shapes in `options`. */
+static cli_status read_samples(const cli_arguments *a, const bz_options *options, const cli_session *s,
+                               bz_calibration *out) {
     cli_words names;
     CLI_TRY(cli_list_folder(a->calibrate, &names));
     bz_array *samples = CLI_NEW(bz_array, (size_t)names.count * s->input_count);
@@ -29,9 +47,10 @@ static cli_status read_samples(const cli_arguments *a, const cli_session *s, bz_
         const char *path = cli_format("%s/%s", a->calibrate, names.at[i]);
         cli_arguments one = *a;
         cli_session reader = *s;
+        one.options = *options;
         if (!(one.inputs = sample_files(path, s->input_count)).count) continue;
         reader.inputs = samples + (size_t)out->sample_count++ * s->input_count;
-        if (cli_read_inputs(&one, &reader)) return cli_fail(CLI_FAILED, "sample '%s': %s", path, cli_error());
+        if (read_sample(&one, &reader)) return cli_fail(CLI_FAILED, "sample '%s': %s", path, cli_error());
     }
     if (out->sample_count) return CLI_OK;
     return cli_fail(CLI_FAILED, "'%s' has no samples: .npy files, images, or folders of input_K.npy", a->calibrate);
@@ -52,7 +71,7 @@ static cli_status write_cache(const char *path, const bz_engine *engine) {
 
 cli_status cli_build_calibrated(const cli_arguments *a, bz_options options, cli_session *s) {
     bz_calibration calibration = a->calibration;
-    if (a->calibrate) CLI_TRY(read_samples(a, s, &calibration));
+    if (a->calibrate) CLI_TRY(read_samples(a, &options, s, &calibration));
     if (a->ranges) CLI_TRY(cli_read_cache(a->ranges, &calibration));
     if (a->calibrate || a->ranges || calibration.timing_only) options.calibration = &calibration;
     CLI_TRY(cli_build_engine(&options, s));
