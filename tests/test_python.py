@@ -5,6 +5,7 @@ import ctypes
 import gc
 import itertools
 import logging
+import multiprocessing
 import os
 import re
 import signal
@@ -293,6 +294,22 @@ def test_a_lazily_negated_tensor_is_refused():
     torch = pytest.importorskip("torch")
     with pytest.raises(ValueError, match="negated view"):
         braze.build(dense(), device="cpu")(torch._neg_view(torch.ones(2, 16)))
+
+
+def test_a_forked_process_runs_and_builds():
+    x = noise(20_000, 16)  # enough to be shared
+    engine = braze.build(dense(), device="cpu", threads=2)
+    engine(x)
+
+    def work():
+        assert_dense(engine(x), x)
+        assert_dense(braze.build(dense(), device="cpu", threads=2)(x), x)
+
+    (child := multiprocessing.get_context("fork").Process(target=work)).start()
+    child.join(30)
+    child.kill()
+    assert child.exitcode == 0
+    work()
 
 
 def test_a_compiled_module_agrees_with_pytorch(torch, device):

@@ -1,10 +1,25 @@
 #include "base/parallel.h"
 
+#include <dlfcn.h>
 #include <limits.h>
 #include <omp.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
+
+/* OpenMP 5's omp_pause_resource_all(). It is looked up, as another package may have loaded an older libgomp. */
+static int (*pause_openmp)(int kind);
+
+static void end_idle_threads(void) {
+    enum { SOFT_PAUSE = 1 };
+    pause_openmp(SOFT_PAUSE);
+}
+
+/* In a child, libgomp would wait for ever for the threads that its parent had. Ended ones start again when needed. */
+__attribute__((constructor)) static void prepare_for_forks(void) {
+    *(void **)&pause_openmp = dlsym(RTLD_DEFAULT, "omp_pause_resource_all");
+    if (pause_openmp) pthread_atfork(end_idle_threads, NULL, NULL);
+}
 
 typedef struct {
     bz_status (*work)(void *, int);
