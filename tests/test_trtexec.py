@@ -80,8 +80,10 @@ def test_the_program_answers_to_the_name_and_reads_caffe(braze, tmp_path):
         ("--iterations=few", "needs a number"),
         ("--loadInputs=x:model.onnx", "Unexpected file size"),
         ("--saveEngine=model.onnx", "replace"),
+        ("--exportProfile=model.onnx", "replace"),
+        ("--loadEngine=a --saveEngine=b", "does not go with"),
     ],
 )
 def test_a_flag_that_cannot_be_honoured_fails(braze, tmp_path, flag, message):
-    log = braze("trtexec", f"--onnx={braze.save(dense())}", *QUICK, flag, status=1, cwd=tmp_path).stdout
+    log = braze("trtexec", f"--onnx={braze.save(dense())}", *QUICK, *flag.split(), status=1, cwd=tmp_path).stdout
     assert message in log and log.splitlines()[-1].startswith("&&&& FAILED")

@@ -4,14 +4,13 @@
 #include <braze/network.h>
 #include <sys/stat.h>
 
-cli_status cli_check_targets(const cli_arguments *a) {
-    const char *const targets[] = {a->destination, a->save_ranges, a->html, a->trace};
+cli_status cli_check_targets(const char *path, cli_words targets) {
     struct stat source, target;
-    if (!a->operands.count || stat(a->operands.at[0], &source)) return CLI_OK;
-    for (int i = 0; i < CLI_COUNT(targets); i++)
-        if (targets[i] && !stat(targets[i], &target) && target.st_dev == source.st_dev &&
+    if (!path || stat(path, &source)) return CLI_OK;
+    for (int i = 0; i < targets.count; i++)
+        if (targets.at[i] && !stat(targets.at[i], &target) && target.st_dev == source.st_dev &&
             target.st_ino == source.st_ino)
-            return cli_fail(CLI_MISUSED, "'%s' would replace its own model or engine", targets[i]);
+            return cli_fail(CLI_MISUSED, "'%s' would replace its own model or engine", targets.at[i]);
     return CLI_OK;
 }
 

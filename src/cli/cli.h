@@ -155,8 +155,8 @@ cli_status cli_load_plugins(cli_words libraries);
 /* trtexec.c. It has flags of its own, and reports its own failures. */
 cli_status cli_trtexec(int argc, char **argv);
 
-/* build.c. Refuses an option that would write over the file of the first operand. */
-cli_status cli_check_targets(const cli_arguments *a);
+/* build.c. Refuses a file to write that is the source at `path`. Any of them may be NULL. */
+cli_status cli_check_targets(const char *path, cli_words targets);
 
 /* inputs.c */
 cli_status cli_load_tensor(const char *path, const bz_tensor **out);

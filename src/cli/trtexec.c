@@ -19,12 +19,11 @@ static double file_mib(const char *path) {
 static cli_status build(cli_words flags, bz_options options, cli_session *s) {
     const char *model = trtexec_value(flags, "onnx deploy"), *target = trtexec_value(flags, "saveEngine");
     if (!model) return cli_fail(CLI_FAILED, "Model missing or format not recognized");
-    cli_arguments a = {.operands = {&model, 1}, .destination = target, .parsing = BZ_PARSE_OPTIONS_INIT};
-    a.parsing.weights_path = trtexec_value(flags, "model");
-    a.parsing.random_weights = trtexec_value(flags, "deploy") && !a.parsing.weights_path;
-    CLI_TRY(cli_check_targets(&a));
+    bz_parse_options parsing = BZ_PARSE_OPTIONS_INIT;
+    parsing.weights_path = trtexec_value(flags, "model");
+    parsing.random_weights = trtexec_value(flags, "deploy") && !parsing.weights_path;
     const double start = cli_now_us();
-    CLI_TRY(cli_open_model(model, &a.parsing, s));
+    CLI_TRY(cli_open_model(model, &parsing, s));
     trtexec_log('I', "Finished parsing network model. Parse time: %g", (cli_now_us() - start) / 1e6);
     CLI_TRY(trtexec_build(flags, options, s));
     trtexec_log('I', "Engine built in %g sec.", (cli_now_us() - start) / 1e6);
@@ -112,6 +111,11 @@ static cli_status run(cli_words flags) {
 
     cli_session s = {0};
     const char *engine = trtexec_value(flags, "loadEngine");
+    if (engine && trtexec_value(flags, "saveEngine"))
+        return cli_fail(CLI_FAILED, "--saveEngine does not go with --loadEngine");
+    const cli_words targets =
+        trtexec_values(flags, "saveEngine exportTimes exportProfile exportLayerInfo exportOutput");
+    CLI_TRY(cli_check_targets(engine ? engine : trtexec_value(flags, "onnx deploy"), targets));
     CLI_TRY(engine ? load(engine, &options, &s) : build(flags, options, &s));
     CLI_TRY(report_options(flags, &s));
     if (trtexec_value(flags, "dumpOptimizationProfile")) CLI_TRY(report_profiles(&s));
