@@ -326,6 +326,28 @@ def test_a_compiled_module_agrees_with_pytorch(torch, device):
         engine(x.to(device).transpose(2, 3))
 
 
+def test_compiling_keeps_a_modules_defaults_modes_and_weights_apart(torch, device):
+    class Norms(torch.nn.Sequential):
+        def forward(self, x, shift=1.0, *, scale=2.0):
+            return super().forward(x) * scale + shift
+
+    module, x = Norms(torch.nn.LayerNorm(16), torch.nn.LayerNorm(16).eval()), torch.from_numpy(noise(2, 16))
+    engine = braze.compile(module, x, device=device, effort=0)
+    assert [layer.training for layer in module.modules()] == [True, True, False]
+    module[0].bias.data = torch.from_numpy(noise(16))
+    engine.refit({"0.bias": module[0].bias})
+    torch.testing.assert_close(engine(x), module(x), rtol=1e-4, atol=1e-5)
+
+
+def test_options_of_unusual_kinds():
+    engine = braze.build(dense(), device="cpu", shapes={"x": np.array([[1, 16], [2, 16], [4, 16]])})
+    assert_dense(engine(x := noise(3, 16)), x)
+    with pytest.raises(ValueError, match="'x' needs a shape of integers"):
+        braze.build(dense(), shapes={"x": (2, None)})
+    with pytest.raises(TypeError, match="iterable of samples"):
+        braze.build(dense(), precision="int8", calibrate="samples/")
+
+
 def test_runs_are_ordered_with_pytorchs_streams_and_graphs(torch, device):
     if device == "cpu":
         pytest.skip("the CPU has no streams")

@@ -31,6 +31,8 @@ def tensor_ranges(limits: Mapping[str, float]) -> Any:
 
 def _source(samples: Iterable[Any], names: Sequence[str]) -> Any:
     """A sample is a tensor, or a list or mapping with one for each input."""
+    if isinstance(samples, str | os.PathLike | Mapping):
+        raise TypeError(f"`calibrate` takes an iterable of samples, such as a list, not a {type(samples).__name__}")
     remaining = iter(samples)
     held: list[Any] = []  # until the library has copied them
 

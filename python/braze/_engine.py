@@ -44,9 +44,9 @@ class BuildOptions(LoadOptions, CalibrationOptions, total=False):
 
 
 def shape_range(name: str, given: Any) -> Any:
-    bounds = given if len(given) and not hasattr(given[0], "__index__") else [given] * 3
-    if len(bounds) != 3:
-        raise ValueError(f"input '{name}' needs a shape, or three: the least, the usual and the greatest")
+    bounds = given if len(given) and np.iterable(given[0]) else [given] * 3
+    if len(bounds) != 3 or not all(np.iterable(s) and all(hasattr(n, "__index__") for n in s) for s in bounds):
+        raise ValueError(f"input '{name}' needs a shape of integers, or three: the least, the usual and the greatest")
     return _c.ShapeRange(encode(name), *map(_c.shape, bounds))
 
 

@@ -1,9 +1,10 @@
 """Engines from PyTorch modules."""
 
+import contextlib
 import inspect
 import tempfile
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -21,12 +22,26 @@ def _input_names(module: Any, count: int) -> list[str]:
     return names[:count] + [f"input_{i}" for i in range(len(names), count)]
 
 
+@contextlib.contextmanager
+def _lent(module: Any) -> Iterator[None]:
+    """The exporter would pass every default of forward() by position, and leave all layers in the outermost's mode."""
+    from unittest import mock
+
+    forward, modes = module.forward, [(layer, layer.training) for layer in module.modules()]
+    try:
+        with mock.patch.object(module, "forward", lambda *inputs: forward(*inputs)):  # noqa: PLW0108
+            yield
+    finally:
+        for layer, training in modes:
+            layer.training = training
+
+
 def export(module: Any, examples: Sequence[Any], path: Path, **options: Any) -> None:
     """By the exporter that traces, which needs no package but onnx."""
     import torch
 
     tracing: dict[str, Any] = {"dynamo": False} if "dynamo" in inspect.signature(torch.onnx.export).parameters else {}
-    with warnings.catch_warnings():
+    with warnings.catch_warnings(), _lent(module):
         warnings.simplefilter("ignore", DeprecationWarning)
         torch.onnx.export(module, tuple(examples), str(path), **options, **tracing)
 
@@ -51,5 +66,13 @@ def compile(module: Any, example_inputs: Any, **options: "Unpack[BuildOptions]")
         varying = {name: {0: "batch"} for name, x in zip(names, examples) if x.dim()} | varying
     with tempfile.TemporaryDirectory() as folder:  # a file lets weights pass 2 GB
         path = Path(folder) / "model.onnx"
-        export(module, examples, path, input_names=names, dynamic_axes=varying, opset_version=OPSET)
+        export(
+            module,
+            examples,
+            path,
+            input_names=names,
+            dynamic_axes=varying,
+            opset_version=OPSET,
+            keep_initializers_as_inputs=True,  # else equal weights are merged, and a refit of one changes all
+        )
         return build(path, **options)
