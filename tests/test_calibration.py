@@ -306,6 +306,13 @@ def test_bad_requests_are_explained(braze, options, status, message):
     assert message in braze.log
 
 
+@pytest.mark.parametrize("value", [0, np.nan])
+def test_blank_samples_are_refused(braze, value):
+    calibration = ["--precision", "int8", "--calibrate", folder_of(braze, np.full((2, *SHAPE), value, np.float32))]
+    braze("build", braze.save(residual()), "-o", braze.folder / "e", *CPU, *calibration, status=1)
+    assert "nothing but zeros" in braze.log
+
+
 @pytest.mark.parametrize("shape", ["n, 32", ""], ids=["open size", "open rank"])
 @pytest.mark.parametrize(
     ("options", "message"),

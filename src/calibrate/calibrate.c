@@ -106,6 +106,15 @@ typedef struct {
     const bz_samples *samples;
 } job;
 
+/* Ranges from blank samples would meet any budget on those samples, and clip all real data. */
+static bool are_blank(const bz_samples *samples, int input_count) {
+    for (int k = 0; k < samples->list.count; k++)
+        for (const bz_array *x = samples->list.at[k]; x < samples->list.at[k] + input_count; x++)
+            for (int64_t i = 0; i < bz_array_count(x); i++)
+                if (isnormal(bz_array_real(x, i))) return false;
+    return samples->list.count && input_count;
+}
+
 static bz_status calibrate(bz_arena *arena, void *argument) {
     const job *j = argument;
     bz_engine *e = j->e;
@@ -113,6 +122,8 @@ static bz_status calibrate(bz_arena *arena, void *argument) {
     bz_calibrator c = {e, arena};
     bz_quantisation unused; /* bad pins fail before the long work */
     BZ_TRY(bz_engine_quantisation(arena, e, &unused));
+    if (bz_has_8_bits(given.precision) && are_blank(j->samples, e->network->main.inputs.count))
+        return bz_error(BZ_INVALID_ARGUMENT, "the calibration samples hold nothing but zeros, NaN or infinities");
     if ((e->findings.sample_count = j->samples->list.count)) {
         BZ_TRY(bz_measure_ranges(&c, j->samples));
         BZ_TRY(bz_meet_budget(&c));
