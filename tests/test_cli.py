@@ -73,9 +73,12 @@ def test_an_engine_is_not_replaced_unless_its_ranges_are_saved(braze):
     "words", ["build -o", "convert -o", "build -o /dev/null --save-ranges", "inspect --html", "profile --trace"]
 )
 def test_nothing_is_written_over_the_source(braze, words):
-    model = braze.save(dense())
-    assert "its own model" in braze(*words.split(), model, model, status=2).stderr
-    assert onnx.load(model) == dense()
+    model, weights = braze.folder / "model.onnx", braze.folder / "weights"
+    onnx.save(dense(), model, save_as_external_data=True, location=weights.name, size_threshold=0)
+    for file, status in (model, 2), (weights, 1):
+        earlier = file.read_bytes()
+        assert "its own model" in braze(*words.split(), file, model, status=status).stderr
+        assert file.read_bytes() == earlier
 
 
 def test_an_absent_gpu_is_an_error(braze):

@@ -20,6 +20,8 @@ BZ_API int bz_network_opset(const bz_network *network);
 BZ_API bz_status bz_network_borrow_weights(bz_network *network, bool borrow);
 /* Writes the network as an ONNX model. */
 BZ_API bz_status bz_network_write(bz_network *network, const char *path);
+/* Fails if the network's model or weights were read from the file at `path`, so that it should not be written. */
+BZ_API bz_status bz_network_check_target(const bz_network *network, const char *path);
 
 /* ---- Tensors ---- */
 

@@ -43,6 +43,11 @@ bz_status bz_network_borrow_weights(bz_network *network, bool borrow) {
 }
 
 /* Other runtimes want the outputs' types, which a copy gets so that later edits may still change them. */
+bz_status bz_network_check_target(const bz_network *network, const char *path) {
+    BZ_REQUIRE(network && path);
+    return bz_spare_source(network, path);
+}
+
 bz_status bz_network_write(bz_network *network, const char *path) {
     BZ_REQUIRE(network && path);
     bz_network *copy;

@@ -4,16 +4,6 @@
 #include <braze/network.h>
 #include <sys/stat.h>
 
-cli_status cli_check_targets(const char *path, cli_words targets) {
-    struct stat source, target;
-    if (!path || stat(path, &source)) return CLI_OK;
-    for (int i = 0; i < targets.count; i++)
-        if (targets.at[i] && !stat(targets.at[i], &target) && target.st_dev == source.st_dev &&
-            target.st_ino == source.st_ino)
-            return cli_fail(CLI_MISUSED, "'%s' would replace its own model or engine", targets.at[i]);
-    return CLI_OK;
-}
-
 cli_status cli_build(const cli_arguments *a, json_t *result) {
     const double start = cli_now_us();
     struct stat engine;

@@ -133,6 +133,9 @@ typedef struct {
 
 /* All that these create is owned. */
 cli_status cli_adopt_model(bz_network *network, cli_session *s);
+/* Names the files that the command will write. None may be the source at `path`, or the weights of a model that is
+ * opened later. Any of them may be NULL. */
+cli_status cli_declare_targets(const char *path, cli_words files);
 cli_status cli_open_model(const char *path, const bz_parse_options *options, cli_session *s);
 /* Opens the model that the arguments name, while the GPU's driver starts if the build may need it. */
 cli_status cli_open_model_to_build(const cli_arguments *a, cli_session *s);
@@ -154,9 +157,6 @@ cli_status cli_load_plugins(cli_words libraries);
 
 /* trtexec.c. It has flags of its own, and reports its own failures. */
 cli_status cli_trtexec(int argc, char **argv);
-
-/* build.c. Refuses a file to write that is the source at `path`. Any of them may be NULL. */
-cli_status cli_check_targets(const char *path, cli_words targets);
 
 /* inputs.c */
 cli_status cli_load_tensor(const char *path, const bz_tensor **out);

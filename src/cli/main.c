@@ -53,7 +53,7 @@ static cli_status run_command(const struct command *c, int argc, char **argv, js
     if (a.help) return print_help(c);
     CLI_TRY(check_operands(c, &a));
     const char *targets[] = {a.destination, a.save_ranges, a.html, a.trace};
-    CLI_TRY(cli_check_targets(a.operands.at[0], (cli_words){targets, CLI_COUNT(targets)}));
+    CLI_TRY(cli_declare_targets(a.operands.at[0], (cli_words){targets, CLI_COUNT(targets)}));
     const bz_severity usual = c->bit == CLI_CHECK ? BZ_LOG_WARNING : BZ_LOG_INFO;
     a.options.monitor = cli_start_terminal(a.verbose ? BZ_LOG_VERBOSE : usual, a.json);
     CLI_TRY(cli_load_plugins(a.plugins));

@@ -1,7 +1,22 @@
 /* From a source on the command line to a context with inputs. */
 #include "cli/cli.h"
 
+#include <braze/network.h>
 #include <string.h>
+#include <sys/stat.h>
+
+static cli_words targets;
+
+cli_status cli_declare_targets(const char *path, cli_words files) {
+    struct stat source, target;
+    targets = files;
+    if (!path || stat(path, &source)) return CLI_OK;
+    for (int i = 0; i < targets.count; i++)
+        if (targets.at[i] && !stat(targets.at[i], &target) && target.st_dev == source.st_dev &&
+            target.st_ino == source.st_ino)
+            return cli_fail(CLI_MISUSED, "'%s' would replace its own model or engine", targets.at[i]);
+    return CLI_OK;
+}
 
 static void destroy_network(void *network) { bz_network_destroy(network); }
 static void destroy_engine(void *engine) { bz_engine_destroy(engine); }
@@ -21,6 +36,8 @@ static cli_status list_inputs(cli_session *s) {
 
 cli_status cli_adopt_model(bz_network *network, cli_session *s) {
     s->network = cli_own(network, destroy_network);
+    for (int i = 0; i < targets.count; i++)
+        if (targets.at[i]) CLI_CALL(bz_network_check_target(network, targets.at[i]));
     return list_inputs(s);
 }
 

@@ -115,7 +115,7 @@ static cli_status run(cli_words flags) {
         return cli_fail(CLI_FAILED, "--saveEngine does not go with --loadEngine");
     const cli_words targets =
         trtexec_values(flags, "saveEngine exportTimes exportProfile exportLayerInfo exportOutput");
-    CLI_TRY(cli_check_targets(engine ? engine : trtexec_value(flags, "onnx deploy"), targets));
+    CLI_TRY(cli_declare_targets(engine ? engine : trtexec_value(flags, "onnx deploy"), targets));
     CLI_TRY(engine ? load(engine, &options, &s) : build(flags, options, &s));
     CLI_TRY(report_options(flags, &s));
     if (trtexec_value(flags, "dumpOptimizationProfile")) CLI_TRY(report_profiles(&s));

@@ -133,10 +133,7 @@ bz_bytes bz_engine_join(bz_parts parts, void *to) {
 }
 
 bz_status bz_saving_start(const bz_engine *e, bz_arena *arena, const char *path, bz_saving **out) {
-    if (e->network) {
-        BZ_TRY(bz_spare_files(&e->network->model_files, path));
-        BZ_TRY(bz_spare_files(&e->network->weight_files, path));
-    }
+    if (e->network) BZ_TRY(bz_spare_source(e->network, path));
     BZ_TRY(begin_with_source(e, arena, out));
     bz_saving *s = *out;
     s->path = path;

@@ -64,3 +64,8 @@ bz_status bz_spare_files(const bz_names *files, const char *path) {
             return bz_error(BZ_INVALID_ARGUMENT, "'%s' would replace a file of its own model", path);
     return BZ_OK;
 }
+
+bz_status bz_spare_source(const bz_network *network, const char *path) {
+    BZ_TRY(bz_spare_files(&network->model_files, path));
+    return bz_spare_files(&network->weight_files, path);
+}

@@ -105,6 +105,7 @@ void bz_network_release(bz_network *network);
 void bz_network_note_file(bz_network *network, bz_names *files, const char *path);
 /* Fails if writing `path` would destroy one of such a list. */
 bz_status bz_spare_files(const bz_names *files, const char *path);
+bz_status bz_spare_source(const bz_network *network, const char *path); /* both of its lists */
 /* Appends a layer without inputs, outputs or attributes. The strings are borrowed. Call under bz_protect(). */
 bz_layer *bz_body_add_layer(bz_network *network, bz_body *body, const char *name, const char *type, const char *domain);
 /* NULL if there is none of that name. */
