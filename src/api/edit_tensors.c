@@ -42,12 +42,12 @@ bz_status bz_network_borrow_weights(bz_network *network, bool borrow) {
     return BZ_OK;
 }
 
-/* Other runtimes want the outputs' types, which a copy gets so that later edits may still change them. */
 bz_status bz_network_check_target(const bz_network *network, const char *path) {
     BZ_REQUIRE(network && path);
     return bz_spare_source(network, path);
 }
 
+/* Other runtimes want the outputs' types, which a copy gets so that later edits may still change them. */
 bz_status bz_network_write(bz_network *network, const char *path) {
     BZ_REQUIRE(network && path);
     bz_network *copy;

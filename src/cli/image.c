@@ -16,12 +16,11 @@ static void resample(const unsigned char *from, int count, ptrdiff_t step, int s
                      unsigned char *to) {
     const double scale = (double)count / to_count, reach = fmax(scale, 1), centre = (index + 0.5) * scale - 0.5;
     const int first = (int)fmax(ceil(centre - reach), 0), last = (int)fmin(centre + reach, count - 1);
+    double total = 0;
+    for (int i = first; i <= last; i++) total += reach - fabs(i - centre);
     for (int k = 0; k < size; k++) {
-        double sum = 0, total = 0;
-        for (int i = first; i <= last; i++) {
-            const double weight = reach - fabs(i - centre);
-            sum += weight * from[i * step + k], total += weight;
-        }
+        double sum = 0;
+        for (int i = first; i <= last; i++) sum += (reach - fabs(i - centre)) * from[i * step + k];
         to[k] = (unsigned char)(sum / total + 0.5);
     }
 }

@@ -10,8 +10,7 @@ enum {
 };
 
 static bool has_groups_of_floats(bz_value v) {
-    return v->op == BZ_OP_CONV && v->type == BZ_F32 && v->is.groups > 1 && v->in[1]->constant &&
-           bz_shape_is_fixed(&v->in[1]->shape) && !bz_product_levels(v);
+    return v->op == BZ_OP_CONV && v->type == BZ_F32 && v->is.groups > 1 && v->in[1]->constant && !bz_product_levels(v);
 }
 
 static int64_t group_channels(bz_value conv) { return conv->in[1]->shape.dims[conv->shape.rank - 1]; }
@@ -83,17 +82,13 @@ static bool pack_partners(const bz_cpu_weights *how, const float *w, float *out)
     return true;
 }
 
-/* As bz_cpu_chain has them. */
+/* As bz_cpu_chain has them. Only groups of one channel come with weights that are not constant. */
 static const float *depthwise_weights(bz_cpu_emitter *e) {
     bz_value w = e->anchor->in[1];
-    if (group_channels(e->anchor) > 1) {
+    if (w->constant) {
         const int64_t count = bz_shape_count(&w->shape);
         const bz_cpu_weights how = {e->anchor->is.groups, group_filters(e->anchor), count / w->shape.dims[0]};
         return bz_cpu_pack(e, w, pack_partners, &how, count);
-    }
-    if (w->constant) {
-        const bz_place place = bz_constant_place(e->p, bz_move_axis(e->p->g, w, 0, -1));
-        return bz_cpu_reads(e, &place);
     }
     bz_place dense = bz_scratch_place(e->p, w->type, &w->shape), moved = dense;
     for (int i = 0; i < w->shape.rank; i++)
